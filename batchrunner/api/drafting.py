@@ -1,0 +1,132 @@
+"""From rows to drafts: settings in their order, and all that can be checked before a call."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from batchrunner.config import Config
+from batchrunner.core import checks, rows
+from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Draft, Job, Lane, Policy, Request
+from batchrunner.core.parameters import POLICY
+from batchrunner.core.rows import Fields, Settings
+from batchrunner.core.text import storable_json
+from batchrunner.protocols import Protocol, protocol_named
+from batchrunner.worker.toolbox import Toolbox
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Drafter:
+    def __init__(self, config: Config, given: Settings) -> None:
+        self._config = config
+        self._settings = rows.layered({"endpoint": config.default_endpoint()}, config.defaults)
+        self._settings = rows.layered(self._settings, given)
+        self._given = given
+        self._toolbox = Toolbox(config)
+        self._policy = lru_cache(maxsize=256)(self._read_policy)
+        self._protocol = lru_cache(maxsize=256)(self._find_protocol)
+        self._default_model = lru_cache(maxsize=256)(config.default_model)
+        self._lane = lru_cache(maxsize=256)(Lane)
+        self.metadata_keys: dict[str, None] = {}
+        # A wrong flag is reported once, not on every row.
+        self._protocol(self._settings["endpoint"])
+        policy, _, _ = self._policy(_policy_in(self._settings))
+        for check in checks.checks_of(self._settings, policy):
+            checks.vet(check)
+
+    def sort(self, row: dict[str, Any]) -> tuple[Fields, Request | None]:
+        """A row's parts, and its request if that is in a protocol other than Chat."""
+        wrapped = rows.unwrap(row)
+        if wrapped is None:
+            return rows.sort_row(row), None
+        name, body, rest = wrapped
+        adopted = protocol_named(name).adopt(body)
+        if name == "chat":
+            return rows.sort_row(rest | adopted), None
+        rows.sort_row({key: adopted[key] for key in ("model", "max_tokens") if key in adopted})
+        return rows.sort_row(rest), adopted
+
+    def draft(
+        self, batch: str, custom_id: str, variant: str, fields: Fields, adopted: Request | None
+    ) -> Draft:
+        settings = rows.layered(self._settings, fields.settings)
+        endpoint = settings["endpoint"]
+        if "model" not in settings and (model := self._default_model(endpoint)):
+            settings["model"] = model
+        if "model" not in settings and "model" not in (adopted or ()):
+            raise UsageError('no model: pass --model, set LLM_MODEL, or add "model" to the row')
+        request = rows.native_request(adopted, settings) if adopted else rows.request_from(settings)
+        policy, policy_text, functions = self._policy(_policy_in(settings))
+        fingerprint = rows.digest(request)
+        request = self._vetted(request, policy, endpoint)
+        lane = self._lane(
+            batch,
+            endpoint,
+            request["model"],
+            settings.get("priority", 0),
+            functions,
+            "max_tokens" in request,
+        )
+        metadata = self._metadata(settings.get("metadata", {}) | fields.metadata)
+        text = _encode(request).decode()
+        return Draft(custom_id, variant, lane, text, policy_text, metadata, fingerprint)
+
+    def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
+        """A stored job under the given settings, which for a retry beat the job's own."""
+        given, request = self._given, job.request
+        if "native" in request:
+            request = rows.native_request(request, given)
+            request |= {key: given[key] for key in ("model", "max_tokens") if key in given}
+        else:
+            if "system" in given and request["messages"][0]["role"] in ("system", "developer"):
+                request = request | {"messages": request["messages"][1:]}
+            request = rows.request_from(rows.layered(request, given))
+        policy, _, functions = self._policy(_policy_in(msgspec.to_builtins(job.policy) | given))
+        endpoint = given.get("endpoint", lane.endpoint)
+        # The stored endpoint may be defined only on the machine that will run the job.
+        known_here = "endpoint" in given or self._config.knows(endpoint)
+        request = self._vetted(request, policy, endpoint if known_here else None)
+        priority = given.get("priority", lane.priority)
+        limited = "max_tokens" in request
+        lane = Lane(lane.batch, endpoint, request["model"], priority, functions, limited)
+        return Job(request, policy, job.attempt + 1), lane
+
+    def as_offered(self, job: Job) -> Request:
+        tools = job.policy.use_tools
+        return self._toolbox.with_tools(job.request, tools) if tools else job.request
+
+    def _vetted(self, request: Request, policy: Policy, endpoint: str | None) -> Request:
+        if policy.confidence and policy.confidence.logprob and "native" not in request:
+            request = request | {"logprobs": True}
+        if "response_format" in request:
+            for check in checks.checks_of(request, Policy()):
+                checks.vet(check)
+        if endpoint:
+            self._protocol(endpoint).check(self.as_offered(Job(request, policy)))
+        return request
+
+    def _metadata(self, metadata: dict[str, Any]) -> str | None:
+        if not metadata:
+            return None
+        text = _encode(metadata).decode()
+        if "\\u0000" in text:
+            text = _encode(metadata := storable_json(metadata)).decode()
+        if len(self.metadata_keys) < 2000:
+            self.metadata_keys |= dict.fromkeys(metadata)
+        return text
+
+    def _read_policy(self, encoded: bytes) -> tuple[Policy, str, str]:
+        policy = msgspec.json.decode(encoded, type=Policy)
+        for check in policy.checks:
+            checks.vet(check)
+        self._toolbox.load(policy.functions())
+        return policy, _encode(policy).decode(), ",".join(policy.functions())
+
+    def _find_protocol(self, endpoint: str) -> Protocol:
+        return protocol_named(self._config.endpoint(endpoint).protocol)
+
+
+def _policy_in(settings: Settings) -> bytes:
+    return _encode({key: value for key, value in settings.items() if key in POLICY})

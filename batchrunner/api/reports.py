@@ -1,0 +1,174 @@
+"""What the API returns. Fields may be added in later releases; none is removed."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypedDict
+
+from batchrunner.core.job import Status
+
+
+class Result(TypedDict):
+    """A row of `results`, with its JSON decoded."""
+
+    job_id: int
+    batch: str
+    custom_id: str
+    variant: str
+    position: int
+    status: Status
+    reason: str | None
+    detail: str | None
+    finish_reason: str | None
+    output: str | None
+    partial_output: str | None
+    reasoning: str | None
+    doubts: list[str]
+    endpoint: str
+    model: str
+    request: dict[str, Any]
+    metadata: dict[str, Any]
+    call_count: int
+    continuation_count: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    reasoning_tokens: int | None
+    usage_complete: bool
+    cost_usd: float | None
+    submitted_at: datetime
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolUse:
+    name: str
+    arguments: str
+    result: str | None  # None until the tool has run
+    is_error: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallReport:
+    """A row of `calls`, with how it continued the answer and the tools that it asked for."""
+
+    seq: int
+    attempt: int
+    late: bool
+    endpoint: str
+    model: str
+    kind: str
+    method: str | None
+    outcome: str
+    finish_reason: str | None
+    http_status: int | None
+    request_id: str | None
+    text: str
+    reasoning: str
+    tools: list[ToolUse]
+    extra: dict[str, Any]
+    error: str | None
+    max_tokens: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    reasoning_tokens: int | None
+    cost_usd: float | None
+    started_at: datetime
+    duration_ms: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobReport:
+    result: Result
+    calls: list[CallReport]
+    pieces: list[str]  # the answer so far, parted at its seams
+
+
+@dataclass(kw_only=True)
+class SubmitReport:
+    batches: list[str] = field(default_factory=list)
+    added: int = 0
+    known: int = 0
+    changed: int = 0  # same id, another request
+    overwritten: int = 0  # of those, the ones that took the new request
+    invalid: int = 0
+    problems: list[str] = field(default_factory=list)  # the first of the invalid rows
+    metadata_keys: list[str] = field(default_factory=list)
+    first_request: dict[str, Any] | None = None  # as it would be sent; only in a dry run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Left:
+    """Jobs that `retry` did not take."""
+
+    reason: str
+    count: int
+    why: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryReport:
+    queued: int
+    inheriting: int  # of those, the ones that go on from their stored calls
+    left: list[Left]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """Sums over calls. A sum is None when no call reported its part."""
+
+    calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchReport:
+    name: str
+    created_at: datetime
+    total: int
+    statuses: dict[str, int]
+    reasons: dict[str, dict[str, int]]  # by status
+    doubts: dict[str, int]  # on succeeded jobs
+    usage: Usage
+    usage_by_outcome: dict[str, Usage]
+    forecast_usd: float | None  # for the whole batch, at the cost a job so far
+    cut_at: int | None  # the limit at which most cut answers were cut
+    jobs_per_second: float
+    seconds_left: float | None
+    holds: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerReport:
+    id: int
+    host: str
+    pid: int
+    batches: list[str]  # empty if it covers all
+    jobs_per_second: float
+    started_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusReport:
+    batches: list[BatchReport]
+    workers: list[WorkerReport]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunReport:
+    """A run so far, or at its end. The counts are of the jobs that this run ended."""
+
+    statuses: dict[str, int]
+    reasons: dict[str, dict[str, int]]  # by status
+    doubts: dict[str, int]  # on succeeded jobs
+    usage: Usage
+    seconds: float
+    jobs_per_second: float
+    in_flight: int
+    remaining: int  # queued or running in the batches that the run covers
+    holds: list[str]
+    ceilings: dict[str, int]  # the endpoints that their concurrency ceiling held back
+    stopped_by: str | None  # signal, deadline, budget, limit, blocked or exclusive
+    exit_status: int | None  # None until the run has ended

@@ -1,0 +1,174 @@
+"""A worker on a thread of its own, so that scripts, async code and notebooks use it alike."""
+
+import asyncio
+import threading
+import time
+from collections.abc import AsyncIterator, Generator, Iterator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, cast
+
+import uvloop
+
+from batchrunner.api.reports import Result, RunReport, Usage
+from batchrunner.api.status import by_status
+from batchrunner.config import Config
+from batchrunner.core.errors import UsageError
+from batchrunner.store import reads, totals
+from batchrunner.store.database import Database
+from batchrunner.worker.options import Options
+from batchrunner.worker.pool import Pool
+from batchrunner.worker.tally import Tally
+
+_POLL = 0.05
+_LOCK_WAIT = 1.0  # short, because the worker retries and must notice a stop meanwhile
+
+
+class Run:
+    """A run in progress. Wait for it or await it; iterate over it for results as they finish."""
+
+    def __init__(
+        self, database: Database, config: Config, options: Options, *, follow: bool
+    ) -> None:
+        self._database = database
+        self._options = options
+        self._tally = Tally(keep_ids=follow)
+        self._stops = 0
+        self._remaining_at_start = 0
+        self._worker: tuple[asyncio.AbstractEventLoop, Pool] | None = None
+        self._outcome: Future[RunReport] = Future()
+        self._outcome.set_running_or_notify_cancel()
+        threading.Thread(target=self._main, args=[config], name="batchrunner", daemon=True).start()
+
+    def wait(self, timeout: float | None = None) -> RunReport:
+        """The final report; or, if `timeout` passes first, the report so far."""
+        try:
+            wait([self._outcome], timeout)
+        except KeyboardInterrupt:
+            self._abandon()
+            raise
+        return self._outcome.result() if self._outcome.done() else self._report()
+
+    def stop(self) -> None:
+        """Start no new call, and give those in flight their grace. A second stop ends them."""
+        self._stops += 1
+        if self._worker:
+            with suppress(RuntimeError):  # the run has just ended
+                self._worker[0].call_soon_threadsafe(self._pass_on_stop, self._worker[1])
+
+    def __await__(self) -> Generator[Any, None, RunReport]:
+        return self._finished().__await__()
+
+    def __iter__(self) -> Iterator[Result]:
+        for page in self._pages():
+            yield from page
+            if not page:
+                self.wait(_POLL)
+
+    async def __aiter__(self) -> AsyncIterator[Result]:
+        pages = self._pages()
+        while (page := await asyncio.to_thread(next, pages, None)) is not None:
+            for result in page:
+                yield result
+            if not page:
+                await asyncio.sleep(_POLL)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._abandon()
+
+    async def _finished(self) -> RunReport:
+        try:
+            return await asyncio.wrap_future(self._outcome)
+        except asyncio.CancelledError:
+            self.stop()
+            raise
+
+    def _abandon(self) -> None:
+        self.stop()
+        try:
+            wait([self._outcome])
+        except KeyboardInterrupt:
+            self.stop()
+            wait([self._outcome])
+            raise
+
+    def _pages(self) -> Iterator[list[Result]]:
+        """Newly ended jobs, or an empty page while there are none."""
+        if (ids := self._tally.ended_ids) is None:
+            raise UsageError("Start the run with follow=True to iterate over its results.")
+        seen = 0
+        while True:
+            over = self._outcome.done()
+            fresh = ids[seen : seen + 200].tolist()
+            if over and not fresh:
+                self._outcome.result()
+                return
+            seen += len(fresh)
+            yield cast(list[Result], list(reads.results_of(self._database, fresh)))
+
+    def _main(self, config: Config) -> None:
+        database = Database(self._database.url, lock_wait=_LOCK_WAIT, check_idle=False)
+        try:
+            with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+                self._remaining_at_start = self._standing()[0]
+                runner.run(self._work(database, config))
+            database.close()
+            self._outcome.set_result(self._report(final=True))
+        except BaseException as error:
+            database.close()
+            self._outcome.set_exception(error)
+
+    async def _work(self, database: Database, config: Config) -> None:
+        pool = Pool(database, config, self._options, self._tally)
+        self._worker = asyncio.get_running_loop(), pool
+        if self._stops:
+            self._pass_on_stop(pool)
+        await pool.run()
+
+    def _pass_on_stop(self, pool: Pool) -> None:
+        pool.stop("signal", self._options.grace if self._stops == 1 else 0)
+
+    def _standing(self, *, judged: bool = False) -> tuple[int, bool]:
+        """The jobs still to end in the run's batches, and whether any there need a person."""
+        remaining, flawed = 0, False
+        with self._database.read() as connection:
+            for batch in reads.batches_named(connection, self._options.batches, missing_ok=True):
+                remaining += sum(totals.pending(connection, batch.id))
+                flawed = flawed or (judged and totals.any_flawed(connection, batch.id))
+        return remaining, flawed
+
+    def _report(self, *, final: bool = False) -> RunReport:
+        tally, pool = self._tally, self._worker and self._worker[1]
+        statuses, reasons = by_status(dict(tally.endings))
+        seconds = time.monotonic() - tally.began
+        remaining = max(0, self._remaining_at_start - statuses.total())
+        stopped_by = pool.stopped_by if pool else None
+        exit_status = None
+        if final:
+            remaining, flawed = self._standing(judged=bool(self._options.batches))
+            flawed = flawed or "failed" in statuses or "review" in statuses
+            exit_status = 4 if remaining and stopped_by else 3 if flawed else 0
+            exit_status = 0 if stopped_by == "exclusive" else exit_status
+        gates = dict(pool.board.gates) if pool else {}
+        return RunReport(
+            statuses=dict(statuses),
+            reasons=reasons,
+            doubts=dict(tally.doubts),
+            usage=Usage(
+                calls=tally.calls,
+                input_tokens=tally.input_tokens,
+                output_tokens=tally.output_tokens,
+                cost_usd=tally.cost_usd,
+            ),
+            seconds=seconds,
+            jobs_per_second=statuses.total() / seconds if final else sum(tally.rates.values()),
+            in_flight=len(pool.flights) if pool else 0,
+            remaining=remaining,
+            holds=pool.board.holds if pool else [],
+            ceilings={name: n for name, gate in gates.items() if (n := gate.pacer.at_ceiling)},
+            stopped_by=stopped_by,
+            exit_status=exit_status,
+        )

@@ -1,0 +1,162 @@
+"""Reports on batches, workers and single jobs, from what the store holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise, zip_longest
+from typing import Any
+
+from sqlalchemy.engine import Connection
+
+from batchrunner.api.reports import (
+    BatchReport,
+    CallReport,
+    JobReport,
+    Result,
+    StatusReport,
+    ToolUse,
+    Usage,
+    WorkerReport,
+)
+from batchrunner.core.chain import replay
+from batchrunner.store import lanes, reads, totals, workers
+from batchrunner.store.database import Database
+from batchrunner.worker import host
+
+
+def status_of(database: Database, names: Sequence[str]) -> StatusReport:
+    me = host.this_process()
+    with database.read() as connection:
+        found = reads.batches_named(connection, names)
+        live = [p for p in workers.peers(connection) if p.live and not host.is_gone(me, p.process)]
+        holds: dict[int, dict[str, None]] = defaultdict(dict)
+        for where in lanes.open_lanes(connection, names):
+            if where.hold:
+                holds[where.batch_id][where.hold] = None
+        batches = [
+            _batch_report(
+                connection,
+                batch,
+                sum(peer.activity.rates.get(batch.name, 0.0) for peer in live),
+                list(holds[batch.id]),
+            )
+            for batch in found
+        ]
+    return StatusReport(batches=batches, workers=[_worker_report(peer) for peer in live])
+
+
+def job_report(database: Database, result: Result) -> JobReport:
+    with database.read() as connection:
+        job, counting, stored = reads.history(connection, result["job_id"])
+    chain = replay(job, counting)
+    text = result["output"] or result["partial_output"] or chain.answer
+    # A person's correction, or a list of tool calls, is no longer the joined text.
+    seams = chain.seams if text == chain.answer else ()
+    pieces = [text[start:end] for start, end in pairwise([0, *seams, len(text)]) if start < end]
+    return JobReport(result=result, calls=[_call_report(call) for call in stored], pieces=pieces)
+
+
+def by_status(
+    endings: Mapping[tuple[str, str], int],
+) -> tuple[Counter[str], dict[str, dict[str, int]]]:
+    statuses: Counter[str] = Counter()
+    reasons: dict[str, dict[str, int]] = {}
+    for (status, reason), count in sorted(endings.items(), key=lambda item: -item[1]):
+        statuses[status] += count
+        reasons.setdefault(status, {})[reason] = count
+    return statuses, reasons
+
+
+def _batch_report(
+    connection: Connection, batch: reads.Batch, rate: float, holds: list[str]
+) -> BatchReport:
+    queued, running = totals.pending(connection, batch.id)
+    statuses, reasons = by_status(totals.ended(connection, batch.id))
+    answered = statuses.total() - statuses["cancelled"]
+    statuses += Counter(queued=queued, running=running)
+    sums = totals.usage(connection, batch.id)
+    usage, left = _usage(sums.values()), queued + running
+    forecast = None
+    if usage.cost_usd is not None and answered:
+        forecast = usage.cost_usd * (answered + left) / answered
+    is_cut = "output_limit" in reasons.get("failed", ())
+    return BatchReport(
+        name=batch.name,
+        created_at=batch.created_at,
+        total=statuses.total(),
+        statuses=dict(statuses),
+        reasons=reasons,
+        doubts=dict(totals.doubts(connection, batch.id)),
+        usage=usage,
+        usage_by_outcome={outcome: _usage([part]) for outcome, part in sums.items()},
+        forecast_usd=forecast,
+        cut_at=totals.usual_cut(connection, batch.id) if is_cut else None,
+        jobs_per_second=rate if left else 0.0,
+        seconds_left=left / rate if left and rate else None,
+        holds=holds,
+    )
+
+
+def _usage(parts: Iterable[Mapping[str, Any]]) -> Usage:
+    parts = list(parts)
+
+    def total(name: str, reported: str) -> Any:
+        return sum(part[name] for part in parts) if any(part[reported] for part in parts) else None
+
+    return Usage(
+        calls=sum(part["calls"] for part in parts),
+        input_tokens=total("input_tokens", "metered_calls"),
+        output_tokens=total("output_tokens", "metered_calls"),
+        cost_usd=total("cost_usd", "priced_calls"),
+    )
+
+
+def _worker_report(peer: workers.Peer) -> WorkerReport:
+    return WorkerReport(
+        id=peer.id,
+        host=peer.process.host,
+        pid=peer.process.pid,
+        batches=peer.batches,
+        jobs_per_second=sum(peer.activity.rates.values()),
+        started_at=peer.started_at,
+    )
+
+
+def _call_report(stored: reads.StoredCall) -> CallReport:
+    call, reply = stored.call, stored.call.reply
+    tools = [
+        ToolUse(
+            name=asked.name,
+            arguments=asked.arguments,
+            result=result.content if result else None,
+            is_error=bool(result and result.is_error),
+        )
+        for asked, result in zip_longest(reply.tool_calls, call.tool_results or ())
+        if asked
+    ]
+    return CallReport(
+        seq=stored.seq,
+        attempt=call.attempt,
+        late=stored.late,
+        endpoint=stored.endpoint,
+        model=stored.model,
+        kind=call.kind,
+        method=call.method,
+        outcome=reply.outcome,
+        finish_reason=reply.finish_reason,
+        http_status=reply.http_status,
+        request_id=reply.request_id,
+        text=reply.text,
+        reasoning=reply.reasoning,
+        tools=tools,
+        extra=reply.extra or {},
+        error=reply.error,
+        max_tokens=call.max_tokens,
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+        cached_tokens=reply.cached_tokens,
+        reasoning_tokens=reply.reasoning_tokens,
+        cost_usd=reply.cost_usd,
+        started_at=datetime.fromtimestamp(call.started_at, UTC),
+        duration_ms=call.duration_ms,
+    )

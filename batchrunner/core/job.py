@@ -1,0 +1,104 @@
+"""A job: its request, and the policy that says what to do about each way a call can end."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+# The Chat Completions form, with the limit always named `max_tokens` and vendor fields under
+# `body`. A line from another protocol's batch file is kept whole under `native`, beside
+# `protocol` and the few Chat keys that decisions read.
+Request = dict[str, Any]
+
+Status = Literal["queued", "running", "succeeded", "failed", "refused", "review", "cancelled"]
+OnLength = Literal["fail", "continue", "expand"]
+Doubt = Literal[
+    "stop_at_limit", "looks_unfinished", "unverified_seam", "broken_seam", "low_confidence"
+]
+
+Bound = Annotated[int, Meta(ge=0, le=1000)]
+
+
+class Check(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    json_schema: dict[str, Any] | None = None
+    pattern: str | None = None
+    function: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.json_schema, self.pattern, self.function).count(None) != 2:
+            raise ValueError("give each check exactly one of json_schema, pattern and function")
+
+
+class Confidence(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    min: float
+    field: str | None = None
+    logprob: bool = False
+    function: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.field is not None) + self.logprob + (self.function is not None) != 1:
+            raise ValueError("give confidence exactly one of field, logprob and function")
+
+
+class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    on_length: OnLength = "fail"
+    max_continuations: Bound = 8
+    max_expansions: Annotated[int, Meta(ge=0, le=20)] = 2
+    max_retries: Bound = 3
+    max_turns: Bound = 10
+    on_busy: Literal["wait", "fail"] = "wait"
+    review_on: tuple[Doubt, ...] = (
+        "stop_at_limit",
+        "looks_unfinished",
+        "broken_seam",
+        "low_confidence",
+    )
+    use_tools: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    confidence: Confidence | None = None
+
+    def functions(self) -> list[str]:
+        """The config tables, such as `tools.lookup`, that a worker needs for this policy."""
+        judges = (*self.checks, self.confidence)
+        return sorted(
+            {f"tools.{name}" for name in self.use_tools}
+            | {f"checks.{judge.function}" for judge in judges if judge and judge.function}
+        )
+
+
+class Job(Struct, gc=False):
+    request: Request
+    policy: Policy = Policy()
+    attempt: int = 1
+
+
+class Lane(Struct, frozen=True, cache_hash=True):
+    """Jobs that a worker can claim, or must leave, as one: it need not read them to tell."""
+
+    batch: str
+    endpoint: str
+    model: str
+    priority: int = 0
+    functions: str = ""  # `Policy.functions`, joined by commas
+    limited: bool = True  # whether its jobs set an output limit, which a budget needs
+
+
+class Draft(Struct, gc=False):
+    """A job as `submit` hands it to the store, with its parts already encoded as JSON."""
+
+    custom_id: str
+    variant: str
+    lane: Lane
+    request: str
+    policy: str
+    metadata: str | None
+    fingerprint: str
+
+
+def stop_sequences(request: Request) -> list[str]:
+    stop = request.get("stop") or []
+    return [stop] if isinstance(stop, str) else stop
+
+
+def wants_json(request: Request) -> bool:
+    form = request.get("response_format")
+    return form is not None and form.get("type") in ("json_object", "json_schema")

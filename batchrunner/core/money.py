@@ -1,0 +1,79 @@
+"""What a call cost, and the most that it could."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from batchrunner.core.call import Reply
+
+Rate = Annotated[float, Meta(ge=0, le=1e9)]
+
+# No tokenizer makes more tokens than bytes, so bytes bound text. These bound the rest.
+_TEMPLATE_TOKENS = 64
+_IMAGE_TOKENS = 50_000
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """USD for a million tokens."""
+
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class Spend(Struct, frozen=True, gc=False):
+    usd: float = 0.0
+    tokens: int = 0
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(self.usd + other.usd, self.tokens + other.tokens)
+
+
+class Budget(Struct, frozen=True):
+    usd: float | None = None
+    tokens: int | None = None
+
+    def covers(self, spend: Spend) -> bool:
+        return (self.usd is None or spend.usd <= self.usd) and (
+            self.tokens is None or spend.tokens <= self.tokens
+        )
+
+
+def cost_of(reply: Reply, price: Price) -> float | None:
+    if reply.input_tokens is None or reply.output_tokens is None:
+        return None
+    cached = reply.cached_tokens or 0
+    written = (reply.extra or {}).get("cache_write_tokens") or 0
+    return (
+        max(0, reply.input_tokens - cached - written) * price.input
+        + cached * (price.input if price.cached_input is None else price.cached_input)
+        + written * (price.input if price.cache_write is None else price.cache_write)
+        + reply.output_tokens * price.output
+    ) / 1e6
+
+
+def most_input_tokens(body: Any) -> int:
+    """An upper bound on the input tokens of a request, in any protocol's form."""
+    return _TEMPLATE_TOKENS + _bound(body)
+
+
+def worst_case(input_tokens: int, limit: int, price: Price | None) -> Spend:
+    usd = 0.0
+    if price:
+        usd = (input_tokens * max(price.input, price.cache_write or 0) + limit * price.output) / 1e6
+    return Spend(usd, input_tokens + limit)
+
+
+def _bound(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode())
+    if isinstance(value, list):
+        return sum(_bound(item) + 1 for item in value)
+    if not isinstance(value, dict):
+        return len(str(value))
+    if value.get("type") in ("image", "image_url", "input_image") or str(
+        value.get("mimeType") or value.get("mime_type")
+    ).startswith("image/"):
+        return _IMAGE_TOKENS
+    return sum(len(key) + _bound(item) + 1 for key, item in value.items())

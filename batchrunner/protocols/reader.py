@@ -1,0 +1,205 @@
+"""Bytes to Reply: the part that all protocols share, and the order in which signals count."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from batchrunner.core.call import Cause, Outcome, Reply, ToolCall
+from batchrunner.core.text import is_json, lenient_json, one_line, storable, storable_json
+from batchrunner.protocols.faults import Fault, fault_in, meaning
+from batchrunner.protocols.sse import EventSplitter
+
+MAX_REPLY_BYTES = 128 * 2**20
+
+T = TypeVar("T")
+
+# What reading JSON of the wrong shape can raise.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_ANY = msgspec.json.Decoder()
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+    try:
+        return decoder.decode(data)
+    except msgspec.ValidationError:
+        raise
+    except ValueError:
+        # A lone surrogate must not cost the user a paid answer.
+        value: T = msgspec.convert(lenient_json(data), decoder.type)
+        return value
+
+
+class Reader(ABC):
+    """Reads one response. A protocol fills in the attributes; `finish` weighs them."""
+
+    OUTCOMES: ClassVar[Mapping[str, Outcome]]  # by finish reason; any other is unknown
+
+    # Defaults live on the class, so that a reply pays only for what it sets.
+    finish_reason: str | None = None
+    stop_matched = False
+    refused = False
+    closed = False  # the protocol's closing event came, or a whole document
+    fault: Fault | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    other_progress = 0  # output that is neither text nor reasoning, such as tool arguments
+    abandoned = False  # nothing more is worth reading
+    _size = 0
+
+    def __init__(self, status: int, *, streamed: bool) -> None:
+        self.status = status
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.extra: dict[str, Any] = {}
+        self._events = EventSplitter() if streamed else None
+        self._body: list[bytes] = []
+
+    @abstractmethod
+    def read_event(self, data: bytes) -> None:
+        """Take in one event of a stream."""
+
+    @abstractmethod
+    def read_document(self, data: bytes) -> None:
+        """Take in a whole 2xx body. Raise ValueError if it is not this protocol."""
+
+    @abstractmethod
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls so far, whole or not."""
+
+    def native(self) -> Any:
+        """The turn as it must be sent back, if text and tool calls alone would lose something."""
+        return None
+
+    def read_error(self, error: Any) -> None:
+        self.fault = fault_in(error)
+
+    def outcome_of(self, finish_reason: str) -> Outcome:
+        return self.OUTCOMES.get(finish_reason, "unknown_finish")
+
+    @property
+    def progress(self) -> int:
+        """Grows with real output only, so that keep-alive filler cannot defeat a timeout."""
+        return len(self.text) + len(self.reasoning) + self.other_progress
+
+    def feed(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if self.abandoned:
+            return
+        if self._size > MAX_REPLY_BYTES:
+            self._abandon(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
+        elif self._events is None:
+            self._body.append(chunk)
+        else:
+            for data in self._events.feed(chunk):
+                try:
+                    self.read_event(data)
+                except _MALFORMED:
+                    self._abandon(f"an event is not in this protocol: {_excerpt(data)}")
+                    break
+
+    def finish(self, broken: str | None = None) -> Reply:
+        """The reply. `broken` says how the connection failed, if it did."""
+        self._read_rest(broken)
+        tool_calls = self.tool_calls()
+        outcome, cause = self._outcome(tool_calls)
+        reply = Reply(
+            outcome,
+            storable("".join(self.text)),
+            self.finish_reason and storable(self.finish_reason),
+            storable("".join(self.reasoning)) if self.reasoning else "",
+            tool_calls and tuple(_storable_call(call) for call in tool_calls),
+            self.status,
+            _count(self.input_tokens),
+            _count(self.output_tokens),
+            _count(self.cached_tokens),
+            _count(self.reasoning_tokens),
+            _price(self.cost_usd),
+            storable_json(self.extra) if self.extra else None,
+            storable_json(self.native()),
+            cause=cause,
+        )
+        if fault := self.fault:
+            reply.error = storable(fault.message) or None
+            reply.error_code = storable(fault.codes[0]) if fault.codes else None
+            reply.retry_after = fault.retry_after
+        elif outcome == "dropped":
+            reply.error = broken or "the reply ended before its finish reason"
+        return reply
+
+    def _read_rest(self, broken: str | None) -> None:
+        if self.abandoned:
+            return
+        if self._events is not None:
+            last = self._events.unfinished()
+            if last == b"[DONE]" or (last and is_json(last.decode("utf-8", "replace"))):
+                self.feed(b"\n\n")
+        elif self.status >= 300:
+            self._read_error_body(b"".join(self._body))
+        elif body := b"".join(self._body).strip():
+            try:
+                self.read_document(body)
+                self.closed = True
+            except _MALFORMED:
+                cut = body.startswith(b"{") and not is_json(body.decode("utf-8", "replace"))
+                if not broken and not cut:
+                    self._abandon(f"the body is not in this protocol: {_excerpt(body)}")
+        if self.status >= 300 and self.fault is None:
+            self.fault = Fault()
+
+    def _read_error_body(self, body: bytes) -> None:
+        try:
+            document = decode(_ANY, body)
+            document = document[0] if isinstance(document, list) else document
+            error = document.get("error")
+            self.read_error(error if isinstance(error, dict) else {"message": error, **document})
+        except _MALFORMED:
+            self.fault = Fault(_excerpt(body))
+
+    def _outcome(self, tool_calls: tuple[ToolCall, ...]) -> tuple[Outcome, Cause | None]:
+        said = self.outcome_of(self.finish_reason) if self.finish_reason else None
+        refused = self.refused or said == "refused"
+        if self.fault:
+            if self.abandoned:
+                return "refused" if refused else "server_error", None
+            outcome, cause = meaning(self.fault, self.status, began=self.progress > 0)
+            return ("refused", None) if refused and outcome != "blocked" else (outcome, cause)
+        if said == "blocked":
+            return said, "key"
+        if refused:
+            return "refused", None
+        if said is None:
+            return "unknown_finish" if self.closed else "dropped", None
+        if said in ("finished", "stop_sequence", "tool_use"):
+            if tool_calls:
+                return "tool_use", None
+            if said == "tool_use":
+                return "unknown_finish", None
+            if self.stop_matched:
+                return "stop_sequence", None
+        return said, None
+
+    def _abandon(self, why: str) -> None:
+        self.abandoned = True
+        self.fault = Fault(why, ("not_the_protocol",))
+
+
+def _excerpt(data: bytes) -> str:
+    return one_line(data[:2000].decode("utf-8", "replace"), 200)
+
+
+def _storable_call(call: ToolCall) -> ToolCall:
+    return ToolCall(storable(call.id), storable(call.name), storable(call.arguments))
+
+
+def _count(tokens: object) -> int | None:
+    """Nonsense is dropped here: one value that overflows a column would fail a whole group."""
+    return int(tokens) if isinstance(tokens, int | float) and 0 <= tokens < 2**31 else None
+
+
+def _price(cost: object) -> float | None:
+    return float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e9 else None

@@ -1,0 +1,147 @@
+"""A Call as a row, and back."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+from sqlalchemy.engine import Connection
+
+from batchrunner.core.call import Call, Cause, Method, Reply, ToolCall, ToolResult
+from batchrunner.core.job import Lane
+from batchrunner.store import sql
+from batchrunner.store.schema import calls, jobs
+
+
+class Notes(Struct, omit_defaults=True, gc=False):
+    method: Method | None = None
+    anchor: str = ""
+    echoed: bool = False
+    cause: Cause | None = None
+    tool_calls: tuple[ToolCall, ...] | None = None
+    native: Any = None
+
+
+class CallRow(Struct, omit_defaults=True, gc=False):
+    job_id: int
+    attempt: int
+    late: bool
+    endpoint: str
+    model: str
+    kind: str
+    outcome: str
+    usage_missing: bool
+    started_at: float
+    finish_reason: str | None = None
+    http_status: int | None = None
+    request_id: str | None = None
+    max_tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    duration_ms: int | None = None
+    error: str | None = None
+    notes: str | None = None
+    extra: dict[str, Any] | None = None
+    text: str | None = None
+    reasoning: str | None = None
+
+
+def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
+    reply = call.reply
+    notes = None
+    if call.method or reply.cause or reply.tool_calls or reply.native:
+        tool_calls = reply.tool_calls or None
+        notes = sql.as_json(
+            Notes(call.method, call.anchor, call.echoed, reply.cause, tool_calls, reply.native)
+        )
+    return CallRow(
+        job_id,
+        call.attempt,
+        late,
+        lane.endpoint,
+        lane.model,
+        call.kind,
+        reply.outcome,
+        reply.usage_missing,
+        call.started_at,
+        reply.finish_reason,
+        reply.http_status,
+        reply.request_id,
+        call.max_tokens,
+        reply.input_tokens,
+        reply.output_tokens,
+        reply.cached_tokens,
+        reply.reasoning_tokens,
+        reply.cost_usd,
+        call.duration_ms,
+        reply.error,
+        notes,
+        reply.extra,
+        reply.text or None,
+        reply.reasoning or None,
+    )
+
+
+def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
+    """The Call in a row of `READABLE`."""
+    notes = msgspec.json.decode(row.notes or "{}", type=Notes)
+    reply = Reply(
+        row.outcome,
+        row.text or "",
+        row.finish_reason,
+        row.reasoning or "",
+        notes.tool_calls or (),
+        row.http_status,
+        row.input_tokens,
+        row.output_tokens,
+        row.cached_tokens,
+        row.reasoning_tokens,
+        row.cost_usd,
+        row.extra and msgspec.json.decode(row.extra),
+        notes.native,
+        row.request_id,
+        row.error,
+        cause=notes.cause,
+    )
+    return Call(
+        reply,
+        row.kind,
+        row.attempt,
+        row.max_tokens,
+        notes.method,
+        notes.anchor,
+        notes.echoed,
+        row.tool_results and msgspec.json.decode(row.tool_results, type=tuple[ToolResult, ...]),
+        row.started_at.timestamp(),
+        row.duration_ms,
+    )
+
+
+READABLE = [sa.cast(c, sa.Text).label(c.name) if c.name == "extra" else c for c in calls.c]
+
+
+def calls_that_count(connection: Connection, job_ids: Collection[int]) -> dict[int, list[Call]]:
+    """The calls that each job's state follows from, oldest first."""
+    found: dict[int, list[Call]] = defaultdict(list)
+    if job_ids:
+        query = _calls_that_count(sql.is_postgres(connection))
+        for row in connection.execute(query, {"ids": sql.as_json(list(job_ids))}):
+            found[row.job_id].append(call_from(row))
+    return found
+
+
+@cache
+def _calls_that_count(postgres: bool) -> sql.Query:
+    return (
+        sa.select(*READABLE)
+        .join_from(calls, jobs, jobs.c.id == calls.c.job_id)
+        .where(sql.among(postgres, calls.c.job_id), ~calls.c.late)
+        .where(calls.c.attempt >= jobs.c.inherits_from)
+        .order_by(calls.c.job_id, calls.c.seq)
+    )

@@ -1,0 +1,204 @@
+"""Adding submitted jobs, and starting new attempts of ones that are there."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+from sqlalchemy.engine import Connection
+
+from batchrunner.core.job import Draft, Lane
+from batchrunner.store import lanes, sql
+from batchrunner.store.schema import batches, endings, jobs, queue
+
+MAX_COLUMNS = 2000
+
+OnConflict = Literal["error", "skip", "update", "replace"]
+
+
+class Known(Struct, array_like=True, gc=False):
+    """A stored job with the identity of the draft at `index`."""
+
+    index: int
+    job_id: int
+    fingerprint: str
+
+
+class Attempt(Struct, gc=False):
+    job_id: int
+    lane_id: int
+    request: str
+    policy: str
+    inherit: bool = False
+
+
+class _NewJob(Struct, omit_defaults=True, gc=False):
+    position: int
+    lane_id: int
+    custom_id: str
+    variant: str
+    fingerprint: str
+    policy: str
+    request: str
+    metadata: msgspec.Raw | None = None
+
+
+def batch_id(connection: Connection, name: str) -> int | None:
+    found: int | None = connection.scalar(sa.select(batches.c.id).where(batches.c.name == name))
+    return found
+
+
+def find(connection: Connection, batch: int, drafts: Sequence[Draft]) -> list[Known]:
+    keys = [{"at": at, "id": d.custom_id, "variant": d.variant} for at, d in enumerate(drafts)]
+    parameters = {"batch": batch, "records": sql.as_json(keys)}
+    found = connection.execute(_find(sql.is_postgres(connection)), parameters).scalar_one()
+    return sorted(msgspec.json.decode(found, type=list[Known]), key=lambda known: known.index)
+
+
+def open_batch(connection: Connection, name: str, columns: Iterable[str]) -> tuple[int, int]:
+    """Create the batch if need be, and lock it. Return its id and its last position."""
+    if batch_id(connection, name) is None:
+        new = sql.upsert(sql.is_postgres(connection), batches).values(
+            name=name, last_position=0, columns="[]", created_at=sql.TimeAt(sql.Clock())
+        )
+        connection.execute(new.on_conflict_do_nothing())
+    named = batches.c.name == name
+    row = connection.execute(sa.select(batches).where(named).with_for_update()).one()
+    merged = list(dict.fromkeys([*msgspec.json.decode(row.columns), *columns]))[:MAX_COLUMNS]
+    if sql.as_json(merged) != row.columns:
+        connection.execute(batches.update().where(named).values(columns=sql.as_json(merged)))
+    return row.id, row.last_position
+
+
+def add(connection: Connection, batch: int, last_position: int, drafts: Sequence[Draft]) -> None:
+    """Queue new jobs at the end of a batch that `open_batch` has locked."""
+    if not drafts:
+        return
+    ids = {lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(drafts)}
+    rows = [
+        _NewJob(
+            position,
+            ids[draft.lane],
+            draft.custom_id,
+            draft.variant,
+            draft.fingerprint,
+            draft.policy,
+            draft.request,
+            msgspec.Raw(draft.metadata) if draft.metadata else None,
+        )
+        for position, draft in enumerate(drafts, last_position + 1)
+    ]
+    parameters = {"batch": batch, "records": sql.as_json(rows)}
+    connection.execute(_add_jobs(sql.is_postgres(connection)), parameters)
+    connection.execute(_enqueue(jobs.c.batch_id == batch, jobs.c.position > last_position))
+    grown = batches.update().where(batches.c.id == batch)
+    connection.execute(grown.values(last_position=last_position + len(rows)))
+
+
+def overwrite(
+    connection: Connection, batch: int, changed: dict[int, Draft], *, answered_too: bool
+) -> int:
+    """Give stored jobs new drafts and a fresh attempt. Return how many took them."""
+    postgres = sql.is_postgres(connection)
+    ids = {"ids": sql.as_json(list(changed))}
+    # Taking a job's queue row or ending is what wins it from a worker or from another command.
+    waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
+    ended = endings.delete().where(sql.among(postgres, endings.c.job_id))
+    if not answered_too:
+        waiting = waiting.where(queue.c.worker_id.is_(None))
+        ended = ended.where(endings.c.status.in_(["failed", "cancelled"]))
+    won = {
+        job_id: changed[job_id]
+        for removal in (waiting.returning(queue.c.job_id), ended.returning(endings.c.job_id))
+        for job_id in connection.scalars(removal, ids)
+    }
+    if won:
+        lane_ids = {
+            lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(won.values())
+        }
+        restart(
+            connection, [Attempt(i, lane_ids[d.lane], d.request, d.policy) for i, d in won.items()]
+        )
+        marks = [
+            {"id": i, "fingerprint": d.fingerprint, "metadata": msgspec.Raw(d.metadata or "null")}
+            for i, d in won.items()
+        ]
+        connection.execute(_remark(postgres), {"records": sql.as_json(marks)})
+    return len(won)
+
+
+def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
+    """Queue the next attempt of jobs whose queue row or ending the caller has removed."""
+    postgres = sql.is_postgres(connection)
+    connection.execute(_next_attempt(postgres), {"records": sql.as_json(attempts)})
+    ids = sql.as_json([attempt.job_id for attempt in attempts])
+    connection.execute(_enqueue(sql.among(postgres, jobs.c.id)), {"ids": ids})
+
+
+def _lanes_of(drafts: Iterable[Draft]) -> Iterable[Lane]:
+    return dict.fromkeys(draft.lane for draft in drafts)
+
+
+def _enqueue(*which: sa.ColumnElement[bool]) -> sa.Insert:
+    rows = sa.select(jobs.c.id, jobs.c.lane_id, jobs.c.position, sa.literal(0.0), sa.false())
+    columns = ["job_id", "lane_id", "rank", "not_before", "orphaned"]
+    return queue.insert().from_select(columns, rows.where(*which))
+
+
+@cache
+def _find(postgres: bool) -> sql.Query:
+    keys = sql.records(postgres, at=sa.Integer(), id=sa.Text(), variant=sa.Text())
+    # A subquery for each key leaves the planner no choice but the index.
+    same = jobs.alias()
+    job_id = sa.select(same.c.id).where(
+        same.c.batch_id == sa.bindparam("batch"),
+        same.c.custom_id == keys.c.id,
+        same.c.variant == keys.c.variant,
+    )
+    return sa.select(sql.Gather(keys.c.at, jobs.c.id, jobs.c.fingerprint)).join_from(
+        keys, jobs, jobs.c.id == job_id.scalar_subquery()
+    )
+
+
+@cache
+def _add_jobs(postgres: bool) -> sa.Insert:
+    names = _NewJob.__struct_fields__
+    new = sql.records(postgres, **{name: jobs.c[name].type for name in names})
+    shared = {
+        "batch_id": sa.bindparam("batch", type_=sa.BigInteger),
+        "attempt": sa.literal(1),
+        "inherits_from": sa.literal(1),
+        "submitted_at": sql.TimeAt(sql.Clock()),
+    }
+    return jobs.insert().from_select([*names, *shared], sa.select(*new.c, *shared.values()))
+
+
+@cache
+def _next_attempt(postgres: bool) -> sa.Update:
+    big, text = sa.BigInteger(), sa.Text()
+    new = sql.records(
+        postgres, job_id=big, lane_id=big, request=text, policy=text, inherit=sa.Boolean()
+    )
+    return (
+        jobs.update()
+        .where(jobs.c.id == new.c.job_id)
+        .values(
+            lane_id=new.c.lane_id,
+            request=new.c.request,
+            policy=new.c.policy,
+            attempt=jobs.c.attempt + 1,
+            inherits_from=sa.case((new.c.inherit, jobs.c.inherits_from), else_=jobs.c.attempt + 1),
+        )
+    )
+
+
+@cache
+def _remark(postgres: bool) -> sa.Update:
+    new = sql.records(postgres, id=sa.BigInteger(), fingerprint=sa.Text(), metadata=sql.Json())
+    return (
+        jobs.update()
+        .where(jobs.c.id == new.c.id)
+        .values(fingerprint=new.c.fingerprint, metadata=new.c.metadata)
+    )

@@ -1,0 +1,194 @@
+"""The tables, all private, and the two public views.
+
+A job has a row in `queue` while it is queued or running, and one in `endings` afterwards: never
+both. The busy tables have no foreign keys, whose per-row checks cost Postgres more than the
+writes themselves; job ids are never reused, and `transitions.delete` removes a job's rows together.
+"""
+
+import sqlalchemy as sa
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
+
+from batchrunner.store.sql import Id, Json, Time
+
+REVISION = "0001"
+VERSION_TABLE = "batchrunner_version"
+
+metadata = sa.MetaData()
+
+batches = Table(
+    "batchrunner_batches",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("last_position", BigInteger, nullable=False),
+    Column("columns", Text, nullable=False),  # metadata keys in order, which jsonb would lose
+    Column("created_at", Time, nullable=False),
+    sa.Index("batchrunner_batches_name", "name", unique=True),
+    sqlite_autoincrement=True,
+)
+
+lanes = Table(
+    "batchrunner_lanes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("batch_id", BigInteger, nullable=False),
+    Column("endpoint", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("functions", Text, nullable=False),
+    Column("limited", Boolean, nullable=False),
+    Column("hold", Text),  # why the last worker stopped sending these jobs
+    sa.Index("batchrunner_lanes_batch", "batch_id"),
+    sqlite_autoincrement=True,
+)
+
+jobs = Table(
+    "batchrunner_jobs",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("batch_id", BigInteger, nullable=False),
+    Column("lane_id", BigInteger, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("custom_id", Text, nullable=False),
+    Column("variant", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("inherits_from", Integer, nullable=False),  # the first attempt whose calls still count
+    Column("fingerprint", Text, nullable=False),  # of the request as submitted, not as retried
+    Column("submitted_at", Time, nullable=False),
+    Column("policy", Text, nullable=False),
+    Column("metadata", Json),
+    Column("request", Text, nullable=False),  # text, since jsonb reorders keys
+    sa.Index("batchrunner_jobs_identity", "batch_id", "custom_id", "variant", unique=True),
+    sa.Index("batchrunner_jobs_position", "batch_id", "position", unique=True),
+    sqlite_autoincrement=True,
+)
+
+
+def _partial(name: str, *columns: str, where: str) -> sa.Index:
+    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
+queue = Table(
+    "batchrunner_queue",
+    metadata,
+    Column("job_id", Id, primary_key=True, autoincrement=False),
+    Column("lane_id", BigInteger, nullable=False),
+    Column("rank", BigInteger, nullable=False),  # the order within a lane
+    Column("not_before", Double, nullable=False),
+    Column("worker_id", BigInteger),
+    Column("orphaned", Boolean, nullable=False),  # its worker died, and no call says so yet
+    Column("reserved_usd", Double),
+    Column("reserved_tokens", BigInteger),
+    _partial("batchrunner_queue_waiting", "lane_id", "rank", where="worker_id IS NULL"),
+    _partial("batchrunner_queue_running", "worker_id", "lane_id", where="worker_id IS NOT NULL"),
+    _partial("batchrunner_queue_reserved", "lane_id", where="reserved_tokens IS NOT NULL"),
+)
+
+endings = Table(
+    "batchrunner_endings",
+    metadata,
+    Column("job_id", Id, primary_key=True, autoincrement=False),
+    Column("batch_id", BigInteger, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("finished_at", Time, nullable=False),
+    Column("doubts", Json),
+    Column("detail", Text),
+    Column("output", Text),
+    Column("partial_output", Text),
+    Column("reasoning", Text),
+    sa.CheckConstraint(
+        "(status = 'succeeded') = (output IS NOT NULL)", name="batchrunner_output_is_whole"
+    ),
+    sa.Index("batchrunner_endings_reason", "batch_id", "status", "reason", "job_id"),
+    _partial("batchrunner_endings_doubted", "batch_id", where="doubts IS NOT NULL"),
+)
+
+calls = Table(
+    "batchrunner_calls",
+    metadata,
+    Column("job_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("attempt", Integer, nullable=False),
+    Column("late", Boolean, nullable=False),
+    Column("endpoint", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("finish_reason", Text),
+    Column("http_status", Integer),
+    Column("request_id", Text),
+    Column("max_tokens", BigInteger),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("cached_tokens", BigInteger),
+    Column("reasoning_tokens", BigInteger),
+    Column("usage_missing", Boolean, nullable=False),
+    Column("cost_usd", Double),
+    Column("started_at", Time, nullable=False),
+    Column("duration_ms", BigInteger),
+    Column("error", Text),
+    Column("notes", Text),  # what decisions need beyond the public columns: `call_rows.Notes`
+    Column("tool_results", Text),
+    Column("extra", Json),
+    Column("text", Text),
+    Column("reasoning", Text),
+)
+
+# Running totals of `calls`, so that `status` and budgets read a few rows. Each worker has rows of
+# its own and so never waits for another.
+ledger = Table(
+    "batchrunner_ledger",
+    metadata,
+    Column("batch_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("worker_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("outcome", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    Column("metered_calls", BigInteger, nullable=False),  # those that reported usage
+    Column("priced_calls", BigInteger, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("assumed_tokens", BigInteger, nullable=False),  # reserved by calls that reported none
+    Column("assumed_usd", Double, nullable=False),
+)
+
+workers = Table(
+    "batchrunner_workers",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("process", Text, nullable=False),  # `core.process.Process`
+    Column("batches", Text, nullable=False),  # the names that it covers; none means all
+    Column("lease", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("commits", BigInteger, nullable=False),  # shows whether a commit in doubt went through
+    Column("activity", Text, nullable=False),  # `core.process.Activity`
+    Column("started_at", Time, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# The migrations define the view; this only lets queries name its columns.
+results = sa.table(
+    "results",
+    sa.column("job_id", BigInteger),
+    *(sa.column(name, Text) for name in ("batch", "custom_id", "variant")),
+    sa.column("position", BigInteger),
+    *(
+        sa.column(name, Text)
+        for name in "status reason detail finish_reason output partial_output reasoning".split()
+    ),
+    sa.column("doubts", Json),
+    *(sa.column(name, Text) for name in ("endpoint", "model", "request")),
+    sa.column("metadata", Json),
+    *(
+        sa.column(name, BigInteger)
+        for name in "call_count continuation_count input_tokens output_tokens cached_tokens "
+        "reasoning_tokens".split()
+    ),
+    sa.column("usage_complete", Boolean),
+    sa.column("cost_usd", Double),
+    sa.column("submitted_at", Time),
+    sa.column("finished_at", Time),
+)

@@ -1,0 +1,73 @@
+"""Counts and sums for a batch, from indexes and the ledger alone."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from batchrunner.store.schema import calls, endings, lanes, ledger, queue
+
+_LIMIT_SAMPLE = 1000
+
+
+def pending(connection: Connection, batch_id: int) -> tuple[int, int]:
+    """How many jobs are queued, and how many running."""
+    theirs = queue.c.lane_id.in_(sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id))
+    count = sa.select(sa.func.count()).where(theirs)
+    # `> 0` says "not null" in a way that lets SQLite use the partial index.
+    counts = (count.where(queue.c.worker_id.is_(None)), count.where(queue.c.worker_id > 0))
+    queued, running = connection.execute(sa.select(*(c.scalar_subquery() for c in counts))).one()
+    return queued, running
+
+
+def ended(connection: Connection, batch_id: int) -> dict[tuple[str, str], int]:
+    """How many jobs ended with each status and reason."""
+    kinds = (endings.c.status, endings.c.reason)
+    query = sa.select(*kinds, sa.func.count()).where(endings.c.batch_id == batch_id)
+    return {(status, reason): n for status, reason, n in connection.execute(query.group_by(*kinds))}
+
+
+def any_flawed(connection: Connection, batch_id: int) -> bool:
+    flawed = endings.c.status.in_(["failed", "review"])
+    query = sa.select(endings.c.job_id).where(endings.c.batch_id == batch_id, flawed)
+    return connection.scalar(query.limit(1)) is not None
+
+
+def doubts(connection: Connection, batch_id: int) -> Counter[str]:
+    """The doubts on succeeded jobs."""
+    listed = sa.cast(endings.c.doubts, sa.Text)
+    query = (
+        sa.select(listed, sa.func.count())
+        .where(endings.c.batch_id == batch_id, endings.c.doubts.is_not(None))
+        .where(endings.c.status + "" == "succeeded")  # + "": prefer the small index of doubts
+        .group_by(listed)
+    )
+    counts: Counter[str] = Counter()
+    for names, count in connection.execute(query):
+        counts.update(dict.fromkeys(msgspec.json.decode(names), count))
+    return counts
+
+
+def usage(connection: Connection, batch_id: int) -> dict[str, dict[str, Any]]:
+    """The ledger's sums, by the calls' outcome."""
+    sums = [sa.cast(sa.func.sum(c), c.type).label(c.name) for c in ledger.c if not c.primary_key]
+    query = sa.select(ledger.c.outcome, *sums).where(ledger.c.batch_id == batch_id)
+    rows = connection.execute(query.group_by(ledger.c.outcome)).mappings()
+    return {row["outcome"]: dict(row) for row in rows}
+
+
+def usual_cut(connection: Connection, batch_id: int) -> int | None:
+    """The limit at which most of a sample of the batch's cut answers were cut."""
+    cut = sa.select(endings.c.job_id).filter_by(
+        batch_id=batch_id, status="failed", reason="output_limit"
+    )
+    limit: int | None = connection.scalar(
+        sa.select(calls.c.max_tokens)
+        .where(calls.c.job_id.in_(cut.limit(_LIMIT_SAMPLE)), calls.c.outcome == "output_limit")
+        .group_by(calls.c.max_tokens)
+        .order_by(sa.func.count().desc())
+        .limit(1)
+    )
+    return limit

@@ -1,0 +1,48 @@
+"""How one run is to behave."""
+
+import math
+from dataclasses import dataclass, fields
+
+from batchrunner.core.errors import UsageError
+from batchrunner.core.money import Budget
+
+PATIENCE = 60.0
+PATIENCE_WHEN_BUSY = 600.0
+MIN_LEASE = 0.5
+MAX_LEASE = 86_400
+
+
+@dataclass(frozen=True)
+class Options:
+    batches: tuple[str, ...] = ()
+    concurrency: int | None = None
+    watch: bool = False
+    limit: int | None = None
+    max_time: float | None = None
+    max_cost: float | None = None
+    max_total_tokens: int | None = None
+    exclusive: bool = False
+    lease: float = 30.0
+    grace: float = 30.0
+    patience: float | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            least = 1 if field.name in ("concurrency", "limit") else 0
+            if type(value) in (int, float) and not least <= value < math.inf:
+                flag = field.name.replace("_", "-")
+                raise UsageError(f"--{flag} must be a number, {least} or more.")
+        if not MIN_LEASE <= self.lease <= MAX_LEASE:
+            raise UsageError(f"--lease must be from {MIN_LEASE} to {MAX_LEASE} seconds.")
+
+    @property
+    def budget(self) -> Budget | None:
+        unlimited = self.max_cost is None and self.max_total_tokens is None
+        return None if unlimited else Budget(self.max_cost, self.max_total_tokens)
+
+    def patience_for(self, *, busy: bool = False) -> float:
+        if self.watch:
+            return math.inf
+        usual = PATIENCE_WHEN_BUSY if busy else PATIENCE
+        return usual if self.patience is None else self.patience

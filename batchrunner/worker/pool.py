@@ -1,0 +1,281 @@
+"""The worker: it claims jobs for its free slots, flies them, and commits their work in groups."""
+
+import asyncio
+import logging
+import math
+import time
+import traceback
+from collections import Counter
+from functools import partial
+from typing import Literal
+
+from batchrunner import log
+from batchrunner.config import Config
+from batchrunner.core.details import detail
+from batchrunner.core.errors import BatchrunnerError
+from batchrunner.core.process import Activity
+from batchrunner.core.steps import Ending
+from batchrunner.store.claims import Claim
+from batchrunner.store.database import Database
+from batchrunner.store.lanes import OpenLane
+from batchrunner.store.shift import Group, Outlook, Shift
+from batchrunner.store.writes import Verdict, Write
+from batchrunner.worker import host
+from batchrunner.worker.board import Board
+from batchrunner.worker.clerk import Clerk
+from batchrunner.worker.flight import Flight
+from batchrunner.worker.options import Options
+from batchrunner.worker.tally import Tally
+
+StoppedBy = Literal["signal", "deadline", "budget", "limit", "blocked", "exclusive"]
+
+TICK = 0.25
+IDLE_TICK = 0.5
+MAX_INTERNAL_ERRORS = 5
+_GROUP_CHARACTERS = 16_000_000
+_LAST_PATIENCE = 3.0  # for the database, once the calls in flight have been given up
+
+_Pending = tuple[Flight, Write, "asyncio.Future[Verdict]"]
+
+
+class Pool:
+    def __init__(self, database: Database, config: Config, options: Options, tally: Tally) -> None:
+        self._wake = asyncio.Event()
+        self.board = Board(config, options, self._wake.set)
+        self.toolbox, self.prices = self.board.toolbox, self.board.prices
+        self.budget = options.budget
+        shift = Shift(database, options.batches, options.lease, self.budget)
+        self.clerk = Clerk(shift, options.lease, max(options.patience_for(), 1.0))
+        self.stopped_by: StoppedBy | None = None
+        self.flights: set[Flight] = set()
+        self._options = options
+        self._tally = tally
+        self._loop = asyncio.get_running_loop()
+        self._me = host.this_process()
+        self._by_job: dict[int, Flight] = {}
+        self._pending: list[_Pending] = []
+        self._money_moved = asyncio.Event()
+        self._grace_ends = math.inf
+        self._look_due = False
+        self._internal_errors = 0
+
+    async def run(self) -> None:
+        shift = self.clerk.shift
+        is_gone = partial(host.is_gone, self._me)
+        ticker = asyncio.create_task(self._tick())
+        try:
+            exclusive = self._options.exclusive
+            if await self.clerk.do(partial(shift.register, self._me, is_gone, exclusive=exclusive)):
+                self.stopped_by = "exclusive"
+                return
+            log.event(logging.DEBUG, "worker started", worker_id=shift.worker_id)
+            try:
+                await self._work()
+            finally:
+                for flight in self.flights:
+                    flight.task.cancel()
+                await asyncio.gather(*(f.task for f in self.flights), return_exceptions=True)
+                await self.clerk.do(shift.leave)
+        finally:
+            ticker.cancel()
+            self.clerk.close()
+            for gate in self.board.gates.values():
+                await gate.close()
+
+    def stop(self, why: StoppedBy, grace: float = math.inf) -> None:
+        """Start no new call, and give those in flight `grace` seconds."""
+        if not self.stopped_by:
+            self.stopped_by = why
+            log.event(logging.INFO, "stopping", why=why, jobs_in_flight=len(self.flights))
+        self._grace_ends = min(self._grace_ends, time.monotonic() + grace)
+        self._sweep(time.monotonic())
+        self._wake.set()
+
+    def store(self, flight: Flight, write: Write) -> "asyncio.Future[Verdict]":
+        verdict: asyncio.Future[Verdict] = self._loop.create_future()
+        self._pending.append((flight, write, verdict))
+        self._wake.set()
+        return verdict
+
+    async def money_moved(self) -> None:
+        await self._money_moved.wait()
+
+    def has_last_life_flight(self) -> bool:
+        return any(flight.on_last_life for flight in self.flights)
+
+    async def _work(self) -> None:
+        await self._look(first=True)
+        while True:
+            self._wake.clear()
+            if self._internal_errors >= MAX_INTERNAL_ERRORS and not self.flights:
+                raise BatchrunnerError("Stopped after repeated internal errors; see the log above.")
+            if self._look_due:
+                await self._look()
+            if await self._commit():
+                self._look_due |= not self.flights
+            elif not self.flights and self._is_done():
+                return
+            else:
+                await self._wake.wait()
+
+    def _is_done(self) -> bool:
+        if self.stopped_by:
+            return True
+        board = self.board
+        limit_reached = board.limit_reached
+        if not limit_reached and (self._options.watch or board.has_work()):
+            return False
+        if board.lanes:
+            self.stopped_by = "limit" if limit_reached else "blocked"
+        return True
+
+    async def _commit(self) -> bool:
+        """Store what is pending and claim for the slots that frees. False if there was nothing."""
+        pending = self._take_pending()
+        leaving: Counter[str] = Counter()
+        for flight, write, _ in pending:
+            write.lost = flight.lost
+            if write.then:
+                leaving[flight.gate.name] += 1
+        holds = self.board.news()
+        wants = [] if self.stopped_by else self.board.wants(leaving)
+        if not (pending or wants or holds):
+            return False
+        receipt = await self.clerk.commit(Group([write for _, write, _ in pending], wants, holds))
+        for want, claims in zip(wants, receipt.claims, strict=True):
+            self.board.claimed(want, claims)
+        for (flight, write, future), verdict in zip(pending, receipt.verdicts, strict=True):
+            self._stored(flight, write, verdict)
+            future.set_result(verdict)
+        for want, claims in zip(wants, receipt.claims, strict=True):
+            for claim in claims:
+                self._launch(self.board.lanes[want.lane_id], claim)
+        if self.budget and any(write.call or write.then for _, write, _ in pending):
+            self._stir_money()
+        return True
+
+    def _take_pending(self) -> list[_Pending]:
+        size = count = 0
+        for _, write, _ in self._pending:
+            if size > _GROUP_CHARACTERS:
+                break
+            size += (
+                len(write.call.reply.text) + len(write.call.reply.reasoning) if write.call else 0
+            )
+            count += 1
+        taken, self._pending = self._pending[:count], self._pending[count:]
+        return taken
+
+    def _stored(self, flight: Flight, write: Write, verdict: Verdict) -> None:
+        then = write.then
+        if write.call:
+            self._tally.count_call(write.call.reply)
+        if verdict == "lost":
+            flight.lost = True
+        elif isinstance(then, Ending):
+            self._tally.count_ending(write.job_id, write.lane.batch, then)
+            self.board.forget(write.job_id)
+            if then.reason != "finished":
+                log.event(logging.DEBUG, "job ended", job_id=write.job_id, reason=then.reason)
+        elif then:
+            self._loop.call_later(
+                then.delay and then.delay + 0.005, self.board.reopen, flight.where.id
+            )
+        if then:
+            self._land(flight)
+
+    def _launch(self, where: OpenLane, claim: Claim) -> None:
+        if earlier := self._by_job.get(claim.job_id):
+            earlier.lost = True  # the job was taken from it, and has come round again
+        flight = Flight(self, self.board.gates[where.lane.endpoint], where, claim)
+        flight.gate.claimed += 1
+        self.board.running[where.id] += 1
+        self.flights.add(flight)
+        self._by_job[claim.job_id] = flight
+        flight.task = self._loop.create_task(self._fly(flight))
+
+    async def _fly(self, flight: Flight) -> None:
+        try:
+            await flight.fly()
+        except Exception:
+            # A fault of ours that one job brings out must not stop the others.
+            log.event(
+                logging.ERROR, "internal error", job_id=flight.job_id, error=traceback.format_exc()
+            )
+            self._internal_errors += 1
+            if self._internal_errors >= MAX_INTERNAL_ERRORS:
+                self.stop("blocked", self._options.grace)
+            ending = Ending("failed", "internal_error", detail=detail("internal_error"))
+            await flight.store(flight.write(then=ending))
+        if flight in self.flights:
+            self._land(flight)
+            self._wake.set()
+
+    def _land(self, flight: Flight) -> None:
+        self.flights.remove(flight)
+        flight.gate.claimed -= 1
+        self.board.running[flight.where.id] -= 1
+        if self._by_job.get(flight.job_id) is flight:
+            del self._by_job[flight.job_id]
+
+    async def _look(self, *, first: bool = False) -> None:
+        self._look_due = False
+        shift, board = self.clerk.shift, self.board
+        outlook = await self.clerk.do(partial(shift.look, self._by_job.keys() | board.admitted))
+        if await self._take_over(outlook):
+            outlook = await self.clerk.do(partial(shift.look, self._by_job.keys() | board.admitted))
+        board.update(outlook.lanes, first=first)
+        for job_id in outlook.ended:
+            board.forget(job_id)
+        for job_id in outlook.taken | outlook.ended:
+            if flight := self._by_job.get(job_id):
+                flight.lost = True
+                # A call whose job another worker took is paid for, so it is left to finish.
+                if job_id in outlook.ended or flight.phase == "waiting":
+                    flight.abort("the job was cancelled")
+        sharing = Counter(name for p in outlook.peers if p.live for name in p.activity.endpoints)
+        for name, gate in board.gates.items():
+            gate.pacer.workers = 1 + sharing[name]
+        self._tally.sample(time.monotonic())
+        in_use = {where.lane.endpoint for where in outlook.lanes if not board.hold_on(where)}
+        shift.activity = Activity(self._tally.rates, tuple(in_use))
+        self._stir_money()
+
+    async def _take_over(self, outlook: Outlook) -> bool:
+        gone = [peer.id for peer in outlook.peers if host.is_gone(self._me, peer.process)]
+        lapsed = [p.id for p in outlook.peers if not p.live and self.clerk.others_could_renew]
+        if not gone and not lapsed:
+            return False
+        if count := await self.clerk.do(partial(self.clerk.shift.take_over, lapsed, gone)):
+            log.event(logging.INFO, "took over the jobs of a dead worker", jobs=count)
+        return True
+
+    def _stir_money(self) -> None:
+        self._money_moved.set()
+        self._money_moved.clear()
+
+    async def _tick(self) -> None:
+        if (max_time := self._options.max_time) is not None:
+            self._loop.call_later(max_time, self.stop, "deadline", self._options.grace)
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(TICK if self.board.lanes else IDLE_TICK)
+            now = time.monotonic()
+            if now - before < 4 * IDLE_TICK:  # after a freeze, read the sockets before blaming them
+                self._sweep(now)
+            self._look_due = True
+            self._wake.set()
+
+    def _sweep(self, now: float) -> None:
+        """Abort what has run out of time. One sweep costs less than a timer for every read."""
+        if now >= self._grace_ends:
+            self.clerk.patience = min(self.clerk.patience, _LAST_PATIENCE)
+        for gate in self.board.gates.values():
+            gate.check_patience(now)
+        for flight in self.flights:
+            if now >= self._grace_ends or (self.stopped_by and flight.phase == "waiting"):
+                flight.abort("the worker stopped")
+            elif transfer := flight.transfer:
+                limits = flight.gate.endpoint
+                if why := transfer.overdue(now, limits.first_token_timeout, limits.read_timeout):
+                    flight.abort(why, timed_out=True)

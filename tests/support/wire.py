@@ -1,0 +1,26 @@
+"""What the scripted provider's wire formats share."""
+
+import json
+import re
+
+
+def event(data, name=None):
+    named = f"event: {name}\n" if name else ""
+    return f"{named}data: {json.dumps(data)}\n\n".encode()
+
+
+def slices(text):
+    """Text in the bits that a stream brings: small ones, or a few large ones if it is long."""
+    size = max(4, len(text) // 50)
+    return [text[at : at + size] for at in range(0, len(text), size)]
+
+
+def conversation(turns):
+    """The fields of Seen that follow from (role, text) pairs."""
+    fields = {"prompt": next(text for role, text in turns if role == "user")}
+    role, text = turns[-1]
+    if role == "assistant":
+        fields["so_far"] = text
+    elif quoted := re.search(r"<anchor>(.*)</anchor>", text, re.DOTALL):
+        fields |= {"so_far": turns[-2][1], "anchor": quoted[1]}
+    return fields
