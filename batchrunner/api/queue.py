@@ -55,12 +55,20 @@ class Queue:
         on_conflict: OnConflict = "error",
         skip_invalid: bool = False,
         dry_run: bool = False,
+        template: str | None = None,
+        id_field: str | None = None,
+        attach_field: Names = None,
+        encoding: str | None = None,
+        format: str | None = None,
+        repeat: int = 1,
+        progress: Callable[[int], None] | None = None,
         **settings: Any,
     ) -> SubmitReport:
         """Queue the rows of files, or any iterable of dicts: all of them, or none.
 
         `settings` are the keys of a job, such as `model` or `on_length`, and `schema`. A row's
-        own keys beat them.
+        own keys beat them. `model` may be a list, to compare models. With a `template`, `system`
+        is a template too. `progress` is told now and then how many rows have been read.
         """
         _one_of("on_conflict", [on_conflict], get_args(OnConflict))
         drafter = Drafter(self._config, _settings(settings))

@@ -94,7 +94,11 @@ class SubmitReport:
     invalid: int = 0
     problems: list[str] = field(default_factory=list)  # the first of the invalid rows
     metadata_keys: list[str] = field(default_factory=list)
-    first_request: dict[str, Any] | None = None  # as it would be sent; only in a dry run
+    # The rest is set only by a dry run, for the jobs that it would queue. None is unknown.
+    first_request: dict[str, Any] | None = None  # as it would be sent
+    estimated_input_tokens: int | None = None  # of each job's first call
+    max_output_tokens: int | None = None  # if every job went as far as its policy allows
+    max_cost_usd: float | None = None  # likewise
 
 
 @dataclass(frozen=True, kw_only=True)
