@@ -1,0 +1,81 @@
+"""Where an export goes: a file that appears whole or not at all, or a stream."""
+
+import io
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from batchrunner.core.errors import UsageError
+from batchrunner.core.text import printable
+
+_DATABASE_COMPANIONS = ("-wal", "-shm", "-lock")
+
+
+def check(path: Path) -> None:
+    """Raise UsageError unless an export can go to `path`."""
+    if os.path.isdir(path):
+        raise UsageError(f"{path} is a folder: name a file in it.")
+    if _is_device_or_pipe(path):
+        return
+    target = Path(os.path.realpath(path))
+    if not os.path.isdir(target.parent):
+        raise UsageError(f"Cannot write {path}: create the folder {target.parent} first.")
+    if _belongs_to_database(target):
+        raise UsageError(f"{path} is the database, or a part of it: export to another file.")
+    if not all(os.access(at, os.W_OK) for at in (target.parent, target) if os.path.exists(at)):
+        raise UsageError(f"Cannot write {path}: check the permissions of the file and its folder.")
+
+
+@contextmanager
+def to_file(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, and take its place only if the block ends well."""
+    if _is_device_or_pipe(path):
+        with path.open("wb") as device, to_stream(device) as stream:
+            yield stream
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".batchrunner-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def to_stream(stream: BinaryIO) -> Iterator[BinaryIO]:
+    yield cast(BinaryIO, _Terminal(stream)) if stream.isatty() else stream
+    stream.flush()
+
+
+class _Terminal(io.RawIOBase):
+    """Takes whole lines of UTF-8, and lets no control character through."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def isatty(self) -> bool:
+        return True
+
+    def write(self, line: Any) -> int:
+        self._stream.write(printable(line.decode().replace("\r\n", "\n")).encode())
+        return len(line)
+
+
+def _is_device_or_pipe(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _belongs_to_database(path: Path) -> bool:
+    # Told by its lock file, since closing a SQLite file would drop this process's locks on it.
+    stems = {str(path).removesuffix(suffix) for suffix in _DATABASE_COMPANIONS}
+    return any(os.path.exists(stem) and os.path.exists(f"{stem}-lock") for stem in stems)
