@@ -63,10 +63,12 @@ def join_prompt(text: str, piece: str, anchor: str) -> Seam:
     new_reply = _opens_like_a_reply(sent, piece)
     unique = _occurs_once(anchor, sent)
     # A short anchor turns up by chance, so what precedes it must look like a preamble.
-    credible = len(anchor) >= MIN_OVERLAP or new_reply or not piece[:start].strip()
+    short = len(anchor) < MIN_OVERLAP
+    credible = not short or new_reply or not piece[:start].strip()
 
     if unique and credible and start >= 0 and (start < ANCHOR_REACH or started_over):
-        return Seam(_append(text, rest))
+        in_preamble = short and new_reply and anchor in piece[start + 1 : ANCHOR_REACH]
+        return Seam(_append(text, rest), "broken_seam" if in_preamble else None)
     if not unique and start == 0:
         # Most likely the repeat that was asked for, but text that loops cannot prove it.
         return Seam(_append(text, rest), "unverified_seam")

@@ -1,5 +1,6 @@
 """HTTP to one endpoint. aiohttp's errors become outcomes here and nowhere else."""
 
+import asyncio
 import os
 import ssl
 import time
@@ -65,18 +66,7 @@ class Client:
         secrets = [address.key, *endpoint.query.values()]
         secrets += [endpoint.headers[name] for name in endpoint.headers_env]
         self._secrets = [s for s in secrets if s and len(s) >= _SHORTEST_SECRET]
-        base = self._url("")
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0,
-                keepalive_timeout=_KEEP_ALIVE,
-                ssl=_trust() if base.scheme == "https" else True,
-            ),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # Not `trust_env`, which looks the proxy up on a thread for each call and reads .netrc.
-            proxy=_proxy_for(base),
-        )
+        self._session = self._new_session()
 
     async def post(self, path: str, body: bytes, traits: Traits, transfer: Transfer) -> Reply:
         try:
@@ -119,12 +109,14 @@ class Client:
     async def list_models(self) -> tuple[int, bytes] | Reply:
         """The status and body of `GET /models`, or a blocked reply if nothing answers."""
         try:
-            async with self._session.get(
-                self._url("/models"),
-                headers=self._headers_for(None),
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=LISTING_TIMEOUT),
-            ) as response:
+            # On a connection of its own: a pooled one may be as dead as the call's was.
+            async with (
+                asyncio.timeout(LISTING_TIMEOUT),
+                self._new_session() as session,
+                session.get(
+                    self._url("/models"), headers=self._headers_for(None), allow_redirects=False
+                ) as response,
+            ):
                 body = bytearray()
                 while len(body) < MAX_LISTING_BYTES and (chunk := await response.content.readany()):
                     body += chunk
@@ -136,6 +128,18 @@ class Client:
 
     async def close(self) -> None:
         await self._session.close()
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        base = self._url("")
+        # Not `trust_env`, which looks the proxy up on a thread for each call and reads .netrc.
+        proxy = _proxy_for(base)
+        trust = _trust() if base.scheme == "https" else True
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=trust, keepalive_timeout=_KEEP_ALIVE),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=proxy,
+        )
 
     def _url(self, path: str) -> URL:
         if (url := self._urls.get(path)) is None:
