@@ -67,7 +67,8 @@ def join_prompt(text: str, piece: str, anchor: str) -> Seam:
     credible = not short or new_reply or not piece[:start].strip()
 
     if unique and credible and start >= 0 and (start < ANCHOR_REACH or started_over):
-        in_preamble = short and new_reply and anchor in piece[start + 1 : ANCHOR_REACH]
+        set_apart = piece[:start].rstrip(" ").endswith(("\n", ">", ":"))
+        in_preamble = short and new_reply and not set_apart and anchor in piece[start + 1 :]
         return Seam(_append(text, rest), "broken_seam" if in_preamble else None)
     if not unique and start == 0:
         # Most likely the repeat that was asked for, but text that loops cannot prove it.

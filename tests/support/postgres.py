@@ -47,6 +47,10 @@ class Postgres:
     def url(self, name="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{name}"
 
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def new_database(self):
         name = f"db{next(self._names)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:

@@ -1,0 +1,39 @@
+"""Usage: python -m benchmarks [NAME...]. With no name it runs all, in about half an hour."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import scale, speed
+from benchmarks.rig import Rig
+
+
+def pacing(rig):
+    subprocess.run([sys.executable, "-m", "benchmarks.pacing"], check=True)
+    return ()
+
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        speed.throughput,
+        speed.peers,
+        speed.startup,
+        scale.million_sqlite,
+        scale.million_postgres,
+        scale.slow_streams,
+        scale.fleet,
+        pacing,
+    )
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - BENCHMARKS.keys():
+    sys.exit(f"No benchmark {', '.join(unknown)}: choose from {', '.join(BENCHMARKS)}.")
+for name in names:
+    with ExitStack() as stack:
+        rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        for what, figure in BENCHMARKS[name](rig):
+            print(f"{what:<72} {figure}", flush=True)

@@ -1,0 +1,116 @@
+"""What the benchmarks stand on: a scratch folder, the provider, databases and a stopwatch."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tests.support.postgres import Postgres
+from tests.support.project import COMMAND, Project
+
+HERE = Path(__file__).parent
+IN_FLIGHT = 256
+ROUTES = {"short": False, "slow": False, "stream": True, "trickle": True}  # whether each streams
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+
+
+class Rig:
+    def __init__(self, folder, stack):
+        self.folder = folder
+        self._stack = stack
+        self._numbers = itertools.count()
+        self.environment = {"PATH": os.defpath, "HOME": str(folder), "BENCH_KEY": "none"}
+        provider = stack.enter_context(
+            subprocess.Popen(
+                [sys.executable, HERE / "provider.py"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=self.environment,
+            )
+        )
+        self._port = int(provider.stdout.readline())
+        # The dialect makes it a hosted model, so that every call is priced as in real use.
+        tables = (
+            f'[endpoints.{route}]\nbase_url = "{self.url(route)}"\napi_key_env = "BENCH_KEY"\n'
+            f'dialect = "openai"\nmodel = "gpt-4o-mini"\nstream = {json.dumps(streams)}\n'
+            for route, streams in ROUTES.items()
+        )
+        (folder / "batchrunner.toml").write_text("".join(tables))
+
+    def url(self, route):
+        return f"http://127.0.0.1:{self._port}/{route}/v1"
+
+    @cached_property
+    def postgres(self):
+        server = Postgres(durable=True)
+        self._stack.callback(server.close)
+        return server
+
+    def database(self, engine):
+        if engine == "Postgres":
+            return self.postgres.new_database()
+        return str(self.folder / f"{next(self._numbers)}.db")
+
+    def jobs(self, count):
+        path = self.folder / f"jobs-{count}.jsonl"
+        if not path.exists():
+            with path.open("w") as file:
+                for n in range(count):
+                    prompt = f"Is review {n} positive? It came on time, but the box was dented."
+                    print(json.dumps({"id": f"r{n}", "prompt": prompt}), file=file)
+        return path
+
+    def submit(self, db, count, route="short", batch="bench", *more):
+        flags = ["--endpoint", route, "--max-tokens", 500, "--batch", batch, *more]
+        return self.time(COMMAND, "submit", self.jobs(count), "--db", db, *flags)
+
+    def run(self, db, batch="bench", concurrency=IN_FLIGHT):
+        """Exit status 0 with a batch named means that every job in it has succeeded."""
+        return self.time(*self.worker(db, batch, concurrency))
+
+    def worker(self, db, batch="bench", concurrency=IN_FLIGHT):
+        return [COMMAND, "run", "--db", db, "--batch", batch, "--concurrency", concurrency]
+
+    def bare(self, count, route, *modes):
+        arguments = (self.url(route), self.jobs(count), IN_FLIGHT, route, *modes)
+        return self.time(sys.executable, HERE / "bare.py", *arguments)
+
+    def sql(self, db, query):
+        return Project(self.folder, db).sql(query)
+
+    def time(self, *command):
+        return self.time_together([command])
+
+    def time_together(self, commands):
+        """Whole processes, from before the first starts until the last has exited."""
+        log = self.folder / "stderr"
+        with log.open("w") as errors:
+            began = time.perf_counter()
+            processes = [
+                subprocess.Popen(
+                    list(map(str, command)),
+                    cwd=self.folder,
+                    env=self.environment,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                )
+                for command in commands
+            ]
+            endings = [os.wait4(process.pid, 0) for process in processes]
+            seconds = time.perf_counter() - began
+        for process, (_, status, _) in zip(processes, endings, strict=True):
+            process.returncode = os.waitstatus_to_exitcode(status)
+            if process.returncode:
+                raise SystemExit(f"{process.args} exited {process.returncode}:\n{log.read_text()}")
+        unit = 1e6 if sys.platform == "darwin" else 1e3
+        return Timing(seconds, max(usage.ru_maxrss for *_, usage in endings) / unit)
