@@ -1,0 +1,39 @@
+# Every target needs only Python 3.11+ and make. CONTRIBUTING.md says what each one uses.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-real chaos bench
+.NOTPARALLEL:
+
+demo: .venv/has-runtime
+	@$(BIN)/python -m scripts.demo
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-real: .venv/has-dev
+	$(BIN)/python -m scripts.llama
+	$(BIN)/pytest tests/real $(ARGS)
+
+chaos: .venv/has-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/has-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one with make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-runtime: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/has-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/has-runtime
