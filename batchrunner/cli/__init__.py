@@ -1,97 +1,80 @@
-"""The command line: a thin face over the public API."""
+"""The command line: a thin face over the public API.
 
-import json
-import logging
+`--help` must be quick, so these modules import nothing heavy until a command runs.
+"""
+
 import signal
 import sys
-from typing import Any
+from itertools import pairwise
 
 import click
 
-import batchrunner
+from batchrunner.cli import export, manage, retry, review, run, serve, show, status, submit
+from batchrunner.cli.command import Group
+from batchrunner.cli.shell import Shell
+from batchrunner.core.errors import BatchrunnerError, UsageError
 
 
-def _print(report: Any) -> None:
-    import msgspec
-
-    click.echo(msgspec.json.encode(report))
-
-
-def _settings(flags: dict[str, Any]) -> dict[str, Any]:
-    pairs = (pair.split("=", 1) for pair in flags.pop("set"))
-    named = {k: flags.pop(k) for k in ("model", "max_tokens", "on_length", "endpoint", "system")}
-    return {key: json.loads(value) for key, value in pairs} | {k: v for k, v in named.items() if v}
-
-
-def _run(queue: "batchrunner.Queue", batch: Any, flags: dict[str, Any]) -> None:
-    flags.pop("json")
-    run = queue.start(batch, follow=False, **{k: v for k, v in flags.items() if v is not None})
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: run.stop())
-    report = run.wait()
-    _print(report)
-    sys.exit(report.exit_status)
-
-
-def _options(**types: Any) -> Any:
-    def decorate(command: Any) -> Any:
-        for name, kind in types.items():
-            how = {bool: {"is_flag": True}, list: {"multiple": True}}.get(kind, {"type": kind})
-            command = click.option(f"--{name.replace('_', '-')}", **how)(command)  # type: ignore
-        return command
-
-    return decorate
-
-
-_SETTINGS = _options(model=str, max_tokens=int, on_length=str, endpoint=str, system=str, set=list)
-_RUN = _options(
-    concurrency=int, watch=bool, limit=int, max_time=float, max_cost=float, max_total_tokens=int,
-    exclusive=bool, lease=float, grace=float, patience=float, json=bool,
-)  # fmt: skip
-
-
-@click.group()
+@click.group(
+    cls=Group,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[
+        submit.submit,
+        run.run,
+        status.status,
+        show.show,
+        export.export,
+        retry.retry,
+        review.review,
+        manage.cancel,
+        manage.delete,
+        serve.serve,
+        manage.db,
+    ],
+    examples="""
+        export LLM_BASE_URL=http://127.0.0.1:8080/v1 LLM_MODEL=my-model
+        batchrunner submit jobs.jsonl --on-length continue --run
+        batchrunner export jobs -o answers.csv
+        eval "$(_BATCHRUNNER_COMPLETE=bash_source batchrunner)"  # completion; also zsh, fish
+    """,
+)
+@click.version_option(package_name="batchrunner", message="%(package)s %(version)s")
 def cli() -> None:
-    """Run large batches of LLM prompts from a database queue."""
-    logging.basicConfig(level=logging.WARNING)
-    logging.getLogger("batchrunner").setLevel(logging.INFO)
+    """Run large batches of LLM prompts from a database queue.
 
-
-@cli.command()
-@click.argument("files", nargs=-1, required=True)
-@_options(batch=str, run=bool, on_conflict=str, dry_run=bool)
-@_SETTINGS
-@_RUN
-def submit(
-    files: Any, batch: Any, run: bool, on_conflict: Any, dry_run: bool, **flags: Any
-) -> None:
-    queue = batchrunner.Queue()
-    report = queue.submit(
-        files, batch=batch, on_conflict=on_conflict or "error", dry_run=dry_run, **_settings(flags)
-    )
-    click.echo(report, err=True)
-    if run:
-        _run(queue, report.batches, flags)
-
-
-@cli.command()
-@_options(batch=str)
-@_RUN
-def run(batch: Any, **flags: Any) -> None:
-    _run(batchrunner.Queue(), batch, flags)
-
-
-@cli.command()
-@click.argument("batch", required=False)
-@_options(json=bool)
-def status(batch: Any, json: bool) -> None:
-    _print(batchrunner.Queue().status(batch))
+    \b
+    Exit status:
+      0  nothing failed               3  done, with jobs failed or in review
+      1  could not work               4  stopped with jobs still queued
+      2  bad usage, config or input
+    """
 
 
 def main() -> None:
+    # Unwinding removes a half-written export. A run puts its own handlers in place of this one.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    shell = Shell()
+    shell.console.log_format = "json" if _asks_for_json(sys.argv) else "text"
     try:
-        cli()
-    except batchrunner.BatchrunnerError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2 if isinstance(error, batchrunner.UsageError) else 1)
+        sys.exit(cli.main(prog_name="batchrunner", obj=shell, standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        shell.console.alert("usage", [error.format_message()])
+        sys.exit(2)
+    except click.UsageError as error:
+        see = f"\nSee `{error.ctx.command_path} --help`." if error.ctx else ""
+        shell.console.error(error.format_message() + see)
+        sys.exit(2)
+    except (BatchrunnerError, OSError) as error:
+        shell.console.error(str(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except Exception:
+        import traceback
+
+        shell.console.error(f"batchrunner itself failed; report this.\n{traceback.format_exc()}")
+        sys.exit(1)
+
+
+def _asks_for_json(arguments: list[str]) -> bool:
+    """Known before parsing, because a parser's error must be JSON too."""
+    words = [part for argument in arguments for part in argument.lower().split("=", 1)]
+    return ("--log-format", "json") in pairwise(words)

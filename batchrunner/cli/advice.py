@@ -1,0 +1,80 @@
+"""What to type next, drawn from how jobs ended."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from batchrunner.cli.layout import Line, Span, count
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner import BatchReport, RunReport
+
+
+class Step(NamedTuple):
+    why: str
+    command: str = ""
+
+
+def lines(steps: Sequence[Step]) -> list[Line]:
+    said: list[Line] = [""] if steps else []
+    for why, command in steps:
+        said += [why, Span(f"  {command}", "command")] if command else [why]
+    return said
+
+
+def to_run(shell: Shell, batches: Sequence[str]) -> Step:
+    return Step("Run what is queued:", shell.command("run", batches))
+
+
+def to_export(shell: Shell, batches: Sequence[str]) -> Step:
+    stem = re.sub(r"[^\w-]+", "-", batches[0]).strip("-")[:50] if len(batches) == 1 else ""
+    name = f"{stem}-results.csv".lstrip("-")
+    return Step("Save the results:", shell.command("export", batches, "-o", name))
+
+
+def on_endings(
+    shell: Shell, report: BatchReport | RunReport, batches: Sequence[str], cut_at: int | None = None
+) -> Iterator[Step]:
+    from batchrunner.core.retry import CUT, MAY_PASS_UNCHANGED
+
+    failed = report.reasons.get("failed", {})
+    if cut := sum(failed.get(reason, 0) for reason in CUT):
+        limit = count(cut_at, "token") if cut_at else "the output limit"
+        yield Step(
+            f"{count(cut, 'answer was', 'answers were')} cut at {limit}. Finish {_them(cut)}:",
+            shell.command("retry", batches, "--on-length", "continue", "--run"),
+        )
+    if passing := {reason: n for reason, n in failed.items() if reason in MAY_PASS_UNCHANGED}:
+        jobs = count(sum(passing.values()), "job")
+        yield Step(
+            f"{jobs} failed for a reason that may pass ({', '.join(passing)}). Try again:",
+            shell.command("retry", batches, "--run"),
+        )
+    for reason, number in failed.items():
+        if reason not in CUT | MAY_PASS_UNCHANGED | {"discarded"}:
+            yield from _by_example(shell, batches, reason, number)
+    if waiting := report.statuses.get("review"):
+        yield Step(
+            f"{count(waiting, 'answer needs', 'answers need')} a person's review:",
+            shell.command("review list", batches),
+        )
+    if report.doubts:
+        doubts = ", ".join(f"{number:,} {doubt}" for doubt, number in report.doubts.items())
+        yield Step(f"Some answers succeeded with a doubt ({doubts}): see their `doubts` column.")
+
+
+def _by_example(shell: Shell, batches: Sequence[str], reason: str, number: int) -> Iterator[Step]:
+    """These reasons have no one fix: it lies in what the server or the check said."""
+    if job := next(shell.queue.results(batches, status="failed", reason=reason), None):
+        variant = ["--variant", job["variant"]] if job["variant"] else []
+        yield Step(
+            f"{count(number, 'job')} failed as {reason}. See {'why' if number == 1 else 'one'}:",
+            shell.command("show", [job["batch"]], *variant, id=job["custom_id"]),
+        )
+
+
+def _them(number: int) -> str:
+    return "it" if number == 1 else "them"

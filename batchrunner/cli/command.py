@@ -1,0 +1,113 @@
+"""What every command shares: the common flags, examples in its help, and how it is cut short."""
+
+import inspect
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from batchrunner.cli import values
+from batchrunner.cli.console import disconnect
+from batchrunner.cli.shell import Shell
+
+_COMMON = "Common options"
+_COLUMN = 24  # of flags in the help, alike in every section
+
+
+class Flag(click.Option):
+    """An option that `--help` lists under a heading."""
+
+    def __init__(self, *names: Any, heading: str, **attributes: Any) -> None:
+        super().__init__(*names, **attributes)
+        self.heading = heading
+
+
+class _Common(click.Command):
+    def __init__(self, *arguments: Any, examples: str, **attributes: Any) -> None:
+        super().__init__(*arguments, **attributes)
+        self.examples = inspect.cleandoc(examples).splitlines()
+        for parameter in self.params:
+            if parameter.type is click.STRING:
+                parameter.type = values.TEXT
+        self.params += _common_flags()
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                usual = _COMMON if parameter.is_eager else "Options"
+                sections.setdefault(getattr(parameter, "heading", usual), []).append(record)
+        if isinstance(self, click.Group):
+            self.format_commands(ctx, formatter)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{a:<{_COLUMN}}", b) for a, b in records], col_max=_COLUMN)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            formatter.write("".join(f"  {line}\n" for line in self.examples))
+
+
+class Command(_Common):
+    def invoke(self, ctx: click.Context) -> Any:
+        from batchrunner.cli import events
+
+        shell: Shell = ctx.obj
+        events.send_to(shell.console)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            disconnect(sys.stdout)
+            ctx.exit(128 + signal.SIGPIPE)
+        except (KeyboardInterrupt, click.Abort):
+            shell.console.alert("interrupted", ["Interrupted. It is safe to run this again."])
+            ctx.exit(128 + signal.SIGINT)
+        finally:
+            shell.close()
+
+
+class Group(_Common, click.Group):
+    command_class = Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were typed, so that the defaults of the others stay the API's."""
+    return {
+        name: value
+        for name, value in flags.items()
+        if value is not None and value is not False and value != ()
+    }
+
+
+def _common_flags() -> list[Flag]:
+    def flag(*names: str, **attributes: Any) -> Flag:
+        return Flag(names, heading=_COMMON, expose_value=False, callback=_remember, **attributes)
+
+    return [
+        flag(
+            "--db",
+            type=values.PATH,
+            metavar="PATH|URL",
+            help="The database. By default BATCHRUNNER_DB, or batchrunner.db.",
+        ),
+        flag(
+            "--config",
+            type=values.PATH,
+            help="The config. By default BATCHRUNNER_CONFIG, or batchrunner.toml.",
+        ),
+        flag("--log-format", type=values.choice("text json"), help="The form of standard error."),
+        flag("-q", "--quiet", is_flag=True, help="Say nothing unless something needs a person."),
+        flag("-v", "--verbose", is_flag=True, help="Log every call."),
+    ]
+
+
+def _remember(ctx: click.Context, flag: click.Parameter, value: Any) -> None:
+    """Each level of the command line takes these flags, and the last one given wins."""
+    if value:
+        shell = ctx.ensure_object(Shell)
+        setattr(shell if flag.name in ("db", "config") else shell.console, str(flag.name), value)

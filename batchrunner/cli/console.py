@@ -1,0 +1,131 @@
+"""All that the command line writes. Text is made printable here, so no caller can forget to."""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+import click
+
+from batchrunner.cli.layout import Line, Span, spans
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "bold": {"bold": True},
+    "dim": {"dim": True},
+    "good": {"fg": "green"},
+    "bad": {"fg": "red"},
+    "doubt": {"fg": "yellow"},
+    "command": {"fg": "cyan"},
+    "seam": {"fg": "magenta", "bold": True},
+}
+
+
+class Console:
+    """Data goes to standard output, and everything else to standard error."""
+
+    def __init__(self) -> None:
+        self.log_format = "text"
+        self.quiet = False
+        self.verbose = False
+        self._lock = threading.RLock()  # the worker logs from its own threads
+        self._live: list[str] = []
+
+    @property
+    def is_live(self) -> bool:
+        """Whether progress can be redrawn in place."""
+        return self.log_format == "text" and not self.quiet and _is_terminal(sys.stderr)
+
+    def data(self, lines: Iterable[Line]) -> None:
+        self.live([])
+        colour = _has_colour(sys.stdout)
+        for line in lines:
+            text = _render(line, colour) + "\n"
+            sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.flush()
+
+    def json(self, value: Any) -> None:
+        self.live([])
+        sys.stdout.buffer.write(_json(value, indent=2 if sys.stdout.isatty() else None).encode())
+        sys.stdout.flush()
+
+    def note(self, event: str, lines: Sequence[Line], **fields: Any) -> None:
+        """Say something routine. `event` and `fields` say the same to a program."""
+        if not self.quiet:
+            self.say("info", event, lines, fields)
+
+    def alert(self, event: str, lines: Sequence[Line], **fields: Any) -> None:
+        """Say something that needs a person."""
+        self.say("warning", event, lines, fields)
+
+    def warn(self, message: str) -> None:
+        self.alert("warning", [[Span("Warning: ", "doubt"), message]])
+
+    def error(self, message: str) -> None:
+        self.say("error", "error", [[Span("Error: ", "bad"), message]], {})
+
+    def say(self, level: str, event: str, lines: Sequence[Line], fields: dict[str, Any]) -> None:
+        colour = self.log_format == "text" and _has_colour(sys.stderr)
+        text = "".join(_render(line, colour) + "\n" for line in lines)
+        if self.log_format == "json":
+            head = {"timestamp": datetime.now(UTC), "level": level, "event": event}
+            text = _json(head | fields | {"message": text.strip()})
+        with self._lock:
+            self._redraw(text, self._live)
+
+    def live(self, lines: Sequence[Line]) -> None:
+        """Put these lines in place of the last ones given, below all that is said."""
+        drawn = [_render(line, _has_colour(sys.stderr)) for line in lines]
+        with self._lock:
+            if drawn != self._live:
+                self._redraw("", drawn)
+
+    def _redraw(self, above: str, live: list[str]) -> None:
+        erase = "\r" + "\x1b[A" * (len(self._live) - 1) + "\x1b[J" if self._live else ""
+        # With wrapping off each line takes one row, whatever the width of its characters.
+        below = "\x1b[?7l" + "\n".join(live) + "\x1b[?7h" if live else ""
+        self._live = live
+        if sys.stderr is None:
+            return
+        try:
+            sys.stderr.write(erase + above + below)
+            sys.stderr.flush()
+        except OSError:
+            disconnect(sys.stderr)  # a closed terminal must not stop a run from storing its work
+
+
+def disconnect(stream: TextIO) -> None:
+    """Send the rest of a broken stream nowhere, or Python would complain of it at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _has_colour(stream: TextIO | None) -> bool:
+    return _is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def _render(line: Line, colour: bool) -> str:
+    from batchrunner.core.text import printable
+
+    return "".join(
+        click.style(printable(text), **_STYLES[style]) if colour and style else printable(text)
+        for text, style in spans(line)
+    )
+
+
+def _json(value: Any, indent: int | None = None) -> str:
+    import json
+
+    import msgspec
+
+    text = json.dumps(msgspec.to_builtins(value, enc_hook=str), ensure_ascii=False, indent=indent)
+    # JSON lets DEL and the C1 controls stand as they are, but a terminal would obey them.
+    escaped = re.sub(
+        r"[^\n -~]", lambda m: m[0] if m[0].isprintable() else json.dumps(m[0])[1:-1], text
+    )
+    return escaped + "\n"

@@ -1,0 +1,30 @@
+"""Log records on the console: ours, and the warnings of libraries."""
+
+import logging
+
+from batchrunner.cli.console import Console
+from batchrunner.cli.layout import Span
+
+
+def send_to(console: Console) -> None:
+    logging.basicConfig(level=logging.WARNING, handlers=[_Handler(console)], force=True)
+    logging.captureWarnings(True)
+    ours = logging.WARNING if console.quiet else logging.DEBUG if console.verbose else logging.INFO
+    logging.getLogger("batchrunner").setLevel(ours)
+
+
+class _Handler(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message, level = self.format(record), record.levelname.lower()
+        fields = dict(getattr(record, "event", {"event": message, "logger": record.name}))
+        line = [Span(message)]
+        if record.levelno >= logging.WARNING:
+            style = "doubt" if record.levelno == logging.WARNING else "bad"
+            line.insert(0, Span(f"{level.capitalize()}: ", style))
+        if self._console.log_format == "text":
+            line.insert(0, Span(logging.Formatter().formatTime(record, "%H:%M:%S "), "dim"))
+        self._console.say(level, fields.pop("event"), [line], fields)

@@ -1,0 +1,74 @@
+"""`export`: results to a file or to standard output."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchrunner.cli import flags, values
+from batchrunner.cli.command import Command
+from batchrunner.cli.layout import STATUSES, count
+from batchrunner.cli.progress import RowProgress
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner.api.export import ExportReport
+
+
+@click.command(
+    cls=Command,
+    short_help="Write the results out, in input order.",
+    examples="""
+        batchrunner export reviews -o rated.xlsx --expand-json
+        batchrunner export --status failed --since 2h | jq .detail
+    """,
+)
+@flags.batches
+@click.option("-o", "--output", type=values.PATH, help="The file; its name gives the format.")
+@click.option(
+    "--format",
+    type=values.choice("jsonl csv xlsx parquet openai"),
+    help="The format; openai is that of OpenAI's batch output.",
+)
+@click.option(
+    "--status",
+    type=values.choice(" ".join(STATUSES)),
+    multiple=True,
+    help="Only jobs with this status. Repeatable.",
+)
+@click.option(
+    "--since", type=values.MOMENT, help="Only jobs that ended since 2030-01-31T09:00, or 2h ago."
+)
+@click.option("--expand-json", is_flag=True, help="Give a JSON answer's fields their own columns.")
+@click.pass_obj
+def export(shell: Shell, batches: list[str], output: str | None, **options: Any) -> None:
+    """Write the results of the named batches, or of all: JSONL on standard output by default.
+
+    Every job has a row, so the output lines up with the input.
+    """
+    if output and output != "-":
+        to_file(shell, output, batches, **options)
+    else:
+        # Whatever reads the pipe may write to this terminal, so progress is only for a file.
+        is_file = sys.stdout.seekable() and not sys.stdout.isatty()
+        progress = RowProgress(shell.console, "Exporting") if is_file else None
+        report = shell.queue.export(sys.stdout.buffer, batches, progress=progress, **options)
+        sys.stdout.flush()
+        _warn(shell, report)
+
+
+def to_file(shell: Shell, path: str, batches: Sequence[str], **options: Any) -> None:
+    progress = RowProgress(shell.console, "Exporting")
+    report = shell.queue.export(path, batches, progress=progress, **options)
+    _warn(shell, report)
+    line = f"Wrote {count(report.rows, 'row')} to {click.format_filename(path)}."
+    shell.console.note("exported", [line], rows=report.rows, unfinished=report.unfinished)
+
+
+def _warn(shell: Shell, report: ExportReport) -> None:
+    shell.console.live([])
+    for warning in report.warnings:
+        shell.console.warn(warning)

@@ -1,0 +1,80 @@
+"""`cancel`, `delete` and `db upgrade`."""
+
+import sys
+from datetime import datetime
+
+import click
+
+from batchrunner.cli import advice, flags, values
+from batchrunner.cli.command import Command, Group
+from batchrunner.cli.layout import Line, count
+from batchrunner.cli.shell import Shell
+from batchrunner.core.errors import UsageError
+
+
+@click.command(
+    cls=Command,
+    short_help="Cancel queued and running jobs.",
+    examples="""
+        batchrunner cancel reviews
+        batchrunner cancel --id a1 --id a2
+    """,
+)
+@flags.batches
+@click.option("--id", type=values.NAME, multiple=True, help="Only this job. Repeatable.")
+@click.option("--all", is_flag=True, help="The jobs of every batch.")
+@click.pass_obj
+def cancel(shell: Shell, batches: list[str], id: tuple[str, ...], all: bool) -> None:
+    """Cancel jobs that have not ended, and their calls in flight. Answers are kept."""
+    if bool(batches or id) == all:
+        raise click.UsageError("Name a batch or an --id, or give --all, but not both.")
+    number = shell.queue.cancel(batches, id=id or None)
+    lines: list[Line] = ["Nothing to cancel: these jobs have ended."]
+    if number:
+        ids = [word for one in id for word in ("--id", one)]
+        undo = shell.command("retry", batches, *ids, "--reason", "cancelled")
+        lines = [f"Cancelled {count(number, 'job')}.", *advice.lines([advice.Step("Undo:", undo)])]
+    shell.console.note("cancelled", lines, jobs=number)
+
+
+@click.command(
+    cls=Command,
+    short_help="Delete a batch, or old jobs, for good.",
+    examples="""
+        batchrunner delete reviews
+        batchrunner delete --older-than 30d --yes
+    """,
+)
+@flags.batches
+@click.option("--older-than", type=values.AGE, help="Only jobs that ended this long ago: 12h, 30d.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.pass_obj
+def delete(shell: Shell, batches: list[str], older_than: datetime | None, yes: bool) -> None:
+    """Delete jobs with their answers and calls. It asks first, and cannot be undone."""
+    queue = shell.queue
+    if not yes and (number := queue.delete(batches, before=older_than, dry_run=True)):
+        where = ", ".join(map(repr, batches)) or "all batches"
+        doomed = f"{count(number, 'job')} from {where}, answers included"
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise UsageError(f"This would delete {doomed}. With no terminal to ask, give --yes.")
+        if not click.confirm(f"Delete {doomed}?", err=True):
+            shell.console.note("deleted", ["Nothing was deleted."], jobs=0)
+            raise click.exceptions.Exit(1)
+    elif not yes:
+        shell.console.note("deleted", ["Nothing to delete."], jobs=0)
+        return
+    number = queue.delete(batches, before=older_than)
+    shell.console.note("deleted", [f"Deleted {count(number, 'job')}."], jobs=number)
+
+
+@click.group(cls=Group, short_help="Look after the database.", examples="batchrunner db upgrade")
+def db() -> None:
+    """Look after the database."""
+
+
+@db.command(examples="batchrunner db upgrade --db postgresql://db.example.com/jobs")
+@click.pass_obj
+def upgrade(shell: Shell) -> None:
+    """Create the tables, or bring them up to date."""
+    shell.queue.upgrade()
+    shell.console.note("upgraded", [f"The database {shell.queue} is up to date."])

@@ -1,0 +1,66 @@
+"""`retry`: a new attempt for jobs that failed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchrunner.cli import advice, flags, run, values
+from batchrunner.cli.command import Command
+from batchrunner.cli.layout import Line, Span, count, indented, table
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner import RetryReport
+
+
+@click.command(
+    cls=Command,
+    short_help="Try failed jobs again, or finish cut answers.",
+    examples="""
+        batchrunner retry reviews --run
+        batchrunner retry reviews --on-length continue --run
+        batchrunner retry reviews --reason context_full --model larger
+    """,
+)
+@flags.batches
+@click.option("--reason", type=values.NAME, multiple=True, help="Jobs that ended so. Repeatable.")
+@click.option("--id", type=values.NAME, multiple=True, help="This job. Repeatable.")
+@flags.settings
+@run.then_run
+@click.pass_obj
+def retry(
+    shell: Shell,
+    batches: list[str],
+    reason: tuple[str, ...],
+    id: tuple[str, ...],
+    settings: dict[str, Any],
+    plan: run.Plan | None,
+) -> None:
+    """Queue a new attempt for failed jobs. Settings given here beat the job's own.
+
+    By itself it takes the jobs that may pass unchanged: dropped, server_error, busy and
+    worker_lost. With --on-length or --max-tokens it takes the cut answers instead. --reason and
+    --id name any others. A refusal is never sent again.
+    """
+    if isinstance(settings.get("model"), list):
+        raise click.UsageError("A retry takes one --model. To compare several, use `submit`.")
+    reasons = [one.lower() for one in reason]
+    report = shell.queue.retry(batches, reason=reasons, id=id or None, **settings)
+    lines = _lines(report)
+    if report.queued and not plan:
+        lines += advice.lines([advice.to_run(shell, batches)])
+    shell.console.note("retried", lines, **vars(report))
+    if plan and (batches or report.queued):
+        run.work(shell, batches, plan)
+
+
+def _lines(report: RetryReport) -> list[Line]:
+    head = f"Queued {count(report.queued, 'job')} again" if report.queued else "Nothing to retry"
+    kept = f"; {report.inheriting:,} will go on from stored calls" if report.inheriting else ""
+    lines: list[Line] = [[Span(head, "bold"), f"{kept}."]]
+    if report.left:
+        rows = [[f"{left.count:,}", left.reason, left.why] for left in report.left]
+        lines += ["Left alone:", *indented(table(rows, right=[0]))]
+    return lines

@@ -1,0 +1,109 @@
+"""`review`: a person's verdict on doubtful answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchrunner.cli import advice, flags, values
+from batchrunner.cli.command import Group
+from batchrunner.cli.layout import Line, Span, count, joined
+from batchrunner.cli.shell import Shell
+from batchrunner.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from batchrunner import Result
+
+_TAIL = 200
+
+
+@click.group(
+    cls=Group,
+    short_help="List, approve or discard doubtful answers.",
+    examples="""
+        batchrunner review list
+        batchrunner review approve a1 a2
+    """,
+)
+def review() -> None:
+    """Judge the answers that may not be whole. Until then they have no `output`."""
+
+
+def _chosen(ids: tuple[str, ...] = (), all: bool = False, **scope: str) -> dict[str, Any]:
+    if bool(ids) == all:
+        raise click.UsageError("Name the jobs by their ids, or give --all, but not both.")
+    return {"id": ids or None, **scope}
+
+
+_jobs = flags.gathered(
+    "jobs",
+    _chosen,
+    click.Argument(["ids"], nargs=-1, metavar="[ID]...", type=values.NAME),
+    click.Option(["--all"], is_flag=True, help="Every answer in review, or in --batch."),
+    flags.batch_option("Only in this batch."),
+    click.Option(["--variant"], help="Only this variant of a job."),
+)
+
+
+@review.command("list", examples="batchrunner review list reviews")
+@flags.batches
+@click.pass_obj
+def list_(shell: Shell, batches: list[str]) -> None:
+    """List the answers in review, each with its doubt and its end."""
+    results = shell.queue.results(batches, status="review")
+    if (first := next(results, None)) is None:
+        shell.console.note("review", ["No answer is in review."])
+        return
+    shell.console.data(_listing(chain([first], results)))
+    where = [first["batch"]], *(["--variant", first["variant"]] if first["variant"] else [])
+    steps = [
+        advice.Step(why, shell.command(words, *where, id=first["custom_id"]))
+        for why, words in [
+            ("Read one in full:", "show"),
+            ("Then approve it, or discard it:", "review approve"),
+        ]
+    ]
+    shell.console.note("review", advice.lines(steps))
+
+
+@review.command(
+    examples="""
+        batchrunner review approve a1 --text 'The answer, corrected.'
+        batchrunner review approve --all --batch reviews
+    """
+)
+@_jobs
+@click.option("--text", help="The corrected answer, for one job.")
+@click.option("--text-file", type=values.TEXT_FILE, help="The same, from a file.")
+@click.pass_obj
+def approve(shell: Shell, jobs: dict[str, Any], text: str | None, text_file: str | None) -> None:
+    """Accept answers as whole, as they are or corrected."""
+    approved = shell.queue.approve(**jobs, text=flags.either("--text", text, text_file))
+    _tell(shell, "approved", approved, jobs["id"])
+
+
+@review.command(examples="batchrunner review discard a1 a2")
+@_jobs
+@click.pass_obj
+def discard(shell: Shell, jobs: dict[str, Any]) -> None:
+    """Fail answers. `retry --reason discarded` asks again."""
+    _tell(shell, "discarded", shell.queue.discard(**jobs), jobs["id"])
+
+
+def _listing(results: Iterable[Result]) -> Iterator[Line]:
+    for result in results:
+        name = [Span(result["custom_id"], "bold"), result["variant"], f"in {result['batch']}"]
+        yield joined([joined(name, " "), Span(", ".join(result["doubts"]), "doubt")], ": ")
+        text = result["partial_output"] or ""
+        yield f"  {'...' if len(text) > _TAIL else ''}{' '.join(text[-_TAIL:].split())}"
+
+
+def _tell(shell: Shell, verdict: str, number: int, ids: tuple[str, ...] | None) -> None:
+    if ids and not number:
+        raise UsageError(f"Nothing was {verdict}: only a job in review can be. See `review list`.")
+    shell.console.note(verdict, [f"{verdict.title()} {count(number, 'answer')}."], jobs=number)
+    if ids and number < len(set(ids)):
+        shell.console.warn("Some of these jobs were not in review, and are as they were.")

@@ -1,0 +1,149 @@
+"""`run`, which `submit --run` and `retry --run` also end in."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from batchrunner.cli import export, flags, summary, values
+from batchrunner.cli.command import Command, Flag
+from batchrunner.cli.progress import RunProgress
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner import Run, RunReport
+
+
+class Plan(NamedTuple):
+    """A run's flags, checked before anything is queued."""
+
+    options: dict[str, Any]
+    output: str | None
+    expand_json: bool
+    json: bool
+
+
+def _plan(
+    output: str | None = None, expand_json: bool = False, json: bool = False, **options: Any
+) -> Plan:
+    from batchrunner.api.export import check_destination
+    from batchrunner.worker.options import Options
+
+    Options(**options)
+    if output == "-":
+        raise click.UsageError("-o needs a file. For standard output, use `batchrunner export`.")
+    if output:
+        check_destination(output, None)
+    elif expand_json:
+        raise click.UsageError("--expand-json needs -o FILE.")
+    return Plan(options, output, expand_json, json)
+
+
+def _plan_if_asked(run: bool = False, **given: Any) -> Plan | None:
+    if given and not run:
+        raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} needs --run.")
+    return _plan(**given) if run else None
+
+
+def _flag(*names: str, **attributes: Any) -> Flag:
+    return Flag(names, heading="Running", **attributes)
+
+
+_FLAGS = [
+    _flag("--concurrency", type=int, metavar="N", help="Most calls at once. By default it adapts."),
+    _flag("--watch", is_flag=True, help="Keep waiting for more jobs."),
+    _flag("--limit", type=int, metavar="N", help="Run only N jobs, as a trial."),
+    _flag("--max-time", type=values.DURATION, help="Stop after this long: 90s, 10m, 2h."),
+    _flag(
+        "--max-cost",
+        type=values.DOLLARS,
+        help="Stop short of this cost. For a named batch, it counts all that the batch has spent.",
+    ),
+    _flag("--max-total-tokens", type=int, metavar="N", help="The same, in tokens."),
+    _flag("--exclusive", is_flag=True, help="Do nothing if a live worker covers these jobs."),
+    _flag("--grace", type=values.DURATION, help="Time for calls in flight after a stop (30s)."),
+    _flag(
+        "--patience",
+        type=values.DURATION,
+        help="How long to wait for a server that is down (60s) or busy (10m).",
+    ),
+    _flag("--lease", type=values.DURATION, help="How long a silent worker keeps its jobs (30s)."),
+    _flag("-o", "--output", type=values.PATH, help="Export the results to this file at the end."),
+    _flag("--expand-json", is_flag=True, help="There, give a JSON answer's fields own columns."),
+    _flag("--json", is_flag=True, help="Print the run's report as JSON."),
+]
+
+then_run = flags.gathered(
+    "plan", _plan_if_asked, _flag("--run", is_flag=True, help="Then run the batch."), *_FLAGS
+)
+
+
+@click.command(
+    cls=Command,
+    short_help="Work through the queue.",
+    examples="""
+        batchrunner run reviews --limit 20
+        batchrunner run reviews --max-cost 5 -o rated.csv
+        batchrunner run --exclusive --quiet --max-time 50m  # from cron
+    """,
+)
+@flags.batches
+@flags.gathered("plan", _plan, *_FLAGS)
+@click.pass_obj
+def run(shell: Shell, batches: list[str], plan: Plan) -> None:
+    """Work until nothing is queued or running, in the named batches or in all.
+
+    Ctrl-C starts no new call and lets those in flight finish; a second stops at once. Run again
+    to go on. Any number of runs can share a database.
+    """
+    work(shell, batches, plan)
+
+
+def work(shell: Shell, batches: Sequence[str], plan: Plan) -> None:
+    """Run to the end, say how it went, and exit with the run's status."""
+    report = _watch(shell, batches, plan)
+    if plan.json:
+        shell.console.json(report)
+    summary.tell(shell, report, batches, exporting=bool(plan.output))
+    if plan.output and report.stopped_by != "exclusive":
+        export.to_file(shell, plan.output, batches, expand_json=plan.expand_json)
+    raise click.exceptions.Exit(report.exit_status or 0)
+
+
+def _watch(shell: Shell, batches: Sequence[str], plan: Plan) -> RunReport:
+    progress = RunProgress(shell.console, plan.options.get("limit"))
+    with _stopped_by_signals(shell, batches, plan) as started:
+        while (report := started.wait(progress.interval)).exit_status is None:
+            progress.show(report)
+    shell.console.live([])
+    return report
+
+
+@contextmanager
+def _stopped_by_signals(shell: Shell, batches: Sequence[str], plan: Plan) -> Iterator[Run]:
+    started: Run | None = None
+    early: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        if started:
+            started.stop()
+        else:
+            early.append(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    # In place before the worker starts, so that no signal finds it holding jobs unguarded.
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        with (started := shell.queue.start(batches, follow=False, **plan.options)):
+            for _ in early:
+                started.stop()
+            yield started
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,45 @@
+"""What a command works with: the queue, the console, and the way to spell the next command."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from functools import cached_property
+
+import batchrunner
+from batchrunner.cli.console import Console
+
+_PASSWORD = re.compile(r"://.*(:.*@|password)", re.IGNORECASE | re.DOTALL)
+
+
+class Shell:
+    def __init__(self) -> None:
+        self.db: str | None = None
+        self.config: str | None = None
+        self.console = Console()
+
+    @cached_property
+    def queue(self) -> batchrunner.Queue:
+        return batchrunner.Queue(self.db, config=self.config)
+
+    def command(self, words: str, batches: Sequence[str] = (), *more: str, id: str = "") -> str:
+        """A command to paste, which acts on the same database as this one."""
+        parts = ["batchrunner", *words.split()]
+        if id and not id.startswith("-"):
+            parts.append(id)
+        for batch in batches:
+            parts += ["--batch", batch]
+        parts += more
+        if self.db:
+            parts += ["--db", str(self.queue) if _PASSWORD.search(self.db) else self.db]
+        if self.config:
+            parts += ["--config", self.config]
+        if id.startswith("-"):
+            parts += ["--", id]
+        return shlex.join(parts)
+
+    def close(self) -> None:
+        self.console.live([])
+        if "queue" in vars(self):
+            self.queue.close()

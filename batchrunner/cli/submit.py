@@ -1,0 +1,160 @@
+"""`submit`: queue the rows of files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchrunner.cli import advice, flags, layout, run, values
+from batchrunner.cli.command import Command, Flag, given
+from batchrunner.cli.layout import Line, Span, count
+from batchrunner.cli.progress import RowProgress
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner import SubmitReport
+
+_KEYS_LISTED = 12
+
+
+def _flag(*names: str, **attributes: Any) -> Flag:
+    return Flag(names, heading="Reading", **attributes)
+
+
+def _reading(
+    template: str | None = None, template_file: str | None = None, **others: Any
+) -> dict[str, Any]:
+    return given({"template": flags.either("--template", template, template_file)}) | others
+
+
+@click.command(
+    cls=Command,
+    short_help="Queue jobs from files.",
+    examples="""
+        batchrunner submit jobs.jsonl --on-length continue --run
+        batchrunner submit reviews.csv --template 'Rate this: {{ text }}' --dry-run
+        batchrunner submit jobs.jsonl --model small --model large --repeat 3
+    """,
+)
+@click.argument("files", nargs=-1, required=True, type=values.PATH, metavar="FILE...")
+@click.option(
+    "--batch",
+    type=values.NAME,
+    shell_complete=flags.complete_batch,
+    help="The batch, by default each file's stem. {date} and {time} are filled in.",
+)
+@click.option("--dry-run", is_flag=True, help="Queue nothing: estimate, and print a request.")
+@click.option("--skip-invalid", is_flag=True, help="Queue the good rows though some are bad.")
+@click.option(
+    "--on-conflict",
+    type=values.choice("error skip update replace"),
+    default="error",
+    help="For a known id with another request: stop (the default), keep the old, update it if "
+    "it has no answer yet, or ask again.",
+)
+@flags.gathered(
+    "reading",
+    _reading,
+    _flag("--template", help="Make each prompt from a row's fields, with Jinja."),
+    _flag("--template-file", type=values.TEXT_FILE, help="The same, from a file."),
+    _flag("--id-field", type=values.NAME, help="The field that holds a row's id."),
+    _flag(
+        "--attach-field",
+        type=values.NAME,
+        multiple=True,
+        help="A field that names an image or a PDF to send.",
+    ),
+    _flag("--repeat", type=int, metavar="N", help="Ask each row N times."),
+    _flag(
+        "--format",
+        type=values.choice("jsonl json csv tsv xlsx parquet"),
+        help="The files' format, if their names do not tell.",
+    ),
+    _flag("--encoding", type=values.NAME, help="Their encoding, if not UTF-8."),
+)
+@flags.settings
+@run.then_run
+@click.pass_obj
+def submit(
+    shell: Shell,
+    files: tuple[str, ...],
+    reading: dict[str, Any],
+    settings: dict[str, Any],
+    plan: run.Plan | None,
+    **how: Any,
+) -> None:
+    """Queue a job for each row of each FILE (- is standard input).
+
+    If a row is bad, nothing is queued. Submitting again is safe: only new rows are added. A
+    row's own settings beat these flags.
+    """
+    if plan and plan.output and os.path.realpath(plan.output) in map(os.path.realpath, files):
+        raise click.UsageError(f"-o would overwrite the input {plan.output}: choose another name.")
+    console = shell.console
+    progress = RowProgress(console, "Submitting")
+    report = shell.queue.submit(files, progress=progress, **how, **reading, **settings)
+    console.live([])
+    if report.invalid:
+        console.alert("rows skipped", _skipped(report), invalid=report.invalid)
+    lines = _counts(report, dry_run=how["dry_run"])
+    if how["dry_run"]:
+        lines += _estimate(report)
+    elif report.batches and not plan:
+        fresh = report.added or report.overwritten
+        look = advice.Step("See where they stand:", shell.command("status", report.batches))
+        lines += advice.lines([advice.to_run(shell, report.batches) if fresh else look])
+    fields = {key: value for key, value in vars(report).items() if key != "first_request"}
+    console.note("dry run" if how["dry_run"] else "submitted", lines, **fields)
+    if report.first_request:
+        console.json(report.first_request)
+    if plan and report.batches and not how["dry_run"]:
+        run.work(shell, report.batches, plan)
+
+
+def _skipped(report: SubmitReport) -> list[Line]:
+    more = report.invalid - len(report.problems)
+    listed = [*report.problems, *([f"... and {more:,} more"] if more else [])]
+    return [Span(f"Skipped {count(report.invalid, 'bad row')}:", "doubt"), *layout.indented(listed)]
+
+
+def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
+    if not report.batches:
+        return ["There are no rows, so nothing was queued."]
+    head = f"{'Would add' if dry_run else 'Added'} {count(report.added, 'job')}"
+    where = "batch" if len(report.batches) == 1 else "batches"
+    counts = f"; {report.known:,} known, {report.changed:,} changed"
+    again = counts if report.known or report.changed else ""
+    names = _listed([repr(name) for name in report.batches])
+    lines: list[Line] = [[Span(head, "bold"), f" to {where} {names}{again}."]]
+    if report.changed and not dry_run:
+        kept = report.changed - report.overwritten
+        lines.append(f"Of the changed, {report.overwritten:,} took the new request; {kept:,} not.")
+    if report.known and not (report.added or report.changed):
+        lines.append("Known jobs are not asked again; a new --batch runs them afresh.")
+    if report.metadata_keys:
+        lines.append(f"Kept beside the results as metadata: {_listed(report.metadata_keys)}.")
+    return lines
+
+
+def _estimate(report: SubmitReport) -> list[Line]:
+    if not report.batches:
+        return []
+    most, cost = report.max_output_tokens, layout.money(report.max_cost_usd)
+    missing = (
+        "an output limit (--max-tokens)" if most is None else "a price ([prices] in the config)"
+    )
+    tokens = report.estimated_input_tokens
+    rows = [
+        ["input", "unknown" if tokens is None else f"about {count(tokens, 'token')}"],
+        ["output", "no limit" if most is None else f"at most {count(most, 'token')}"],
+        ["cost", f"at most {cost}" if cost else f"unknown without {missing}"],
+    ]
+    return [*layout.indented(layout.table(rows)), "Nothing was queued. The first request:"]
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _KEYS_LISTED
+    return ", ".join(names[:_KEYS_LISTED]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,91 @@
+"""What a run says when it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from batchrunner.cli import advice, layout, status
+from batchrunner.cli.layout import Line, Span, count, joined
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner import RunReport
+
+_STOPS = {
+    "signal": "Stopped by a signal",
+    "deadline": "Stopped at --max-time",
+    "budget": "Stopped short of the budget",
+    "limit": "Stopped at --limit",
+    "blocked": "Stopped because calls are blocked",
+}
+
+
+def tell(shell: Shell, report: RunReport, batches: Sequence[str], *, exporting: bool) -> None:
+    console = shell.console
+    if report.stopped_by == "exclusive":
+        line = "A live worker already covers these jobs, so this one did nothing."
+        console.note("run ended", [line], **vars(report))
+    elif _needs_a_person(report):
+        console.alert("run ended", _lines(shell, report, batches, exporting), **vars(report))
+    elif not console.quiet:
+        console.note("run ended", _lines(shell, report, batches, exporting), **vars(report))
+
+
+def _needs_a_person(report: RunReport) -> bool:
+    """A stop that was asked for is routine, though jobs are left."""
+    return (
+        report.exit_status == 3
+        or (report.exit_status == 4 and report.stopped_by in ("blocked", "budget"))
+        or not report.statuses.keys().isdisjoint(["failed", "review"])
+    )
+
+
+def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: bool) -> list[Line]:
+    lines = _figures(report)
+    steps: list[advice.Step] = []
+    if batches and report.exit_status and report.stopped_by != "signal":
+        # The exit status answers for these whole batches, so the advice does too.
+        for batch in shell.queue.status(batches).batches:
+            steps += advice.on_endings(shell, batch, [batch.name], batch.cut_at)
+            if batch.usage.cost_usd is not None and report.remaining:
+                lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
+    else:
+        steps += advice.on_endings(shell, report, batches)
+    if report.exit_status == 4:
+        stop = _STOPS.get(report.stopped_by or "", "Stopped")
+        lines.append(Span(f"{stop}, with {count(report.remaining, 'job')} left.", "doubt"))
+        lines += layout.indented(report.holds)
+        steps.append(_going_on(shell, report, batches))
+    elif not exporting and (report.statuses or batches):
+        steps.append(advice.to_export(shell, batches))
+    return lines + advice.lines(steps)
+
+
+def _figures(report: RunReport) -> list[Line]:
+    ended = sum(report.statuses.values())
+    if not (ended or report.usage.calls or report.remaining):
+        return ["Nothing is queued."]
+    head = Span(f"Ran {count(ended, 'job')} in {layout.duration(report.seconds)}", "bold")
+    counts = layout.statuses(report.statuses)
+    lines: list[Line] = [[*joined([head, counts], ": "), Span(".")]]
+    if report.usage.calls:
+        pace = f"; {layout.rate(report.jobs_per_second)}" if ended >= 20 else ""
+        lines.append(f"{layout.usage(report.usage)}{pace}.")
+    for endpoint, ceiling in report.ceilings.items():
+        lines.append(
+            f"Endpoint {endpoint!r} was held to its ceiling of {count(ceiling, 'call')} at once: "
+            "a higher --concurrency or max_concurrency may be faster."
+        )
+    return lines
+
+
+def _going_on(shell: Shell, report: RunReport, batches: Sequence[str]) -> advice.Step:
+    # The advice must not quietly drop a budget, which is all that stands between it and a bill.
+    if report.stopped_by == "budget":
+        return advice.Step(
+            "To go on, run again with a higher --max-cost or --max-total-tokens. See the spend:",
+            shell.command("status", batches),
+        )
+    first = "Once that is mended, go on:" if report.stopped_by == "blocked" else "Go on:"
+    return advice.Step(first, shell.command("run", batches))
