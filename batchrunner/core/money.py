@@ -53,6 +53,15 @@ def cost_of(reply: Reply, price: Price) -> float | None:
     ) / 1e6
 
 
+def dearest(one: Price, other: Price) -> Price:
+    """The higher of each rate that a worst case counts."""
+    return Price(
+        max(one.input, other.input),
+        max(one.output, other.output),
+        cache_write=max(one.cache_write or 0, other.cache_write or 0),
+    )
+
+
 def most_input_tokens(body: Any) -> int:
     """An upper bound on the input tokens of a request, in any protocol's form."""
     return _TEMPLATE_TOKENS + _bound(body)

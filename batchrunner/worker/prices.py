@@ -1,16 +1,112 @@
-"""Finding a model's price."""
+"""Finding a model's price: in the config, or else in the data that genai-prices bundles."""
+
+import ipaddress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from batchrunner.config import Config
-from batchrunner.core.endpoint import Endpoint, Traits
-from batchrunner.core.money import Price
+from batchrunner.core.endpoint import Dialect, Endpoint, Traits
+from batchrunner.core.money import Price, dearest
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_SELF_HOSTED: tuple[Dialect, ...] = ("vllm", "sglang", "llamacpp", "ollama")
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc")
+# A built-in endpoint is still that provider when its variable points at a gateway.
+_BUILT_IN = {
+    "OPENAI_BASE_URL": "openai",
+    "ANTHROPIC_BASE_URL": "anthropic",
+    "GOOGLE_GEMINI_BASE_URL": "google",
+}
+_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+# Charges on every call that a Price cannot hold. No figure is better than one too low.
+_OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok")
+_LONGEST_CALL = 3600
+
+# Each price applies to calls with more input tokens than its number. The highest comes first.
+_Tiers = list[tuple[int, Price]]
 
 
 class Prices:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
         self._configured = config.prices
+        self._clock = clock
+        self._tiers: dict[tuple[object, ...], _Tiers] = {}
+        self._stale_at = 0.0
 
     def find(
-        self, endpoint: Endpoint, traits: Traits, model: str, input_tokens: int
+        self, endpoint: Endpoint, traits: Traits, model: str, input_tokens: int, later: float = 0
     ) -> Price | None:
         """The price of a call with this much input, or None if it is unknown."""
-        return self._configured.get(model)
+        if price := self._configured.get(model):
+            return price
+        if (now := self._clock()) >= self._stale_at:  # some prices change with the hour or date
+            self._tiers.clear()
+            self._stale_at = now - now % 60 + 60
+        key = (endpoint.base_url, endpoint.base_url_env, traits.dialect, model, later)
+        if (tiers := self._tiers.get(key)) is None:
+            listed = _listed(endpoint, traits.dialect, model)
+            tiers = self._tiers[key] = _tiers_of(listed, now + later) if listed else []
+        for above, price in tiers:
+            if input_tokens > above:
+                return price
+        return None
+
+    def highest(
+        self, endpoint: Endpoint, traits: Traits, model: str, input_tokens: int
+    ) -> Price | None:
+        """The most that a call sent now may be charged: an off-peak rate can end before it does."""
+        now = self.find(endpoint, traits, model, input_tokens)
+        then = self.find(endpoint, traits, model, input_tokens, _LONGEST_CALL)
+        return dearest(now, then) if now and then and now != then else now
+
+
+def _listed(endpoint: Endpoint, dialect: Dialect, model: str) -> "ModelInfo | None":
+    for provider, url in _sellers(endpoint, dialect):
+        from genai_prices.data_snapshot import get_snapshot  # a quarter of a second
+
+        with suppress(LookupError):
+            found = get_snapshot().find_provider(model.lower(), provider, url)
+            return found.find_model(model.lower(), all_providers=get_snapshot().providers)
+    return None
+
+
+def _sellers(endpoint: Endpoint, dialect: Dialect) -> Iterator[tuple[str | None, str | None]]:
+    """Ways to tell whose prices apply, by name or by URL. With neither, the model's maker's do."""
+    if dialect in _SELF_HOSTED:
+        return
+    named = _BUILT_IN.get(endpoint.base_url_env or "") if dialect == "generic" else dialect
+    public = not _is_private(urlsplit(endpoint.base_url or "").hostname or "")
+    if public:
+        yield None, endpoint.base_url
+    if public or named:
+        yield named, None
+
+
+def _is_private(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_SUFFIXES)
+
+
+def _tiers_of(model: "ModelInfo", when: float) -> _Tiers:
+    sheet = vars(model.get_prices(datetime.fromtimestamp(when, UTC)))
+    rates = [sheet.get(name) for name in _RATES]
+    if None in rates[:2] or any(sheet.get(name) for name in _OTHER_CHARGES):
+        return []
+    steps = {-1, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}
+    return [
+        (above, Price(*(rate if rate is None else _rate_above(rate, above) for rate in rates)))
+        for above in sorted(steps, reverse=True)
+    ]
+
+
+def _rate_above(rate: Any, tokens: int) -> Any:
+    reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= tokens]
+    return float(reached[-1] if reached else getattr(rate, "base", rate))
