@@ -15,6 +15,7 @@ _CREDIT_CODES = {
     "credit_balance_exhausted",
     "billing_not_active",
     "billing_error",
+    "daily_quota",
     "billing_hard_limit_reached",
     "organization_spend_limit_exceeded",
     "project_spend_limit_exceeded",
@@ -49,13 +50,17 @@ _BUSY_CODES = {
 }
 
 _NO_CREDIT = re.compile(
-    r"credit balance is too low|insufficient (?:balance|credits)"
+    r"your credit balance is too low|^insufficient (?:balance|credits)"
     r"|specified (?:\w+ )?api usage limits"
 )
 _NO_MODEL = re.compile(
-    r"\bmodel\b.{0,200}(?:does not exist|not found)|model not exist|invalid model\b"
-    r"|unknown model|not a valid model"
+    r"\bmodel:? (?:\S+ )?(?:is |was )?(?:does not exist|not found|not exist)|invalid model\b"
+    r"|unknown model|not a valid model|no endpoints found for"
 )
+# A 404 for something that one job names, not for the path or the model.
+_NO_OBJECT = re.compile(r"with id .* not found|file not found: |no such file|endpoints found that")
+# Validation errors quote the request, and a prompt's words must not be taken for the server's.
+_QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
 _MODERATED = re.compile(r"flagged|requires moderation|content management policy")
 _TOO_LONG = re.compile(
     r"maximum context length|prompt is too long|exceed context limit"
@@ -63,6 +68,7 @@ _TOO_LONG = re.compile(
     r"|longer than the model's context length"
 )
 _ALL_REASONING = "max_tokens or model output limit was reached"
+_DELAY = re.compile(r"[0-9]{1,5}(?:\.[0-9]+)?s")
 
 
 class Fault(Struct):
@@ -90,17 +96,24 @@ def fault_in(error: Any) -> Fault:
         if isinstance(code := part.get(key), str) and code != "error"
     ]
     number = str(error.get("code"))
-    return Fault(
-        message=one_line(str(error.get("message") or error.get("detail") or error), 2000),
-        codes=tuple(codes),
-        status=int(number) if re.fullmatch(r"[45][0-9][0-9]", number) else None,
-    )
+    message = str(error.get("message") or error.get("detail") or error)
+    retry_after = None
+    for part in nested:
+        match part:
+            case {"raw": str(upstream)}:  # OpenRouter
+                message += f": {upstream}"
+            case {"retryDelay": str(delay)} if _DELAY.fullmatch(delay):  # Gemini
+                retry_after = float(delay[:-1])
+            case {"violations": quotas} if "PerDay" in str(quotas):  # Gemini
+                codes.insert(0, "daily_quota")
+    status = int(number) if re.fullmatch(r"[45][0-9][0-9]", number) else None
+    return Fault(one_line(message, 2000), tuple(codes), status, retry_after)
 
 
 def meaning(fault: Fault, status: int, *, began: bool) -> tuple[Outcome, Cause | None]:
     """The outcome of an error that came with this HTTP status, before or after output `began`."""
     codes = {code.lower() for code in fault.codes}
-    message = fault.message.lower()
+    message = _QUOTED_INPUT.split(fault.message.lower(), 1)[0]
     in_body = status < 300
     if in_body:
         status = fault.status or 500
@@ -119,7 +132,8 @@ def meaning(fault: Fault, status: int, *, began: bool) -> tuple[Outcome, Cause |
         return "output_limit", None
     if codes & _MODEL_CODES or (status in (400, 404) and _NO_MODEL.search(message)):
         return "blocked", "model"
-    if status in (429, 503, 529) or codes & _BUSY_CODES:
+    # Groq calls a request that can never fit a rate limit too, with 413; its 498 is a full tier.
+    if status in (429, 498, 503, 529) or (codes & _BUSY_CODES and status != 413):
         return "busy", None
     if in_body and status not in range(400, 500):
         return "server_error", None
@@ -129,7 +143,7 @@ def meaning(fault: Fault, status: int, *, began: bool) -> tuple[Outcome, Cause |
 def _by_status(status: int, message: str) -> tuple[Outcome, Cause | None]:
     if status == 403:
         return "blocked", "forbidden"
-    if status in (404, 405):
+    if status in (404, 405) and not _NO_OBJECT.search(message):
         return "blocked", "model" if "model" in message else "path"
     if status in (408, 502, 504) or 520 <= status < 529:
         return "dropped", None

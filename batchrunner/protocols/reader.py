@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from batchrunner.core.call import Cause, Outcome, Reply, ToolCall
+from batchrunner.core.call import NATURAL, Cause, Outcome, Reply, ToolCall
 from batchrunner.core.text import is_json, lenient_json, one_line, storable, storable_json
 from batchrunner.protocols.faults import Fault, fault_in, meaning
 from batchrunner.protocols.sse import EventSplitter
@@ -31,6 +31,10 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
         return value
 
 
+def as_json(value: Any) -> str:
+    return msgspec.json.encode(storable_json(value)).decode()
+
+
 class Reader(ABC):
     """Reads one response. A protocol fills in the attributes; `finish` weighs them."""
 
@@ -38,6 +42,7 @@ class Reader(ABC):
 
     # Defaults live on the class, so that a reply pays only for what it sets.
     finish_reason: str | None = None
+    explanation = ""  # what the provider says of its finish reason
     stop_matched = False
     refused = False
     closed = False  # the protocol's closing event came, or a whole document
@@ -53,6 +58,7 @@ class Reader(ABC):
 
     def __init__(self, status: int, *, streamed: bool) -> None:
         self.status = status
+        self.streamed = streamed
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.extra: dict[str, Any] = {}
@@ -71,9 +77,37 @@ class Reader(ABC):
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """The tool calls so far, whole or not."""
 
-    def native(self) -> Any:
-        """The turn as it must be sent back, if text and tool calls alone would lose something."""
-        return None
+    @abstractmethod
+    def native(self) -> dict[str, Any] | None:
+        """The turn as it must go back, under the protocol's name: a retry may use another."""
+
+    def read_finish_reason(self, reason: str | None) -> None:
+        """Gateways add a `stop` of their own after the real reason, so a bad one stands."""
+        if reason and (not self.finish_reason or self.outcome_of(self.finish_reason) in NATURAL):
+            self.finish_reason = reason
+
+    def read_model(self, model: str | None) -> None:
+        if model:
+            self.extra["model"] = model
+
+    def read_usage(
+        self, used: Any, made: Any, *, cached: Any, reasoning: Any, written: Any = None
+    ) -> None:
+        """Running totals, which replace earlier ones. `used` and `made` include the others."""
+        if not used and not made:
+            return  # zeros stand in for "not counted" on Ollama and some gateways
+        self.input_tokens, self.output_tokens = used, made
+        self.cached_tokens, self.reasoning_tokens = cached, reasoning
+        if written := _count(written):
+            self.extra["cache_write_tokens"] = written
+
+    def read_logprobs(self, tokens: list[dict[str, Any]] | None) -> None:
+        if tokens:
+            self.extra.setdefault("logprobs", []).extend(map(_scored, tokens))
+
+    def cite(self, citations: list[Any] | None) -> None:
+        if citations:
+            self.extra.setdefault("citations", []).extend(citations)
 
     def read_error(self, error: Any) -> None:
         self.fault = fault_in(error)
@@ -99,13 +133,22 @@ class Reader(ABC):
                 try:
                     self.read_event(data)
                 except _MALFORMED:
-                    self._abandon(f"an event is not in this protocol: {_excerpt(data)}")
-                    break
+                    # Past its finish reason an answer is whole, and only its usage can be lost.
+                    if not self.finish_reason and not self.fault and not data.isspace():
+                        self._abandon(f"an event is not in this protocol: {_excerpt(data)}")
+                        break
 
     def finish(self, broken: str | None = None) -> Reply:
         """The reply. `broken` says how the connection failed, if it did."""
         self._read_rest(broken)
-        tool_calls = self.tool_calls()
+        try:
+            tool_calls = self.tool_calls()
+            goes_back = tool_calls or self.outcome_of(self.finish_reason or "") == "paused"
+            native = storable_json(self.native()) if goes_back else None
+            extra = storable_json(self.extra) if self.extra else None
+        except RecursionError:
+            tool_calls, native, extra = (), None, None
+            self._abandon("the reply is nested too deeply")
         outcome, cause = self._outcome(tool_calls)
         reply = Reply(
             outcome,
@@ -119,8 +162,8 @@ class Reader(ABC):
             _count(self.cached_tokens),
             _count(self.reasoning_tokens),
             _price(self.cost_usd),
-            storable_json(self.extra) if self.extra else None,
-            storable_json(self.native()),
+            extra,
+            native,
             cause=cause,
         )
         if fault := self.fault:
@@ -129,6 +172,8 @@ class Reader(ABC):
             reply.retry_after = fault.retry_after
         elif outcome == "dropped":
             reply.error = broken or "the reply ended before its finish reason"
+        elif self.explanation and outcome not in NATURAL:
+            reply.error = storable(one_line(self.explanation, 2000))
         return reply
 
     def _read_rest(self, broken: str | None) -> None:
@@ -190,6 +235,13 @@ class Reader(ABC):
 
 def _excerpt(data: bytes) -> str:
     return one_line(data[:2000].decode("utf-8", "replace"), 200)
+
+
+def _scored(token: dict[str, Any]) -> dict[str, Any]:
+    scored = {"token": token.get("token"), "logprob": token.get("logprob")}
+    if others := token.get("top_logprobs"):
+        scored["top_logprobs"] = [_scored(other) for other in others]
+    return scored
 
 
 def _storable_call(call: ToolCall) -> ToolCall:

@@ -42,5 +42,10 @@ class EventSplitter:
 
 
 def _data(block: bytes) -> bytes:
+    name, _, data = block.partition(b"\ndata: ")
+    if name.startswith(b"event:") and data and 10 not in name and 10 not in data:
+        return data
+    if block.lstrip().startswith(b"{"):
+        return block  # Gemini breaks a stream off with a bare error object
     lines = block.removeprefix(b"\xef\xbb\xbf").split(b"\n")
     return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from tests.support import wire_chat
+from tests.support import wire_anthropic, wire_chat, wire_gemini, wire_responses
 
-WIRES = [wire_chat]
+WIRES = [wire_chat, wire_responses, wire_anthropic, wire_gemini]
 
 
 @dataclass

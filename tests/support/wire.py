@@ -24,3 +24,11 @@ def conversation(turns):
     elif quoted := re.search(r"<anchor>(.*)</anchor>", text, re.DOTALL):
         fields |= {"so_far": turns[-2][1], "anchor": quoted[1]}
     return fields
+
+
+def parsed(arguments):
+    """For a format whose tool arguments are an object, and so cannot be half written."""
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return {}

@@ -1,0 +1,195 @@
+"""Anthropic's Messages: replies."""
+
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from batchrunner.core.call import Outcome, ToolCall
+from batchrunner.core.parameters import Object
+from batchrunner.protocols.reader import Reader, as_json, decode
+
+
+class _Block(Struct, gc=False):
+    """The fields that we read. The block itself is kept as it came, to go back unchanged."""
+
+    type: str
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    citations: list[Any] | Object | None = None
+    id: str = ""
+    name: str = ""
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    partial_json: str | None = None
+    citation: Any = None
+    stop_reason: str | None = None
+    stop_details: Object | None = None
+
+
+class _Message(Struct, gc=False):
+    content: list[Object] | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    stop_details: Object | None = None
+    usage: Object | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Object | None = None
+    message: _Message | str | None = None
+    usage: Object | None = None
+    error: Any = None
+
+
+class _Growing:
+    """A content block, with the bits that a stream has added to each of its fields."""
+
+    def __init__(self, opening: Object) -> None:
+        self.opening = opening
+        self.read = read = msgspec.convert(opening, _Block)
+        self.text = [read.text] if read.text else []
+        self.thinking = [read.thinking] if read.thinking else []
+        self.signature = [read.signature] if read.signature else []
+        self.citations = list(read.citations) if isinstance(read.citations, list) else []
+        self.input: list[str] = []
+
+    def whole(self) -> Object:
+        grown = {"text": self.text, "thinking": self.thinking, "signature": self.signature}
+        block = self.opening | {key: "".join(bits) for key, bits in grown.items() if bits}
+        if self.citations:
+            block["citations"] = self.citations
+        if self.input:
+            try:
+                block["input"] = decode(_OBJECT, "".join(self.input).encode(errors="replace"))
+            except (ValueError, RecursionError):
+                block["input"] = {}
+        return block
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+_MESSAGE = msgspec.json.Decoder(_Message)
+_OBJECT = msgspec.json.Decoder(Object)
+
+
+class AnthropicReader(Reader):
+    OUTCOMES: ClassVar[dict[str, Outcome]] = {
+        "end_turn": "finished",
+        "stop_sequence": "stop_sequence",
+        "max_tokens": "output_limit",
+        "model_context_window_exceeded": "context_full",
+        "tool_use": "tool_use",
+        "pause_turn": "paused",
+        "refusal": "refused",
+        "schema_enforcement_failed": "server_error",
+        "server_timeout": "server_error",
+    }
+
+    def __init__(self, status: int, *, streamed: bool) -> None:
+        super().__init__(status, streamed=streamed)
+        self._blocks: dict[int, _Growing] = {}
+        self._usage: Object = {}
+
+    def read_event(self, data: bytes) -> None:
+        if data == b"[DONE]":  # from gateways
+            return
+        event = decode(_EVENT, data)
+        if event.type == "content_block_delta" and event.delta:
+            self._grow(self._blocks[event.index], event.delta)
+        elif event.type == "content_block_start" and event.content_block:
+            self._open(event.index, event.content_block)
+        elif event.type == "message_start" and isinstance(event.message, _Message):
+            self.read_model(event.message.model)
+            # Its count of output is a placeholder, which a dropped call must not report.
+            self._read_usage((event.message.usage or {}) | {"output_tokens": None})
+        elif event.type == "message_delta":
+            if event.delta:
+                self._read_stop(event.delta.stop_reason, event.delta.stop_details)
+            self._read_usage(event.usage or {})
+        elif event.type == "message_stop":
+            self.closed = True
+        elif event.error or event.type == "error" or isinstance(event.message, str):
+            self.read_error(event.error or decode(_OBJECT, data))
+        elif not event.type:
+            raise ValueError("no type")
+
+    def read_document(self, data: bytes) -> None:
+        message = decode(_MESSAGE, data)
+        if message.error:
+            self.read_error(message.error)
+        elif message.content is None and not message.stop_reason:
+            raise ValueError("no content")
+        for index, block in enumerate(message.content or ()):
+            self._open(index, block)
+        self.read_model(message.model)
+        self._read_stop(message.stop_reason, message.stop_details)
+        self._read_usage(message.usage or {})
+
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(
+            ToolCall(
+                block.read.id,
+                block.read.name,
+                "".join(block.input) or as_json(block.opening.get("input") or {}),
+            )
+            for block in self._blocks.values()
+            if block.read.type == "tool_use"
+        )
+
+    def native(self) -> Object:
+        blocks = (block.whole() for block in self._blocks.values())
+        return {"anthropic": [block for block in blocks if block.get("text") != ""]}
+
+    def _open(self, index: int, opening: Object) -> None:
+        block = self._blocks[index] = _Growing(opening)
+        self.text += block.text
+        self.reasoning += block.thinking
+        self.cite(block.citations)
+        self.other_progress += block.read.type not in ("text", "thinking")
+
+    def _grow(self, block: _Growing, delta: _Delta) -> None:
+        if delta.text:
+            block.text.append(delta.text)
+            self.text.append(delta.text)
+        elif delta.thinking:
+            block.thinking.append(delta.thinking)
+            self.reasoning.append(delta.thinking)
+        elif delta.partial_json:
+            block.input.append(delta.partial_json)
+            self.other_progress += 1
+        elif delta.signature:
+            block.signature.append(delta.signature)
+            self.other_progress += 1
+        elif delta.citation:
+            block.citations.append(delta.citation)
+            self.cite([delta.citation])
+
+    def _read_stop(self, reason: str | None, details: Object | None) -> None:
+        self.read_finish_reason(reason)
+        if details:
+            self.extra["stop_details"] = details
+            self.explanation = str(details.get("explanation") or details.get("category") or "")
+
+    def _read_usage(self, report: Object) -> None:
+        """Each report is a running total, and leaves out the counts that have not changed."""
+        usage = self._usage
+        usage |= {key: value for key, value in report.items() if value is not None}
+        fresh = usage.get("input_tokens")
+        cached = usage.get("cache_read_input_tokens")
+        written = usage.get("cache_creation_input_tokens")
+        self.read_usage(
+            None if fresh is None else fresh + (cached or 0) + (written or 0),
+            usage.get("output_tokens"),
+            cached=cached,
+            written=written,
+            reasoning=usage.get("output_tokens_details", {}).get("thinking_tokens"),
+        )

@@ -1,0 +1,148 @@
+"""Gemini's generateContent: replies. Each event of a stream has the form of a whole reply."""
+
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from batchrunner.core.call import Outcome, ToolCall
+from batchrunner.core.parameters import Object
+from batchrunner.protocols.reader import Reader, as_json, decode
+
+
+class _FunctionCall(Struct, gc=False):
+    name: str = ""
+    id: str | None = None
+    args: Object | None = None
+
+
+class _Content(Struct, gc=False):
+    parts: list[Object] | None = None
+
+
+class _Candidate(Struct, gc=False, rename="camel"):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+    logprobs_result: Object | None = None
+    citation_metadata: Object | None = None
+    grounding_metadata: Object | None = None
+
+
+class _Feedback(Struct, gc=False, rename="camel"):
+    block_reason: str | None = None
+    block_reason_message: str | None = None
+
+
+class _Chunk(Struct, gc=False, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: _Feedback | None = None
+    usage_metadata: Object | None = None
+    model_version: str | None = None
+    error: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk)
+_NOTHING = _Chunk()
+
+_REFUSALS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII ESCALATION MODEL_ARMOR
+    IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION""".split()
+_BREAKDOWNS = """MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS
+    MISSING_THOUGHT_SIGNATURE MALFORMED_RESPONSE NO_IMAGE IMAGE_OTHER""".split()
+
+
+class GeminiReader(Reader):
+    OUTCOMES: ClassVar[dict[str, Outcome]] = {
+        "STOP": "finished",
+        "MAX_TOKENS": "output_limit",
+        "CONTINUATION": "output_limit",
+        "PUP_LIMITED_DISABLED": "blocked",
+        **dict.fromkeys(_REFUSALS, "refused"),
+        **dict.fromkeys(_BREAKDOWNS, "server_error"),
+    }
+
+    def __init__(self, status: int, *, streamed: bool) -> None:
+        super().__init__(status, streamed=streamed)
+        self._parts: list[Object] = []
+        self._calls: list[ToolCall] = []
+        self._usage: Object = {}
+
+    def read_event(self, data: bytes) -> None:
+        if data != b"[DONE]":  # from gateways
+            self._read_chunk(decode(_CHUNK, data))
+
+    def read_document(self, data: bytes) -> None:
+        chunk = decode(_CHUNK, data)
+        if chunk == _NOTHING:
+            raise ValueError("no candidates")
+        self._read_chunk(chunk)
+
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(self._calls)
+
+    def native(self) -> Object:
+        return {"gemini": [part for part in self._parts if part != {"text": ""}]}
+
+    def _read_chunk(self, chunk: _Chunk) -> None:
+        if chunk.candidates:
+            self._read_candidate(chunk.candidates[0])
+        if (feedback := chunk.prompt_feedback) and feedback.block_reason:
+            self.refused = True
+            self.finish_reason = feedback.block_reason
+            self.explanation = feedback.block_reason_message or ""
+        if chunk.error:
+            self.read_error(chunk.error)
+        self.read_model(chunk.model_version)
+        self._usage = chunk.usage_metadata or self._usage
+        if self.finish_reason:  # until then, the running total is not what the call cost
+            self._read_usage(self._usage)
+
+    def _read_candidate(self, candidate: _Candidate) -> None:
+        for part in (candidate.content and candidate.content.parts) or ():
+            self._read_part(part)
+        if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
+            self.read_finish_reason(candidate.finish_reason)
+            self.explanation = candidate.finish_message or ""
+        if scores := candidate.logprobs_result:
+            self._read_scores(scores)
+        if cited := candidate.citation_metadata:
+            self.cite(cited.get("citationSources") or cited.get("citations"))
+        if candidate.grounding_metadata:
+            self.extra["grounding"] = candidate.grounding_metadata
+
+    def _read_part(self, part: Object) -> None:
+        self._parts.append(part)
+        match part:
+            case {"functionCall": dict(given)}:
+                call = msgspec.convert(given, _FunctionCall)
+                call_id = call.id or f"call_{len(self._calls)}"
+                self._calls.append(ToolCall(call_id, call.name, as_json(call.args or {})))
+                self.other_progress += 1
+            case {"text": ""}:
+                pass
+            case {"text": str(text)}:
+                (self.reasoning if part.get("thought") else self.text).append(text)
+            case {"text": text} if text is not None:
+                raise ValueError("not text")
+            case _:
+                self.other_progress += 1
+
+    def _read_scores(self, scores: Object) -> None:
+        def scored(token: Object) -> Object:
+            # Like every zero in this API, a log-probability of 0 is left out.
+            return {"token": token.get("token", ""), "logprob": token.get("logProbability", 0.0)}
+
+        tokens = [scored(token) for token in scores.get("chosenCandidates") or ()]
+        for token, top in zip(tokens, scores.get("topCandidates") or (), strict=False):
+            token["top_logprobs"] = [scored(other) for other in top.get("candidates") or ()]
+        self.read_logprobs(tokens)
+
+    def _read_usage(self, usage: Object) -> None:
+        if "promptTokenCount" not in usage:
+            return
+        prompt = usage["promptTokenCount"] + (usage.get("toolUsePromptTokenCount") or 0)
+        output, thoughts = usage.get("candidatesTokenCount") or 0, usage.get("thoughtsTokenCount")
+        if thoughts and usage.get("totalTokenCount") != prompt + output:
+            output += thoughts
+        cached = usage.get("cachedContentTokenCount")
+        self.read_usage(prompt, output, cached=cached, reasoning=thoughts)
