@@ -1,12 +1,18 @@
-"""When to stop sending to an endpoint, so that one bad setting never burns through a batch."""
+"""When to stop sending to an endpoint, so that one bad setting never burns through a batch.
 
-from collections import Counter
+Errors come back faster than answers, so the order of replies misleads. What clears a setting is
+a call that passes although it was *sent* no earlier than the errors.
+"""
 
-from batchrunner.core.call import PASSED, Cause, Reply
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from batchrunner.core.call import PASSED, Call, Cause, Reply
 from batchrunner.core.job import Lane
 
 MAX_SAME_ERROR = 20
-MAX_FORBIDDEN = 3
+MAX_FORBIDDEN = 3  # in a row, on a model that has not passed yet
+_ALONGSIDE = 0.1  # seconds within which calls count as sent together
 
 _FIXES: dict[Cause, str] = {
     "key": "did not accept the key{said}. Check {key}.",
@@ -21,6 +27,25 @@ _FIXES: dict[Cause, str] = {
 }
 
 
+@dataclass(slots=True)
+class _Model:
+    unknown: str | None = None
+    forbidden: str | None = None
+    passed: float = 0.0  # when the latest call that passed was sent
+    suspects: set[int] = field(default_factory=set)  # jobs with a 403 that nothing explains yet
+    suspected: float = 0.0  # when the first of those was sent
+
+
+@dataclass(slots=True)
+class _Streak:
+    """One batch's jobs that ended in a row with the same error."""
+
+    error: tuple[str, int | None, str | None]
+    began: float
+    count: int = 0
+    hold: str | None = None
+
+
 class Holds:
     """Why an endpoint, one of its models, or one batch on that model gets no more calls."""
 
@@ -28,68 +53,74 @@ class Holds:
         self._name = name
         self._sources = {"key": key_source, "url": url_source}
         self._endpoint: str | None = None
-        self._models: dict[str, tuple[Cause, str]] = {}
-        self._batches: dict[tuple[str, str], str] = {}
-        self._streaks: dict[tuple[str, str], tuple[tuple[int | None, str | None], int]] = {}
-        self._passes: Counter[str] = Counter()
-        self._forbidden: dict[tuple[str, int], int] = {}  # the model's passes at the job's 403
-        self.passes = 0
+        self._models: dict[str, _Model] = defaultdict(_Model)
+        self._streaks: dict[tuple[str, str], _Streak] = {}
 
     def on(self, lane: Lane) -> str | None:
-        if self._models and (held := self._models.get(lane.model)):
-            return self._endpoint or held[1]
-        return self._endpoint or self._batches.get((lane.batch, lane.model))
+        model, streak = self._models[lane.model], self._streaks.get((lane.batch, lane.model))
+        return self._endpoint or model.unknown or model.forbidden or (streak and streak.hold)
 
-    def hold_all(self, message: str) -> None:
-        self._endpoint = self._endpoint or message
+    def hold_all(self, reply: Reply) -> None:
+        self._endpoint = self._endpoint or self.explain(reply)
 
     def explain(self, reply: Reply, model: str = "") -> str:
         assert reply.cause is not None
         fix = _FIXES[reply.cause].format(said=reply.evidence, model=model, **self._sources)
         return f"Endpoint {self._name!r} {fix}"
 
-    def observe(self, job_id: int, lane: Lane, reply: Reply) -> None:
-        """Learn from a reply. A 403 that proves to be the job's own fault becomes `rejected`."""
-        model = lane.model
+    def observe(self, job_id: int, lane: Lane, call: Call, previous: Call | None) -> None:
+        """Learn from a job's call. A 403 that proves to be the job's own becomes `rejected`."""
+        reply, model = call.reply, self._models[lane.model]
         if reply.outcome in PASSED:
-            self.passes += 1
-            self._passes[model] += 1
-            if self._streaks:
-                self._streaks.pop((lane.batch, model), None)
-            if model in self._models and self._models[model][0] == "forbidden":
-                del self._models[model]
+            model.passed, model.forbidden = max(model.passed, call.started_at), None
+            if model.suspects and call.started_at >= model.suspected - _ALONGSIDE:
+                model.suspects.clear()
+            self._break_streak(lane, call)
         elif reply.cause == "forbidden":
-            self._observe_forbidden(job_id, lane, reply)
+            self._observe_forbidden(job_id, lane, call, previous)
         elif reply.cause == "model":
-            self._models.setdefault(model, ("model", self.explain(reply, model)))
+            model.unknown = model.unknown or self.explain(reply, lane.model)
         elif reply.outcome == "blocked" and reply.cause != "down":
-            self.hold_all(self.explain(reply))
+            self.hold_all(reply)
         elif reply.outcome in ("rejected", "server_error") and reply.cause is None:
-            self._observe_error(lane, reply)
+            self.count_failure(lane, call)
         elif reply.outcome in ("refused", "context_full", "unknown_finish"):
-            self._streaks.pop((lane.batch, model), None)
+            self._break_streak(lane, call)
 
-    def _observe_forbidden(self, job_id: int, lane: Lane, reply: Reply) -> None:
+    def count_failure(self, lane: Lane, call: Call) -> None:
+        """Count a job that ended with this call, for a reason that could be a wrong setting."""
+        reply, scope = call.reply, (lane.batch, lane.model)
+        error = reply.outcome, reply.http_status, reply.error_code
+        streak = self._streaks.get(scope)
+        if streak is None or (streak.error != error and not streak.hold):
+            streak = self._streaks[scope] = _Streak(error, call.started_at)
+        streak.count += 1
+        if streak.count == MAX_SAME_ERROR:
+            streak.hold = (
+                f"Batch {lane.batch!r} is paused on model {lane.model!r}: {streak.count} jobs in a "
+                f"row ended {reply.outcome}{reply.evidence}. Mend the setting or the server, then "
+                f"use `batchrunner retry --reason {reply.outcome} --run`."
+            )
+
+    def _break_streak(self, lane: Lane, call: Call) -> None:
+        streak = self._streaks.get((lane.batch, lane.model))
+        if streak and (not streak.hold or call.started_at > streak.began):
+            del self._streaks[lane.batch, lane.model]
+
+    def _observe_forbidden(
+        self, job_id: int, lane: Lane, call: Call, previous: Call | None
+    ) -> None:
         # A first 403 blames nobody: the key may just have been revoked. The job goes to the back
         # of the queue, and by its second the model's other jobs have shown whose fault it is.
-        model, passes = lane.model, self._passes[lane.model]
-        before = self._forbidden.get((model, job_id))
-        self._forbidden[model, job_id] = passes
-        in_a_row = sum(key[0] == model and at == passes for key, at in self._forbidden.items())
-        if before is not None and (before < passes or (passes and in_a_row < MAX_FORBIDDEN)):
-            del self._forbidden[model, job_id]
+        reply, model = call.reply, self._models[lane.model]
+        before = previous if previous and previous.reply.cause == "forbidden" else None
+        if before and model.passed >= before.started_at - _ALONGSIDE:
             reply.outcome, reply.cause = "rejected", None
-        elif before is not None or in_a_row >= MAX_FORBIDDEN:
-            self._models.setdefault(model, ("forbidden", self.explain(reply, model)))
-
-    def _observe_error(self, lane: Lane, reply: Reply) -> None:
-        scope, error = (lane.batch, lane.model), (reply.http_status, reply.error_code)
-        previous, count = self._streaks.get(scope, (error, 0))
-        count = count + 1 if previous == error else 1
-        self._streaks[scope] = error, count
-        if count == MAX_SAME_ERROR:
-            self._batches[scope] = (
-                f"Batch {lane.batch!r} is paused on model {lane.model!r}: {count} jobs in a row "
-                f"ended {reply.outcome}{reply.evidence}. Mend the setting or the server, then use "
-                f"`batchrunner retry --reason {reply.outcome} --run`."
-            )
+            return
+        if not model.suspects:
+            model.suspected = call.started_at
+        model.suspects.add(job_id)
+        if before and model.passed and len(model.suspects) < MAX_FORBIDDEN:
+            reply.outcome, reply.cause = "rejected", None  # among the last: no other job will tell
+        elif before or len(model.suspects) >= (MAX_SAME_ERROR if model.passed else MAX_FORBIDDEN):
+            model.forbidden = model.forbidden or self.explain(reply, lane.model)

@@ -18,8 +18,11 @@ from batchrunner.core.text import one_line
 DEFAULT_FILE = "batchrunner.db"
 MIN_SQLITE = (3, 35)
 
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"  # whatever the server's default
+
 _ADVICE = {
     "database is locked": "end the transaction that another program holds open",
+    "lock timeout": "end the transaction that another program holds open",
     "disk is full": "free some disk space",
     "No space left": "free some disk space",
     "disk I/O error": "check the disk and its free space",
@@ -74,7 +77,7 @@ class Database:
         local = "".join(f"; SET LOCAL {key} = {value}" for key, value in (settings or {}).items())
         with self._errors(), self._engine.connect() as connection, self._turn():
             # Asking for SQLite's lock later, after a read, would fail at once if it were taken.
-            connection.exec_driver_sql(f"BEGIN{local}" if self.postgres else "BEGIN IMMEDIATE")
+            connection.exec_driver_sql(f"{_BEGIN}{local}" if self.postgres else "BEGIN IMMEDIATE")
             try:
                 yield connection
                 connection.commit()
@@ -166,5 +169,5 @@ def _postgres(url: URL, check_idle: bool) -> sa.Engine:
         )
     except ImportError:
         raise UsageError(
-            "Postgres needs the psycopg driver: pip install 'batchrunner[postgres]'"
+            "Postgres needs the psycopg driver: pip install 'psycopg[binary]'"
         ) from None

@@ -1,7 +1,7 @@
 """One worker's dealings with the database, from registering to leaving."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 
 import msgspec
@@ -29,6 +29,9 @@ _INDEXES_ONLY = (
     "enable_mergejoin",
     "jit",
 )
+# A worker that freezes inside a transaction must not keep its locks past its lease, nor one that
+# waits for a lock do so in silence.
+_TIMEOUTS = ("idle_in_transaction_session_timeout", "tcp_user_timeout", "lock_timeout")
 
 
 class Group(Struct):
@@ -48,7 +51,7 @@ class Outlook(Struct):
     lanes: list[OpenLane]
     peers: list[Peer]
     taken: set[int]  # this worker's jobs that are now another's
-    ended: set[int]  # this worker's jobs that were cancelled or deleted
+    ended: set[int]  # this worker's jobs that were cancelled, deleted or ended by another
 
 
 class Shift:
@@ -59,6 +62,8 @@ class Shift:
         self._batches = batches
         self._lease = lease
         self._budget = budget
+        self._settings = dict.fromkeys(_TIMEOUTS, round(lease * 1000))
+        self._settings |= dict.fromkeys(_INDEXES_ONLY, 0)
         self._commits = 0
         self._in_doubt: Receipt | None = None
         self.worker_id = 0
@@ -68,6 +73,7 @@ class Shift:
         self, me: Process, is_gone: Callable[[Process], bool], *, exclusive: bool
     ) -> Peer | None:
         """Join the workers; or, if `exclusive`, return a live one that covers the same jobs."""
+        self._database.use_write_ahead_log()  # a file restored from a backup may have lost it
         with self._write() as connection:
             sql.lock(connection, sql.REGISTERING)
             for peer in workers.peers(connection):
@@ -90,9 +96,10 @@ class Shift:
         number = self._commits + 1
         with self._write() as connection:
             # The connection may have broken after the last try's commit had gone through.
-            if not self._in_doubt or workers.last_commit(connection, self.worker_id) != number:
-                workers.heartbeat(connection, self.worker_id, number, self.activity)
-                self._in_doubt = self._apply(connection, group)
+            if self._in_doubt and workers.last_commit(connection, self.worker_id) != number:
+                self._in_doubt = None
+            workers.heartbeat(connection, self.worker_id, number, self.activity)
+            self._in_doubt = self._in_doubt or self._apply(connection, group)
         receipt, self._in_doubt, self._commits = self._in_doubt, None, number
         return receipt
 
@@ -149,13 +156,8 @@ class Shift:
             for job_id, grant in grants.items():
                 verdicts[asking[job_id][0]] = grant
 
-    @contextmanager
-    def _write(self) -> Iterator[Connection]:
-        # A worker that freezes inside a transaction must not keep its locks past its lease.
-        limit = max(1, round(self._lease * 1000))
-        settings = {"idle_in_transaction_session_timeout": limit, "tcp_user_timeout": limit}
-        with self._database.write(settings | dict.fromkeys(_INDEXES_ONLY, 0)) as connection:
-            yield connection
+    def _write(self) -> AbstractContextManager[Connection]:
+        return self._database.write(self._settings)
 
 
 def _covers(theirs: Sequence[str], mine: Sequence[str]) -> bool:

@@ -90,7 +90,9 @@ def take_over(connection: Connection, worker_ids: Collection[int]) -> int:
 
 
 def leave(connection: Connection, worker_id: int) -> None:
-    connection.execute(queue.update().where(queue.c.worker_id == worker_id).values(worker_id=None))
+    """Only a worker that fails still holds jobs here, and their calls are lost as in a crash."""
+    held = queue.update().where(queue.c.worker_id == worker_id)
+    connection.execute(held.values(worker_id=None, orphaned=True))
     connection.execute(workers.delete().where(workers.c.id == worker_id))
 
 

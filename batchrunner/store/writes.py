@@ -16,6 +16,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.core.call import Call, ToolResult
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
+from batchrunner.core.release import Release
 from batchrunner.core.steps import Ending
 from batchrunner.store import ledger, sql
 from batchrunner.store.call_rows import CallRow, row_for
@@ -24,11 +25,6 @@ from batchrunner.store.schema import calls, endings, jobs, queue
 _BACK_OF_THE_QUEUE = 2**40
 
 Verdict = Literal["stored", "lost", "wait_for_budget", "over_budget"]
-
-
-class Release(Struct, frozen=True, gc=False):
-    delay: float = 0.0
-    to_back: bool = False
 
 
 class Write(Struct, gc=False):

@@ -3,14 +3,14 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from batchrunner import log
 from batchrunner.config import Config
 from batchrunner.core.endpoint import Listing, traits_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Lane
-from batchrunner.core.shares import share_out
+from batchrunner.core.shares import Places, share_out
 from batchrunner.protocols import protocol_named
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.lanes import OpenLane
@@ -29,6 +29,7 @@ class Board:
         self.lanes: dict[int, OpenLane] = {}
         self.running: Counter[int] = Counter()  # this worker's jobs, by lane
         self.holds: list[str] = []
+        self.places = Places(options.limit) if options.limit else None
         self._config = config
         self._options = options
         self._wake = wake
@@ -36,8 +37,7 @@ class Board:
         self._unusable: dict[int, str | None] = {}
         self._cursors: dict[int, int] = {}
         self._served_at: dict[int, float] = {}
-        self._admitted: set[int] = set()  # under --limit: the jobs started and not yet ended
-        self._places = options.limit
+        self._reported: dict[int, str | None] = {}
 
     def update(self, lanes: Sequence[OpenLane], *, first: bool) -> None:
         """Take in a fresh list. At the start a lane that can never run is the user's error."""
@@ -49,18 +49,19 @@ class Board:
 
     def hold_on(self, where: OpenLane) -> str | None:
         """Why this run will send no more of a lane's jobs."""
-        return self._unusable[where.id] or self.gates[where.lane.endpoint].holds.on(where.lane)
+        return self._unusable[where.id] or self.gates[where.lane.endpoint].hold_on(where.lane)
 
     def news(self) -> dict[int, str | None]:
-        """The lanes whose hold differs from the stored one. Each new hold is logged once."""
+        """The lanes whose hold has changed. Each new hold is logged once."""
         changed = {}
         messages: dict[str, None] = {}
         for where in self.lanes.values():
             message = self.hold_on(where) or self.gates[where.lane.endpoint].down
             if message:
                 messages[message] = None
-            if message != where.hold:
-                changed[where.id] = where.hold = message
+            # Against the stored one only at first: another worker may see things differently.
+            if message != self._reported.setdefault(where.id, where.hold):
+                changed[where.id] = self._reported[where.id] = message
         for message in messages:
             if message not in self.holds:
                 log.event(logging.WARNING, message)
@@ -69,7 +70,7 @@ class Board:
 
     @property
     def limit_reached(self) -> bool:
-        return self._places == 0 and not self._admitted
+        return self.places is not None and self.places.used_up
 
     def has_work(self) -> bool:
         return any(not self.hold_on(where) for where in self.lanes.values())
@@ -77,31 +78,30 @@ class Board:
     def wants(self, leaving: Counter[str]) -> list[Want]:
         """What to claim, given how many of each endpoint's jobs the same commit lets go."""
         wants = []
-        places = self._places
-        free_sockets = self._sockets - self.running.total() + leaving.total()
+        room_left = self._sockets - self.running.total() + leaving.total()
+        only = None
+        if places := self.places:
+            only = None if places.free else list(places.taken)
+            room_left = min(room_left, places.free or len(places.taken))
         for name, gate in self.gates.items():
-            room = min(gate.room(leaving[name]), places or free_sockets, free_sockets)
-            if room <= 0 or self.limit_reached or not (ready := self._ready(name)):
+            room = min(gate.room(leaving[name]), room_left)
+            if room <= 0 or not (ready := self._ready(name)):
                 continue
-            if places == 0 and self._places:
-                break  # the last places went to another endpoint in this very round
-            only = list(self._admitted) if places == 0 else None
             for lane_id, count in share_out(room, ready, self.running).items():
                 wants.append(Want(lane_id, count, self._cursors.get(lane_id, 0), only))
                 self._served_at[lane_id] = time.monotonic()
-            free_sockets -= room
-            places = places and places - room
+            room_left -= room
         return wants
 
     def claimed(self, want: Want, claims: Sequence[Claim]) -> None:
-        if claims:
+        if len(claims) == want.count:
             self._cursors[want.lane_id] = claims[-1].rank
-        if len(claims) < want.count and not (want.after and self._cursors.pop(want.lane_id, 0)):
+        elif want.after:
+            self._cursors.pop(want.lane_id, None)  # there may be more before it
+        else:
             self.lanes[want.lane_id].ready = False
-        if self._places is not None:
-            new = {claim.job_id for claim in claims} - self._admitted
-            self._admitted |= new
-            self._places -= len(new)
+        if self.places:
+            self.places.take((claim.job_id for claim in claims), want.lane_id)
 
     def reopen(self, lane_id: int) -> None:
         """A job that this worker released is ready again."""
@@ -110,12 +110,17 @@ class Board:
             where.ready = True
             self._wake()
 
-    def forget(self, job_id: int) -> None:
-        self._admitted.discard(job_id)
+    def ended(self, job_id: int) -> None:
+        if self.places:
+            self.places.use(job_id)
 
-    @property
-    def admitted(self) -> frozenset[int]:
-        return frozenset(self._admitted)
+    def free_held_places(self, flying: Container[int]) -> None:
+        """A job that cannot end in this run leaves its place under --limit to one that can."""
+        if places := self.places:
+            held = {where.id for where in self.lanes.values() if self.hold_on(where)}
+            for job_id, lane_id in list(places.taken.items()):
+                if lane_id in held and job_id not in flying:
+                    places.give_back(job_id)
 
     def _ready(self, endpoint: str) -> dict[int, int]:
         """The priority of each of an endpoint's ready lanes, the longest unserved first."""

@@ -13,15 +13,16 @@ from batchrunner import log
 from batchrunner.core import cuts, money
 from batchrunner.core.call import BROKEN_OFF, TURNED_AWAY, Call, Reply
 from batchrunner.core.chain import replay
-from batchrunner.core.decide import MAX_PASSED_OVER, MAX_WORKERS_LOST, decide, given_up
+from batchrunner.core.decide import MAX_WORKERS_LOST, decide, given_up
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import wants_json
 from batchrunner.core.pacer import Ticket
+from batchrunner.core.release import Release, release_after
 from batchrunner.core.steps import Ending, Send, Step, UseTools
 from batchrunner.protocols.limits import quota_in
 from batchrunner.store.claims import Claim
 from batchrunner.store.lanes import OpenLane
-from batchrunner.store.writes import Release, Write
+from batchrunner.store.writes import Write
 from batchrunner.worker.gate import Gate
 from batchrunner.worker.http import Transfer
 
@@ -40,10 +41,12 @@ class Flight:
     phase: Phase = "storing"
     transfer: Transfer | None = None
     lost = False  # the claim is no longer this flight's
+    term = 0  # of the worker's lease, when a commit last found the claim held
     on_last_life = False
     task: "asyncio.Task[None]"
     _aborted: str | None = None
     _timed_out = False
+    _trial = False  # the latest call went to a server that seemed down
 
     def __init__(self, pool: "Pool", gate: Gate, where: OpenLane, claim: Claim) -> None:
         self.gate = gate
@@ -83,25 +86,24 @@ class Flight:
 
     async def _pick_up(self, step: Step | None) -> Step | None:
         """Record what a dead worker was doing, and keep it from taking others down with it."""
+        call = None
         if self._orphaned:
             reply = Reply("interrupted", error="the worker died", cause="worker_lost")
             call = self._call(step if isinstance(step, Send) else Send("turn"), reply, time.time())
             self._calls.append(call)
-            if not await self.store(self.write(call)):
-                return None
             step = self._decide()
         losses = replay(self._job, self._calls).used.workers_lost
-        if losses >= MAX_WORKERS_LOST and self._needs_judging(step):
-            return given_up(
-                self._job, self._calls, "failed", "worker_lost"
-            )  # a check is the killer
-        if losses == MAX_WORKERS_LOST - 1:
-            # Jobs that only flew beside a killer are on their last life too: one at a time.
-            if self._pool.has_last_life_flight():
-                return await self._release(Release(delay=1.0))
-            self.on_last_life = True
-            if not await self.store(self.write()):  # so the others are released before it flies
-                return None
+        then: Ending | Release | None = None
+        if losses >= MAX_WORKERS_LOST and self._needs_judging(step):  # a check is the killer
+            then = given_up(self._job, self._calls, "failed", "worker_lost")
+        elif losses == MAX_WORKERS_LOST - 1:
+            # Jobs that only flew beside a killer are on their last life too: one flies at a time,
+            # and only once the commit below has released the others.
+            self.on_last_life = not self._pool.has_last_life_flight()
+            then = None if self.on_last_life else Release(delay=1.0)
+        if call or then or self.on_last_life:
+            held = await self.store(self.write(call, then))
+            return step if held and then is None else None
         return step
 
     async def _send(self, send: Send) -> Step | None:
@@ -122,7 +124,7 @@ class Flight:
         if ticket is None:
             return await self._release()
 
-        started_at = time.time()
+        started_at, self._trial = time.time(), gate.down is not None
         self.transfer = transfer = Transfer(ticket.sent_at)
         reply = await self._abortable("working", gate.client.post(path, body, traits, transfer))
         self.transfer = None
@@ -137,7 +139,7 @@ class Flight:
         call.duration_ms = round((now - ticket.sent_at) * 1000)
         if reply.outcome != "finished" or send.method:
             await self._reconsider(call)
-        gate.observe(self.job_id, lane, reply)
+        gate.observe(self.job_id, lane, call, self._calls[-1] if self._calls else None)
         self._price(reply)
         return await self._record(call)
 
@@ -158,15 +160,16 @@ class Flight:
         return False
 
     async def _wait_for_turn(self, tokens: int) -> Ticket | None:
-        gate, lane, pool = self.gate, self.where.lane, self._pool
-        # After a freeze the job may be another worker's, and must not be bought twice.
-        if pool.clerk.lease_lapsed and not await self.store(self.write()):
+        if not self._may_send():
             return None
-        if pool.stopped_by or self.lost or gate.closed_to(lane):
-            return None
-        return gate.try_depart(tokens) or await self._abortable(
-            "waiting", gate.depart(lane, tokens)
+        return self.gate.try_depart(tokens) or await self._abortable(
+            "waiting", self.gate.depart(tokens, self._may_send)
         )
+
+    def _may_send(self) -> bool:
+        # After a freeze the job may be another worker's, and must not be bought twice.
+        mine = not self.lost and self._pool.lease.unbroken_since(self.term)
+        return mine and not self._pool.stopped_by and not self.gate.closed_to(self.where.lane)
 
     async def _reconsider(self, call: Call) -> None:
         gate, reply = self.gate, call.reply
@@ -197,26 +200,17 @@ class Flight:
         step = self._decide()
         then: Ending | Release | None = None
         if isinstance(step, Ending):
+            if step.reason == "dropped":
+                self.gate.holds.count_failure(self.where.lane, call)
             if not self._needs_judging(step):
                 then = step
             elif not self._job.policy.functions():  # the user's code runs only once it is stored
                 then = await self._pool.toolbox.judge(self._job, self._calls, step)
         elif call.reply.outcome in TURNED_AWAY or call.reply.outcome in BROKEN_OFF:
-            then = self._wait_before_resending(call.reply)
+            used = replay(self._job, self._calls).used
+            then = release_after(call.reply, used, random.uniform(0.5, 1.0), trial=self._trial)
         held = await self.store(self.write(call, then))
         return step if held and then is None else None
-
-    def _wait_before_resending(self, reply: Reply) -> Release:
-        used = replay(self._job, self._calls).used
-        jitter = random.uniform(0.5, 1.0)
-        if reply.outcome == "busy":
-            to_back = reply.cause == "passed_over" and used.passed_over == MAX_PASSED_OVER
-            return Release((reply.retry_after or 0) + 0.1 * jitter, to_back)
-        if reply.cause == "forbidden":
-            return Release(jitter, to_back=True)
-        if reply.outcome == "dropped":
-            return Release(min(0.25 * 2**used.drops_in_a_row, 8) * jitter)
-        return Release()
 
     async def _use_tools(self, step: UseTools) -> Step | None:
         results = None
@@ -238,8 +232,8 @@ class Flight:
         await self.store(self.write(then=judged or Release()))
         return None
 
-    async def _release(self, how: Release | None = None) -> Step | None:
-        await self.store(self.write(then=how or Release()))
+    async def _release(self) -> Step | None:
+        await self.store(self.write(then=Release()))
         return None
 
     def _needs_judging(self, step: Step | None) -> bool:
@@ -263,9 +257,8 @@ class Flight:
         try:
             return await work
         except asyncio.CancelledError:
-            if self._aborted is None:
+            if self._aborted is None or self.task.uncancel():  # the pool itself is going down
                 raise
-            self.task.uncancel()
             return None
         finally:
             self.phase = "storing"

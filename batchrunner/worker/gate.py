@@ -10,7 +10,7 @@ import msgspec
 
 from batchrunner import log
 from batchrunner.config import Address
-from batchrunner.core.call import PASSED, Reply
+from batchrunner.core.call import PASSED, Call, Reply
 from batchrunner.core.endpoint import Listing, Traits, traits_of
 from batchrunner.core.holds import Holds
 from batchrunner.core.job import Lane
@@ -21,6 +21,7 @@ from batchrunner.worker.http import Client
 from batchrunner.worker.options import Options
 
 _FIRST_PROBE, _SLOWEST_PROBE = 0.25, 5.0
+_UNANSWERED = ("blocked", "dropped", "interrupted")
 
 
 class Gate:
@@ -41,7 +42,9 @@ class Gate:
         self._listings: dict[str, Listing] | None = None
         self._traits: dict[str, Traits] = {}
         self._trial = False  # one call may go to a server that seems down
-        self._stuck_since: float | None = None
+        self._stuck_since: float | None = None  # the first sign of trouble since the last answer
+        self._busy = False
+        self._out_of_patience: str | None = None
         self._line = asyncio.Lock()
         self._survey: asyncio.Task[Reply | None] | None = None
         self._prober: asyncio.Task[None] | None = None
@@ -61,8 +64,12 @@ class Gate:
         slots = int(self._trial) if self.down else self.pacer.slots(time.monotonic())
         return slots - self.claimed + leaving
 
+    def hold_on(self, lane: Lane) -> str | None:
+        """Why the run does not wait for this lane's jobs."""
+        return self.holds.on(lane) or self._out_of_patience
+
     def closed_to(self, lane: Lane) -> bool:
-        return bool(self.holds.on(lane) or (self.down and not self._trial))
+        return bool(self.hold_on(lane) or (self.down and not self._trial))
 
     def try_depart(self, tokens: int) -> Ticket | None:
         """The quick way through, for when there is no line and no wait."""
@@ -72,10 +79,10 @@ class Gate:
         self._trial = False
         return self.pacer.depart(now, tokens)
 
-    async def depart(self, lane: Lane, tokens: int) -> Ticket | None:
-        """Wait in line for the pacer. None means that the gate closed meanwhile."""
+    async def depart(self, tokens: int, may_go: Callable[[], bool]) -> Ticket | None:
+        """Wait in line for the pacer. None means that `may_go` turned false meanwhile."""
         async with self._line:
-            while not self.closed_to(lane):
+            while may_go():
                 wait = self.pacer.wait(now := time.monotonic(), tokens)
                 if wait <= 0:
                     self._trial = False
@@ -91,30 +98,30 @@ class Gate:
         elif reply.outcome == "output_limit" and self._listings is None:
             await self._surveyed()
 
-    def observe(self, job_id: int, lane: Lane, reply: Reply) -> None:
-        self.holds.observe(job_id, lane, reply)
-        if reply.outcome in PASSED:
-            self.passed_at, self._stuck_since = time.time(), None
-            if self.down:
-                self._come_back()
-        elif reply.cause == "down":
+    def observe(self, job_id: int, lane: Lane, call: Call, previous: Call | None) -> None:
+        self.holds.observe(job_id, lane, call, previous)
+        reply = call.reply
+        if reply.cause == "down":
             self._go_down(reply)
         elif reply.outcome == "busy":
-            self._stuck_since = self._stuck_since or time.monotonic()
-        elif reply.cause == "prefill":
-            prompted = msgspec.structs.replace(self.traits(lane.model), method="prompt")
-            self._traits[lane.model] = prompted
-        elif reply.outcome != "dropped":
-            self._stuck_since = None
+            self._busy, self._stuck_since = True, self._stuck_since or time.monotonic()
+        elif reply.outcome not in _UNANSWERED:
+            self._busy, self._stuck_since, self._out_of_patience = False, None, None
+            if self.down:
+                self._come_back()
+            if reply.outcome in PASSED:
+                self.passed_at = time.time()
+            elif reply.cause == "prefill":
+                prompted = msgspec.structs.replace(self.traits(lane.model), method="prompt")
+                self._traits[lane.model] = prompted
 
     def check_patience(self, now: float) -> None:
-        if self._stuck_since is None:
+        if self._stuck_since is None or not (self.down or self._busy):
             return
         patience = self._options.patience_for(busy=not self.down)
         if max(now, self.pacer.paused_until) - self._stuck_since > patience:
-            self.holds.hold_all(
-                self.down
-                or f"Endpoint {self.name!r} stays busy past --patience ({patience:g} s). "
+            self._out_of_patience = self.down or (
+                f"Endpoint {self.name!r} stays busy past --patience ({patience:g} s). "
                 "Check its rate limit and quota, then run again."
             )
 
@@ -131,7 +138,7 @@ class Gate:
             if trouble.cause == "down":
                 self._go_down(trouble)
             else:
-                self.holds.hold_all(self.holds.explain(trouble))
+                self.holds.hold_all(trouble)
         self._wake()
 
     async def _surveyed(self) -> Reply | None:
@@ -153,14 +160,14 @@ class Gate:
         return None
 
     def _go_down(self, reply: Reply) -> None:
+        self._busy, self._stuck_since = False, self._stuck_since or time.monotonic()
         if not self.down:
             self.down = self.holds.explain(reply)
-            self._stuck_since = self._stuck_since or time.monotonic()
             self._prober = asyncio.create_task(self._probe())
 
     def _come_back(self) -> None:
         log.event(logging.INFO, "endpoint is back", endpoint=self.name)
-        self.down, self._trial = None, False
+        self.down, self._trial, self._out_of_patience = None, False, None
         if self._prober:
             self._prober.cancel()
         self._wake()
@@ -172,7 +179,6 @@ class Gate:
             delay = min(2 * delay, _SLOWEST_PROBE)
             trouble = await self._surveyed()
             if trouble is None:
-                self._stuck_since = None
                 return self._come_back()
             # Something answers, so it may be only this route that fails: a real call will tell.
             self._trial = trouble.outcome != "blocked"

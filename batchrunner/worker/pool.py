@@ -22,7 +22,7 @@ from batchrunner.store.shift import Group, Outlook, Shift
 from batchrunner.store.writes import Verdict, Write
 from batchrunner.worker import host
 from batchrunner.worker.board import Board
-from batchrunner.worker.clerk import Clerk
+from batchrunner.worker.clerk import Clerk, Lease
 from batchrunner.worker.flight import Flight
 from batchrunner.worker.options import Options
 from batchrunner.worker.tally import Tally
@@ -33,7 +33,7 @@ TICK = 0.25
 IDLE_TICK = 0.5
 MAX_INTERNAL_ERRORS = 5
 _GROUP_CHARACTERS = 16_000_000
-_LAST_PATIENCE = 3.0  # for the database, once the calls in flight have been given up
+_LAST_PATIENCE = 5.0  # for the database, once the calls in flight have been given up
 
 _Pending = tuple[Flight, Write, "asyncio.Future[Verdict]"]
 
@@ -44,10 +44,11 @@ class Pool:
         self.board = Board(config, options, self._wake.set)
         self.toolbox, self.prices = self.board.toolbox, self.board.prices
         self.budget = options.budget
-        shift = Shift(database, options.batches, options.lease, self.budget)
-        self.clerk = Clerk(shift, options.lease, max(options.patience_for(), 1.0))
+        self.lease = Lease(options.lease)
         self.stopped_by: StoppedBy | None = None
         self.flights: set[Flight] = set()
+        self._shift = Shift(database, options.batches, options.lease, self.budget)
+        self._clerk = Clerk(self._shift, self.lease, max(options.patience_for(), 1.0))
         self._options = options
         self._tally = tally
         self._loop = asyncio.get_running_loop()
@@ -60,12 +61,12 @@ class Pool:
         self._internal_errors = 0
 
     async def run(self) -> None:
-        shift = self.clerk.shift
+        shift, clerk = self._shift, self._clerk
         is_gone = partial(host.is_gone, self._me)
         ticker = asyncio.create_task(self._tick())
         try:
             exclusive = self._options.exclusive
-            if await self.clerk.do(partial(shift.register, self._me, is_gone, exclusive=exclusive)):
+            if await clerk.do(partial(shift.register, self._me, is_gone, exclusive=exclusive)):
                 self.stopped_by = "exclusive"
                 return
             log.event(logging.DEBUG, "worker started", worker_id=shift.worker_id)
@@ -75,10 +76,10 @@ class Pool:
                 for flight in self.flights:
                     flight.task.cancel()
                 await asyncio.gather(*(f.task for f in self.flights), return_exceptions=True)
-                await self.clerk.do(shift.leave)
+                await clerk.do(shift.leave)
         finally:
             ticker.cancel()
-            self.clerk.close()
+            clerk.close()
             for gate in self.board.gates.values():
                 await gate.close()
 
@@ -112,11 +113,10 @@ class Pool:
             if self._look_due:
                 await self._look()
             if await self._commit():
-                self._look_due |= not self.flights
-            elif not self.flights and self._is_done():
+                continue
+            if not self.flights and self._is_done():
                 return
-            else:
-                await self._wake.wait()
+            await self._wake.wait()
 
     def _is_done(self) -> bool:
         if self.stopped_by:
@@ -141,15 +141,18 @@ class Pool:
         wants = [] if self.stopped_by else self.board.wants(leaving)
         if not (pending or wants or holds):
             return False
-        receipt = await self.clerk.commit(Group([write for _, write, _ in pending], wants, holds))
-        for want, claims in zip(wants, receipt.claims, strict=True):
-            self.board.claimed(want, claims)
+        term = self.lease.term
+        receipt = await self._clerk.commit(Group([write for _, write, _ in pending], wants, holds))
         for (flight, write, future), verdict in zip(pending, receipt.verdicts, strict=True):
+            flight.term = term
             self._stored(flight, write, verdict)
             future.set_result(verdict)
         for want, claims in zip(wants, receipt.claims, strict=True):
+            self.board.claimed(want, claims)
             for claim in claims:
-                self._launch(self.board.lanes[want.lane_id], claim)
+                self._launch(self.board.lanes[want.lane_id], claim).term = term
+        # Not after an empty claim: a lane can look ready for as long as another holds its locks.
+        self._look_due |= bool(pending) and not self.flights
         if self.budget and any(write.call or write.then for _, write, _ in pending):
             self._stir_money()
         return True
@@ -174,7 +177,7 @@ class Pool:
             flight.lost = True
         elif isinstance(then, Ending):
             self._tally.count_ending(write.job_id, write.lane.batch, then)
-            self.board.forget(write.job_id)
+            self.board.ended(write.job_id)
             if then.reason != "finished":
                 log.event(logging.DEBUG, "job ended", job_id=write.job_id, reason=then.reason)
         elif then:
@@ -184,7 +187,7 @@ class Pool:
         if then:
             self._land(flight)
 
-    def _launch(self, where: OpenLane, claim: Claim) -> None:
+    def _launch(self, where: OpenLane, claim: Claim) -> Flight:
         if earlier := self._by_job.get(claim.job_id):
             earlier.lost = True  # the job was taken from it, and has come round again
         flight = Flight(self, self.board.gates[where.lane.endpoint], where, claim)
@@ -193,6 +196,7 @@ class Pool:
         self.flights.add(flight)
         self._by_job[claim.job_id] = flight
         flight.task = self._loop.create_task(self._fly(flight))
+        return flight
 
     async def _fly(self, flight: Flight) -> None:
         try:
@@ -220,33 +224,36 @@ class Pool:
 
     async def _look(self, *, first: bool = False) -> None:
         self._look_due = False
-        shift, board = self.clerk.shift, self.board
-        outlook = await self.clerk.do(partial(shift.look, self._by_job.keys() | board.admitted))
+        board = self.board
+        started = board.places.taken if board.places else {}
+        look = partial(self._shift.look, self._by_job.keys() | started.keys())
+        outlook = await self._clerk.do(look)
         if await self._take_over(outlook):
-            outlook = await self.clerk.do(partial(shift.look, self._by_job.keys() | board.admitted))
+            outlook = await self._clerk.do(look)
         board.update(outlook.lanes, first=first)
         for job_id in outlook.ended:
-            board.forget(job_id)
+            board.ended(job_id)
+        board.free_held_places(self._by_job)
         for job_id in outlook.taken | outlook.ended:
             if flight := self._by_job.get(job_id):
                 flight.lost = True
                 # A call whose job another worker took is paid for, so it is left to finish.
                 if job_id in outlook.ended or flight.phase == "waiting":
-                    flight.abort("the job was cancelled")
+                    flight.abort("the job was cancelled, or ended by another worker")
         sharing = Counter(name for p in outlook.peers if p.live for name in p.activity.endpoints)
         for name, gate in board.gates.items():
             gate.pacer.workers = 1 + sharing[name]
         self._tally.sample(time.monotonic())
         in_use = {where.lane.endpoint for where in outlook.lanes if not board.hold_on(where)}
-        shift.activity = Activity(self._tally.rates, tuple(in_use))
+        self._shift.activity = Activity(self._tally.rates, tuple(in_use))
         self._stir_money()
 
     async def _take_over(self, outlook: Outlook) -> bool:
         gone = [peer.id for peer in outlook.peers if host.is_gone(self._me, peer.process)]
-        lapsed = [p.id for p in outlook.peers if not p.live and self.clerk.others_could_renew]
+        lapsed = [p.id for p in outlook.peers if not p.live and self.lease.others_could_renew]
         if not gone and not lapsed:
             return False
-        if count := await self.clerk.do(partial(self.clerk.shift.take_over, lapsed, gone)):
+        if count := await self._clerk.do(partial(self._shift.take_over, lapsed, gone)):
             log.event(logging.INFO, "took over the jobs of a dead worker", jobs=count)
         return True
 
@@ -269,7 +276,7 @@ class Pool:
     def _sweep(self, now: float) -> None:
         """Abort what has run out of time. One sweep costs less than a timer for every read."""
         if now >= self._grace_ends:
-            self.clerk.patience = min(self.clerk.patience, _LAST_PATIENCE)
+            self._clerk.give_up_after(_LAST_PATIENCE)
         for gate in self.board.gates.values():
             gate.check_patience(now)
         for flight in self.flights:
