@@ -67,7 +67,8 @@ def slow_streams(rig):
     ((finished, calls),) = rig.sql(db, "select sum(outcome = 'finished'), count(*) from calls")
     yield (
         f"{count:,} streams of {TRICKLE_CHUNKS * TRICKLE_SECONDS:.0f} s at once",
-        f"{finished:,} finished in {calls:,} calls, {timing.seconds:.1f} s, {timing.megabytes:.0f} MB",
+        f"{finished:,} finished in {calls:,} calls, "
+        f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB",
     )
 
 
