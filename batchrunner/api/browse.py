@@ -1,0 +1,141 @@
+"""Results a page at a time, filtered and searched, at a cost that the batch's size leaves alone."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import msgspec
+
+from batchrunner.api.changes import Scope
+from batchrunner.api.charts import Charts as Charts
+from batchrunner.api.charts import charts as charts
+from batchrunner.api.reports import Result
+from batchrunner.core.conversation import conversation
+from batchrunner.core.errors import UsageError
+from batchrunner.core.text import storable
+from batchrunner.store import browse as store
+from batchrunner.store import reads
+from batchrunner.store.browse import Place
+
+MAX_SIZE = 1000
+SEARCH_SECONDS = 0.4
+SEARCH_STEP = 1000
+
+_CURSOR = re.compile(r"(after|before)-([0-9]{1,18})-([0-9]{1,18})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    results: list[Result]  # in input order
+    previous: str | None  # cursors; None at either end
+    next: str | None
+    searched: int  # how many jobs a search read for this page
+    resume: str | None  # if the search ran out of time first, the cursor at which it goes on
+    named: list[Result]  # the jobs whose id is exactly the search, wherever they are
+
+
+def browse(
+    scope: Scope,
+    status: str | None,
+    reason: str | None,
+    search: str | None,
+    cursor: str | None,
+    size: int,
+) -> Page:
+    if not 1 <= size <= MAX_SIZE:
+        raise UsageError(f"A page holds from 1 to {MAX_SIZE:,} jobs, not {size}.")
+    backward, start = _read_cursor(cursor)
+    onward, back = ("before", "after") if backward else ("after", "before")
+    search, reason = storable(search or ""), reason and storable(reason)
+    deadline = time.monotonic() + SEARCH_SECONDS
+
+    found: list[Place] = []
+    searched, resume, count = 0, None, SEARCH_STEP if search else size + 1
+    for step in _walk(scope, status, reason, start, backward, count):
+        found += _matching(scope, step, search) if search else step
+        searched += len(step) if search else 0
+        if len(found) > size:
+            break
+        if search and len(step) == count and time.monotonic() > deadline:
+            resume = _cursor(onward, step[-1])
+            break
+
+    ahead = _cursor(onward, found[size - 1]) if len(found) > size else resume
+    # A cursor leaves out its own place, so the way back starts one step beyond it.
+    behind = start and _cursor(back, start, -1 if backward else +1)
+    return Page(
+        results=_results(scope, [place.job_id for place in sorted(found[:size])]),
+        previous=ahead if backward else behind,
+        next=behind if backward else ahead,
+        searched=searched,
+        resume=resume,
+        named=_named(scope, search, size) if search else [],
+    )
+
+
+def _cursor(direction: str, place: Place, shift: int = 0) -> str:
+    return f"{direction}-{place.batch_id}-{max(0, place.position + shift)}"
+
+
+def _read_cursor(cursor: str | None) -> tuple[bool, Place | None]:
+    if not cursor:
+        return False, None
+    if not (match := _CURSOR.fullmatch(cursor)):
+        raise UsageError("That cursor is not from an earlier page: start again from the first.")
+    return match[1] == "before", Place(int(match[2]), int(match[3]), 0)
+
+
+def _walk(
+    scope: Scope,
+    status: str | None,
+    reason: str | None,
+    start: Place | None,
+    backward: bool,
+    count: int,
+) -> Iterator[list[Place]]:
+    """The jobs beyond `start`, nearest first, up to `count` at a time."""
+    for batch in reversed(scope.batches) if backward else scope.batches:
+        if start and (batch.id > start.batch_id if backward else batch.id < start.batch_id):
+            continue
+        beyond = start.position if start and start.batch_id == batch.id else None
+        while True:
+            with scope.database.read() as connection:
+                step = store.places(
+                    connection, batch.id, status, reason, beyond, backward=backward, count=count
+                )
+            yield step
+            if len(step) < count:
+                break
+            beyond = step[-1].position
+
+
+def _matching(scope: Scope, places: Sequence[Place], search: str) -> list[Place]:
+    """Matched here, since SQL would fold only ASCII, and would find words in the JSON's keys."""
+    words = search.casefold()
+    as_json = msgspec.json.encode(words).decode()[1:-1]
+
+    def in_prompt(request: str) -> bool:
+        return as_json in request.casefold() and any(
+            words in text.casefold() for _, text in conversation(msgspec.json.decode(request))
+        )
+
+    with scope.database.read() as connection:
+        texts = store.texts(connection, [place.job_id for place in places])
+    hits = {
+        job_id
+        for job_id, custom_id, request, answer in texts
+        if words in custom_id.casefold() or words in answer.casefold() or in_prompt(request)
+    }
+    return [place for place in places if place.job_id in hits]
+
+
+def _named(scope: Scope, custom_id: str, size: int) -> list[Result]:
+    with scope.database.read() as connection:
+        job_ids = store.named(connection, [batch.id for batch in scope.batches], custom_id, size)
+    return _results(scope, job_ids)
+
+
+def _results(scope: Scope, job_ids: Sequence[int]) -> list[Result]:
+    return [cast(Result, row) for row in reads.results_of(scope.database, job_ids)]

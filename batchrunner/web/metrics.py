@@ -1,0 +1,68 @@
+"""`/metrics` and `/healthz`. The figures come from the database, so they cover every worker."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from batchrunner import BatchrunnerError, StatusReport
+from batchrunner.core.job import Status
+from batchrunner.web.site import Fields, Site
+
+
+def metrics(site: Site, _: Fields) -> web.Response:
+    registry = CollectorRegistry()
+    registry.register(_Figures(site.status(None)))
+    headers = {"Content-Type": CONTENT_TYPE_LATEST}
+    return web.Response(body=generate_latest(registry), headers=headers)
+
+
+def health(site: Site, _: Fields) -> web.Response:
+    """Open to anyone, so it does not say where the database is."""
+    try:
+        site.queue.browse(size=1)
+    except BatchrunnerError:
+        return web.Response(status=503, text="the database cannot be read\n")
+    return web.Response(text="ok\n")
+
+
+class _Figures(Collector):
+    def __init__(self, report: StatusReport) -> None:
+        self._report = report
+
+    def collect(self) -> Iterator[Metric]:
+        jobs = _gauge("jobs", "Jobs by status.", "status")
+        endings = _gauge("endings", "Ended jobs by status and reason.", "status", "reason")
+        rate = _gauge("jobs_per_second", "The live workers' recent rate.")
+        holds = _gauge("holds", "Faults for which the batch's jobs are not being sent.")
+        calls = _counter("calls", "Calls by outcome.", "outcome")
+        tokens = _counter("tokens", "Tokens, as the providers reported them.", "direction")
+        cost = _counter("cost_usd", "The cost of the calls that have a price.")
+        for batch in self._report.batches:
+            name, usage = batch.name, batch.usage
+            for status in get_args(Status):
+                jobs.add_metric([name, status], batch.statuses.get(status, 0))
+                for reason, count in batch.reasons.get(status, {}).items():
+                    endings.add_metric([name, status, reason], count)
+            rate.add_metric([name], batch.jobs_per_second)
+            holds.add_metric([name], len(batch.holds))
+            for outcome, part in batch.usage_by_outcome.items():
+                calls.add_metric([name, outcome], part.calls)
+            for direction, used in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+                if used is not None:
+                    tokens.add_metric([name, direction], used)
+            if usage.cost_usd is not None:
+                cost.add_metric([name], usage.cost_usd)
+        yield from (jobs, endings, rate, holds, calls, tokens, cost)
+        yield GaugeMetricFamily("batchrunner_workers", "Live workers.", len(self._report.workers))
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"batchrunner_{name}", meaning, labels=["batch", *labels])
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"batchrunner_{name}", meaning, labels=["batch", *labels])

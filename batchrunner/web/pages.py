@@ -1,0 +1,110 @@
+"""The four pages. Each reads, and changes nothing."""
+
+from collections.abc import Collection
+
+from aiohttp import web
+
+from batchrunner import BatchReport, JobReport
+from batchrunner.core.doubts import EXPLANATIONS
+from batchrunner.core.retry import CUT, MAY_PASS_UNCHANGED, RETRYABLE
+from batchrunner.web.download import formats
+from batchrunner.web.links import job_url, url
+from batchrunner.web.site import Fields, Site, redirect
+
+BATCHES_A_PAGE = 50
+
+
+def batches(site: Site, fields: Fields) -> web.Response:
+    report = site.status(None)
+    # Work in hand comes first, so that an old batch which is held is not lost among newer ones.
+    ordered = sorted(report.batches[::-1], key=lambda one: not _pending(one))
+    given = fields.get("skip", "")
+    skip = int(given) if given.isdecimal() and len(given) < 10 else 0
+    return site.page(
+        "batches.html",
+        fields,
+        batches=ordered[skip : skip + BATCHES_A_PAGE],
+        newer=max(0, skip - BATCHES_A_PAGE) if skip else None,
+        older=skip + BATCHES_A_PAGE if skip + BATCHES_A_PAGE < len(ordered) else None,
+        workers=report.workers,
+        live=url("/", skip=skip or None),
+    )
+
+
+def batch(site: Site, fields: Fields) -> web.Response:
+    name = fields["name"]
+    report = site.status(name)
+    (found,) = report.batches
+    status, reason, cursor = (fields.get(key) or None for key in ("status", "reason", "cursor"))
+    search = fields.get("search", "").strip() or None
+    view = {"name": name, "status": status, "reason": reason, "search": search}
+    return site.page(
+        "batch.html",
+        fields,
+        batch=found,
+        workers=[w for w in report.workers if not w.batches or found.name in w.batches],
+        charts=site.charts(name),
+        page=site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor),
+        view=view,
+        pending=_pending(found),
+        cut=_ended(found, CUT),
+        may_pass=_ended(found, MAY_PASS_UNCHANGED),
+        retryable=_ended(found, (RETRYABLE - CUT) & {reason}),
+        formats=formats(),
+        download_warnings=site.download_warnings.get(name, []),
+        # A search is too costly to repeat every moment, so its list stays as it is.
+        live=url("/batch", name=name) if search else url("/batch", **view, cursor=cursor),
+    )
+
+
+def job(site: Site, fields: Fields) -> web.Response:
+    report = named_job(site, fields)
+    result = report.result
+    return site.page(
+        "job.html",
+        fields,
+        job=report,
+        doubts=EXPLANATIONS,
+        is_cut=result["reason"] in CUT,
+        is_retryable=result["reason"] in RETRYABLE,
+        live=job_url(result) if result["status"] in ("queued", "running") else None,
+    )
+
+
+def review(site: Site, fields: Fields) -> web.Response:
+    """The job that `id` names, or else the first after `cursor` that waits for a verdict."""
+    within, cursor = fields.get("within") or None, fields.get("cursor") or None
+    page = site.queue.browse(within, status="review", cursor=cursor, size=1)
+    report = None
+    if "id" in fields:
+        report = named_job(site, fields)
+        if report.result["status"] != "review":
+            return redirect(job_url(report.result))
+    elif page.results:
+        (first,) = page.results
+        report = site.queue.job(first["custom_id"], batch=first["batch"], variant=first["variant"])
+    elif cursor:  # past the end: round again to those that were skipped
+        return redirect(url("/review", within=within, notice=fields.get("notice")))
+    return site.page(
+        "review.html",
+        fields,
+        job=report,
+        doubts=EXPLANATIONS,
+        waiting=sum(one.statuses.get("review", 0) for one in site.status(within).batches),
+        within=within,
+        cursor=cursor,
+        previous=page.previous,
+        next=None if "id" in fields else page.next,
+    )
+
+
+def named_job(site: Site, fields: Fields) -> JobReport:
+    return site.queue.job(fields["id"], batch=fields.get("batch"), variant=fields.get("variant"))
+
+
+def _pending(batch: BatchReport) -> int:
+    return batch.statuses.get("queued", 0) + batch.statuses.get("running", 0)
+
+
+def _ended(batch: BatchReport, reasons: Collection[str]) -> int:
+    return sum(n for its in batch.reasons.values() for why, n in its.items() if why in reasons)

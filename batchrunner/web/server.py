@@ -1,0 +1,122 @@
+"""The HTTP server: its routes, its threads, and what an error looks like."""
+
+import asyncio
+import errno
+import signal
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from batchrunner import DatabaseError, Queue, UsageError
+from batchrunner.core.text import storable
+from batchrunner.web import actions, guards, metrics, pages
+from batchrunner.web.download import Downloads
+from batchrunner.web.site import Fields, Site
+
+MAX_FORM_BYTES = 32 * 2**20
+_THREADS = 8
+
+View = Callable[[Site, Fields], web.Response]
+
+
+def serve(
+    queue: Queue,
+    host: str = "127.0.0.1",
+    port: int = 8765,
+    token: str | None = None,
+    announce: Callable[[str], object] = lambda url: None,
+) -> None:
+    """Serve the page until SIGINT or SIGTERM. `announce` gets its URL once it is listening."""
+    if not token and not guards.is_loopback(host):
+        raise UsageError(
+            f"Other machines could reach {host!r}, and the page shows prompts and spends money: "
+            "set BATCHRUNNER_TOKEN to a long secret, or listen on 127.0.0.1."
+        )
+    if not 0 <= port <= 65535:
+        raise UsageError(f"There is no port {port}: use one from 1 to 65535, or 0 for any.")
+    queue.browse(size=1)  # a missing database is reported now, not on every page
+    asyncio.run(_listen(application(queue, token), host, port, announce))
+
+
+def application(queue: Queue, token: str | None = None) -> web.Application:
+    site = Site(queue)
+    gate = guards.TokenGate(site, token) if token else None
+    admit = gate.admit if gate else guards.local_host_only
+    app = web.Application(
+        middlewares=[_explain_errors(site), guards.same_origin_changes, admit],
+        client_max_size=MAX_FORM_BYTES,
+    )
+    app.on_response_prepare.append(guards.add_headers)
+    app.add_routes(
+        [
+            web.get("/", _threaded(site, pages.batches)),
+            web.get("/batch", _threaded(site, pages.batch)),
+            web.get("/job", _threaded(site, pages.job)),
+            web.get("/review", _threaded(site, pages.review)),
+            web.post("/review", _threaded(site, actions.review)),
+            web.post("/continue", _threaded(site, actions.continue_cut)),
+            web.post("/retry", _threaded(site, actions.retry)),
+            web.post("/cancel", _threaded(site, actions.cancel)),
+            web.get("/download", Downloads(site).send, allow_head=False),
+            web.get("/metrics", _threaded(site, metrics.metrics)),
+            web.get("/healthz", _threaded(site, metrics.health)),
+            web.static("/static", Path(__file__).with_name("static")),
+            *([web.post("/sign-in", gate.sign_in)] if gate else []),
+        ]
+    )
+    return app
+
+
+async def _listen(
+    app: web.Application, host: str, port: int, announce: Callable[[str], object]
+) -> None:
+    loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stopped.set)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except (OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                raise UsageError(f"Port {port} is in use: choose another with --port.") from None
+            raise UsageError(
+                f"Cannot listen on {host!r}, port {port} ({error}): check --host and --port."
+            ) from None
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/")
+        await stopped.wait()
+    finally:
+        await runner.cleanup()
+
+
+def _threaded(site: Site, view: View) -> Handler:
+    """Views read the database and fill templates, so none runs on the event loop."""
+
+    async def handle(request: web.Request) -> web.Response:
+        given = [*(await guards.form(request)).items(), *request.query.items()]
+        return await asyncio.to_thread(view, site, Fields((k, storable(v)) for k, v in given))
+
+    return handle
+
+
+def _explain_errors(site: Site) -> Middleware:
+    @web.middleware
+    async def explain(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except UsageError as error:
+            status, message = 404 if request.method != "POST" else 400, str(error)
+        except DatabaseError as error:
+            status, message = 503, str(error)
+        except web.HTTPNotFound:
+            status, message = 404, "There is no such page."
+        except (web.HTTPBadRequest, web.HTTPForbidden, web.HTTPRequestEntityTooLarge) as error:
+            status, message = error.status, error.text or error.reason
+        return site.render("error.html", status=status, message=message)
+
+    return explain

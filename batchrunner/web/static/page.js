@@ -1,0 +1,107 @@
+// Live figures and keys. Everything but a correction also works without this file.
+
+const REFRESH_MS = 2000;
+const byId = (id) => document.getElementById(id);
+
+// Change only what differs, so that focus, a selection and an open menu outlast a refresh.
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.ELEMENT_NODE) return void (old.nodeValue = fresh.nodeValue);
+  for (const { name } of [...old.attributes]) {
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const wanted = [...fresh.childNodes];
+  const ids = new Set(wanted.map((node) => node.id));
+  for (const child of [...old.children]) if (child.id && !ids.has(child.id)) child.remove();
+  wanted.forEach((node, at) => {
+    const twin = node.id && [...old.children].find((child) => child.id === node.id);
+    while (twin && old.childNodes[at] !== twin) old.childNodes[at].remove();
+    const here = old.childNodes[at] ?? null;
+    if (twin || (here && !here.id && !node.id)) morph(here, node);
+    else old.insertBefore(node, here);
+  });
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+}
+
+async function refresh() {
+  const response = await fetch(document.body.dataset.refresh);
+  if (!response.ok) throw new Error(response.statusText);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  for (const old of document.querySelectorAll("[data-live]")) {
+    morph(old, fresh.getElementById(old.id));
+  }
+  if (!fresh.body.dataset.refresh) delete document.body.dataset.refresh;
+}
+
+async function keepFresh() {
+  while (document.body.dataset.refresh) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+    if (document.hidden) continue;
+    byId("stale").hidden = await refresh().then(() => true, () => false);
+  }
+}
+
+function setCorrecting(on) {
+  byId("correction").hidden = !on;
+  byId("answer").hidden = byId("verdicts").hidden = on;
+  const text = byId("correction").elements.text;
+  if (on) {
+    text.focus();
+    text.setSelectionRange(text.value.length, text.value.length);
+  } else {
+    document.querySelector("[data-correcting=true]").focus();
+  }
+}
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (!menu.contains(except)) menu.open = false;
+  }
+}
+
+document.addEventListener("click", ({ target }) => {
+  closeMenus(target);
+  const toggle = target.closest("[data-correcting]");
+  if (toggle) setCorrecting(toggle.dataset.correcting === "true");
+});
+
+document.addEventListener("keydown", (event) => {
+  const { key, target, ctrlKey, metaKey, altKey, repeat, isComposing } = event;
+  if (repeat || isComposing) return; // a key held down must not pass verdicts on unread answers
+  if (key === "Escape") closeMenus(null);
+  if (byId("correction")?.hidden === false) {
+    if (key === "Escape") setCorrecting(false);
+    if (key === "Enter" && (ctrlKey || metaKey)) {
+      event.preventDefault();
+      byId("correction").querySelector("button").click();
+    }
+  } else if (!ctrlKey && !metaKey && !altKey && !target.matches("input, select")) {
+    const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
+    if (!control) return;
+    event.preventDefault();
+    control.matches("input") ? control.focus() : control.click();
+  }
+});
+
+// A second press, before the next page has come, would be taken for somebody else's verdict.
+let sent = false;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (sent) event.preventDefault();
+  sent = true;
+  event.submitter?.setAttribute("aria-busy", "true");
+});
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+// A notice is for this visit, not for a reload or a bookmark.
+const address = new URL(location);
+if (address.searchParams.has("notice")) {
+  address.searchParams.delete("notice");
+  history.replaceState(null, "", address);
+}
+
+keepFresh();

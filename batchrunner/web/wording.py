@@ -1,0 +1,87 @@
+"""Figures and sentences as the templates show them."""
+
+import json
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from markupsafe import Markup
+
+from batchrunner import Result
+from batchrunner.core.conversation import conversation
+from batchrunner.core.text import one_line
+
+UNKNOWN = "\N{EN DASH}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if value >= 100 or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+
+
+def compact(value: float | None) -> str:
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value is not None and value >= max(size, 1e4):
+            return number(value / size) + letter
+    return number(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(part: int, whole: int) -> str:
+    """Never 0% for some, nor 100% for nearly all."""
+    share = 100 * part / (whole or 1)
+    return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
+
+
+def money(usd: float | None) -> str:
+    if usd is None:
+        return UNKNOWN
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= size:
+            return f"{number(round(seconds / size, 1 if seconds < 10 * size else 0))} {unit}"
+    return f"{number(round(seconds, 1 if seconds < 10 else 0))} s"
+
+
+def sentence(text: str) -> Markup:
+    """One of our messages, with the commands that it quotes in `backticks` set as code."""
+    parts = text.split("`") if text.count("`") % 2 == 0 else [text]
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if at % 2 else part for at, part in enumerate(parts))
+
+
+def run_command(batch: str) -> str:
+    return f"batchrunner run --batch {shlex.quote(batch)}"
+
+
+def prompt(result: Result) -> str:
+    messages = conversation(result["request"])
+    return next((text for role, text in reversed(messages) if role == "user"), "")
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (
+        *(number, compact, counted, percent, money, duration),
+        *(sentence, run_command, prompt, conversation, one_line, as_json),
+    )
+}
