@@ -145,7 +145,7 @@ class Flight:
 
     async def _reserve(self, send: Send, input_tokens: int) -> bool:
         pool, lane = self._pool, self.where.lane
-        price = pool.prices.find(
+        price = pool.prices.highest(
             self.gate.endpoint, self.gate.traits(lane.model), lane.model, input_tokens
         )
         write = self.write()

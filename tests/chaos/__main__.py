@@ -1,0 +1,22 @@
+"""Run a batch under a storm of faults, and check it against the provider's own log."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos.soak import soak
+
+parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--jobs", type=int, default=10_000)
+parser.add_argument("--faults", type=int, default=120)
+parser.add_argument("--workers", type=int, default=3)
+parser.add_argument("--database", choices=["postgres", "sqlite"], default="postgres")
+
+with tempfile.TemporaryDirectory(prefix="batchrunner-chaos-") as folder:
+    figures, problems = soak(Path(folder), **vars(parser.parse_args()))
+for name, value in figures.items():
+    print(f"{name:<44}{value:>8,}")
+print("\n".join(problems[:50]) or "Every check passed.")
+sys.exit(1 if problems else 0)
