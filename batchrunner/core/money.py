@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from batchrunner.core.call import Reply
+from batchrunner.core.call import BROKEN_OFF, Reply
 
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 
 # No tokenizer makes more tokens than bytes, so bytes bound text. These bound the rest.
 _TEMPLATE_TOKENS = 64
+_TOOL_PROMPT_TOKENS = 1_000  # what a provider adds to explain tools to its model
 _IMAGE_TOKENS = 50_000
 
 
@@ -64,7 +65,7 @@ def dearest(one: Price, other: Price) -> Price:
 
 def most_input_tokens(body: Any) -> int:
     """An upper bound on the input tokens of a request, in any protocol's form."""
-    return _TEMPLATE_TOKENS + _bound(body)
+    return _TEMPLATE_TOKENS + _TOOL_PROMPT_TOKENS * ("tools" in body) + _bound(body)
 
 
 def worst_case(input_tokens: int, limit: int, price: Price | None) -> Spend:
@@ -72,6 +73,16 @@ def worst_case(input_tokens: int, limit: int, price: Price | None) -> Spend:
     if price:
         usd = (input_tokens * max(price.input, price.cache_write or 0) + limit * price.output) / 1e6
     return Spend(usd, input_tokens + limit)
+
+
+def unaccounted(reply: Reply, reserved: Spend) -> Spend:
+    """What a call may have been billed beyond what it reported. A budget must go on counting it."""
+    # The usage in a stream that broke off is a running total, not the bill.
+    broke_off = reply.outcome in BROKEN_OFF or reply.outcome == "server_error"
+    if reply.unbilled or not (reply.usage_missing or broke_off):
+        return Spend()
+    tokens = (reply.input_tokens or 0) + (reply.output_tokens or 0)
+    return Spend(max(0.0, reserved.usd - (reply.cost_usd or 0)), max(0, reserved.tokens - tokens))
 
 
 def _bound(value: Any) -> int:

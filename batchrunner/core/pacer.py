@@ -94,9 +94,7 @@ class Pacer:
             self._window.passed(ticket.sent_at, now, written, self._in_flight)
             self._throttle.passed()
         elif reply.outcome == "busy":
-            self._turned_away += 1
-            if self._throttle.turned_away(ticket, now, reply.retry_after):
-                self._window.turned_away(self._in_flight - 1)
+            self._back_off(ticket, reply.retry_after, now)
         elif reply.outcome == "dropped" and not reply.text:
             if now - ticket.sent_at >= self._endpoint.first_token_timeout:
                 self._window.timed_out(self._in_flight)
@@ -107,6 +105,14 @@ class Pacer:
             self._announced_requests.hear(ticket, ticket.number, quota.requests, self._workers)
         if quota and quota.tokens:
             self._announced_tokens.hear(ticket, ticket.tokens_so_far, quota.tokens, self._workers)
+
+    def _back_off(self, ticket: Ticket, retry_after: float | None, now: float) -> None:
+        window, throttle = self._window, self._throttle
+        self._turned_away += 1
+        crowded = self._in_flight >= max(2, window.slots)
+        news = throttle.turned_away(ticket, now, retry_after, crowded=crowded)
+        if news and (self._in_flight >= window.slots or throttle.insistent):
+            window.turned_away(self._in_flight - 1)
 
     def _wait_for_turn(self, now: float, tokens: int) -> float:
         return max(

@@ -11,11 +11,11 @@ from msgspec import Struct
 
 START = 16
 DEFAULT_CEILING = 1024
-
 _BACKOFF = 0.8
+
+_FIRST_CALM = 3
 _SHORTEST_LAP = 16
 _FIRST_REST, _LONGEST_REST = 2, 32  # laps between tries at a larger window
-_QUEUED = 4  # times slower, token for token, than the fastest call
 
 
 class _Lap(Struct, gc=False):
@@ -52,12 +52,12 @@ class Window:
         length = max(lap.size, _SHORTEST_LAP)
         self._calm += 1 / length
 
-        queued = 0.0 if self._fixed else self._time_queued(now - sent_at, tokens)
+        queued = 0.0 if self._fixed else self._time_queued(now - sent_at, tokens, in_flight)
         if queued > self._timeout / 4:
             self._size = max(2.0, min(self._size - 1, in_flight * self._timeout / 4 / queued))
         elif queued < self._timeout / 8:
             # One more for each lap at first, and for each answer once the calm has lasted.
-            step = min(1.0, 2 ** min(self._calm - 1, 20) / length)
+            step = min(1.0, 2 ** min(self._calm, 20) / max(self._size, 12))
             # A window that is not in use has proved nothing.
             most = min(self.ceiling, self._cap, 2 * lap.peak + 1)
             self._size = max(self._size, min(self._size + step, most))
@@ -70,8 +70,10 @@ class Window:
 
     def turned_away(self, in_flight: int) -> None:
         """Call once for each burst. `in_flight` are the others, which the server may yet take."""
-        self._size = max(1.0, min(self.slots, max(in_flight, self.slots * _BACKOFF)))
-        self._calm = 0.0
+        kept = max(in_flight + self._size % 1, _BACKOFF * self._size)
+        self._size = max(1.0, min(self._size, kept))
+        # The first time may be only the burst that doubling makes, so the rise resumes briskly.
+        self._calm = 0.0 if self._calm < math.inf else _FIRST_CALM
         self._lap = self._to_beat = None
         self._cap, self._resting = math.inf, 0
 
@@ -80,10 +82,11 @@ class Window:
         if not self._fixed:
             self._size = max(1.0, min(self._size, in_flight / 2))
 
-    def _time_queued(self, seconds: float, tokens: int) -> float:
+    def _time_queued(self, seconds: float, tokens: int, in_flight: int) -> float:
+        """All of a call's time, if the server seems to work on only a few calls at once."""
         pace = seconds / (tokens + 10)  # a short answer's time is mostly overhead
         self._fastest = min(self._fastest * 1.001, pace)
-        return seconds if pace > _QUEUED * self._fastest else 0.0
+        return seconds if pace > self._fastest * max(4, in_flight / 8) else 0.0
 
     def _judge(self, lap: _Lap) -> None:
         """Go back to the smaller window if the larger was no faster, and try again later."""
@@ -93,12 +96,16 @@ class Window:
             self._to_beat = lap
             if not self._resting:
                 self._cap = 2 * self._size
+        elif lap.peak < 0.9 * int(lap.size):  # something else held it back
+            self._to_beat, self._cap = None, math.inf
         elif before is None or lap.size < before.size:
             self._to_beat = lap
         elif lap.size >= 1.5 * before.size:
             noise = min(0.3, max(0.1, 1.5 / math.sqrt(before.answers)))
             if lap.rate > before.rate * (1 + noise):
-                self._to_beat, self._cap, self._next_rest = lap, math.inf, _FIRST_REST
+                self._to_beat, self._next_rest = lap, _FIRST_REST
+                # Where the gains are thinning, measure the next size before going past it.
+                self._cap = math.inf if lap.rate > 1.6 * before.rate else 2 * lap.size
             else:
                 self._size = self._cap = min(self._size, before.size)
                 self._resting = self._next_rest

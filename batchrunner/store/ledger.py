@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.call import Reply
-from batchrunner.core.money import Budget, Spend
+from batchrunner.core.money import Budget, Spend, unaccounted
 from batchrunner.store import sql
 from batchrunner.store.schema import batches, lanes, ledger, queue
 
@@ -49,10 +49,10 @@ class Entries:
         if reply.cost_usd is not None:
             entry.priced_calls += 1
             entry.cost_usd += reply.cost_usd
-        if reserved and reply.usage_missing:
-            # It may have been billed in full, so a budget must go on counting it so.
-            entry.assumed_tokens += reserved.tokens
-            entry.assumed_usd += reserved.usd
+        if reserved:
+            assumed = unaccounted(reply, reserved)
+            entry.assumed_tokens += assumed.tokens
+            entry.assumed_usd += assumed.usd
 
     def post(self, connection: Connection) -> None:
         if self._entries:

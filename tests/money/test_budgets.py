@@ -1,0 +1,165 @@
+"""Output costs a dollar a token and input nothing, so a call's worst case is its limit."""
+
+import threading
+
+import pytest
+
+from batchrunner import UsageError
+from batchrunner.core.call import Reply
+from batchrunner.core.money import Spend, most_input_tokens, unaccounted
+from tests.support.provider import Say, error
+
+both = pytest.mark.both_databases
+
+
+@pytest.fixture(autouse=True)
+def priced(project, provider):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 1e6")
+    provider.default = lambda seen: Say(output_tokens=4)
+
+
+def submit(queue, count, **settings):
+    rows = [{"prompt": f"job {n}"} for n in range(count)]
+    queue.submit(rows, **{"batch": "b", "max_tokens": 10} | settings)
+
+
+def spent(project):
+    return project.sql("select sum(cost_usd) from calls")[0][0]
+
+
+@both
+def test_a_run_stops_short_and_a_named_batch_cannot_renew_its_budget(project, provider, queue):
+    submit(queue, 100)
+    report = queue.run("b", max_cost=100)
+    assert (report.exit_status, report.stopped_by, spent(project)) == (4, "budget", 92)
+    assert project.sql("select status, count(*) from results group by 1 order by 1") == [
+        ("queued", 77),
+        ("succeeded", 23),
+    ]
+
+    assert queue.run("b", max_cost=100).exit_status == 4
+    assert len(provider.seen) == 23
+    assert queue.run("b", max_cost=406).exit_status == 0
+
+
+@both
+def test_with_no_batch_named_a_budget_is_for_that_run(project, queue):
+    submit(queue, 100)
+    assert [queue.run(max_cost=50).usage.cost_usd for _ in range(3)] == [44, 44, 44]
+
+
+@both
+def test_a_budget_counts_what_the_batch_spent_without_one_and_no_other_batch(project, queue):
+    submit(queue, 50)
+    submit(queue, 50, batch="other")
+    queue.run("other")
+    queue.run("b", limit=10)
+    assert queue.run("b", max_cost=60).usage.cost_usd == 52 - 40
+
+
+@both
+def test_workers_at_once_keep_one_budget(project, provider, queue):
+    provider.default = lambda seen: Say(output_tokens=9, delay=0.02)
+    submit(queue, 300)
+    runs = [queue.start("b", max_cost=1000, concurrency=8) for _ in range(3)]
+    assert [run.wait().exit_status for run in runs] == [4, 4, 4]
+    assert spent(project) == 9 * len(provider.seen) == 999
+
+
+@both
+@pytest.mark.parametrize("reply", [Say("Half", drop="reset"), Say(usage=False)])
+def test_a_call_that_reports_no_usage_counts_in_full(provider, queue, reply):
+    provider.default = lambda seen: reply
+    submit(queue, 30)
+    for _ in range(2):
+        assert queue.run("b", max_cost=75).exit_status == 4
+    assert len(provider.seen) == 7
+
+
+def test_a_call_turned_away_costs_nothing(provider, queue):
+    provider.script("job 0", error(429), error(503), Say(output_tokens=10))
+    submit(queue, 1)
+    assert queue.run("b", max_cost=10).exit_status == 0
+
+
+@both
+def test_a_chain_stops_between_pieces_and_goes_on_later(project, provider, queue):
+    story = " ".join(f"Sentence {n} of the story." for n in range(12))
+    provider.pose_as("vllm")
+    provider.default = lambda seen: story
+    submit(queue, 1, on_length="continue")
+    assert queue.run("b", max_cost=35).exit_status == 4
+    assert project.sql("select status, output, cost_usd from results") == [("queued", None, 30)]
+    assert queue.run("b", max_cost=100).exit_status == 0
+    assert project.sql("select output, call_count from results") == [(story, 8)]
+
+
+def test_calls_in_flight_finish(project, provider, queue):
+    go_on = threading.Event()
+    provider.script("job 0", Say(hold=go_on))
+    submit(queue, 1)
+    with queue.start("b", max_cost=50, grace=0) as run:
+        provider.wait_until(lambda: provider.seen)
+        queue.submit([{"prompt": "too dear"}], batch="b", max_tokens=51)
+        while run.wait(0.05).stopped_by is None:
+            pass
+        go_on.set()
+        report = run.wait()
+    assert (report.stopped_by, report.statuses) == ("budget", {"succeeded": 1})
+
+
+@both
+def test_the_calls_of_a_killed_worker_count_in_full(project, provider, queue):
+    provider.default = lambda seen: Say(drop="silence")
+    submit(queue, 30)
+    worker = project.spawn("run", "--batch", "b", "--max-cost", 55)
+    provider.wait_until(lambda: provider.in_flight == 5)
+    worker.kill()
+    worker.wait()
+    provider.default = lambda seen: Say(output_tokens=10)
+    assert queue.run("b", max_cost=75).exit_status == 4
+    assert len(provider.seen) == 7
+
+
+@both
+def test_a_budget_in_tokens_needs_no_price(project, provider, queue):
+    provider.default = lambda seen: Say(input_tokens=40, output_tokens=10)
+    submit(queue, 100, model="unlisted")
+    assert queue.run("b", max_total_tokens=2000).exit_status == 4
+    ((used,),) = project.sql("select sum(input_tokens + output_tokens) from calls")
+    assert 1700 < used <= 2000
+
+
+@pytest.mark.parametrize(
+    ("settings", "budget", "advice"),
+    [
+        ({"model": "unlisted", "max_tokens": 5}, {"max_cost": 5}, 'prices."unlisted"'),
+        ({}, {"max_cost": 5}, "--max-tokens"),
+        ({}, {"max_total_tokens": 5000}, "--max-tokens"),
+    ],
+)
+def test_an_unknown_worst_case_is_refused_before_any_call(
+    provider, queue, settings, budget, advice
+):
+    submit(queue, 5)
+    queue.submit([{"prompt": "open-ended"}], batch="b", **settings)
+    with pytest.raises(UsageError, match=advice):
+        queue.run("b", **budget)
+    assert not provider.seen
+
+
+def test_the_running_total_of_a_broken_stream_is_not_taken_for_its_bill():
+    stump = Reply("dropped", "Half", input_tokens=30, output_tokens=1, cost_usd=1)
+    assert unaccounted(stump, Spend(10, 100)) == Spend(9, 69)
+    stump.outcome = "finished"
+    assert unaccounted(stump, Spend(10, 100)) == Spend()
+
+
+def test_the_bound_on_input_counts_bytes_images_and_tools():
+    def extra(content, **fields):
+        plain = most_input_tokens({"messages": [{"content": ""}]})
+        return most_input_tokens({"messages": [{"content": content}], **fields}) - plain
+
+    assert extra("語" * 100) == 300
+    assert extra([{"type": "image_url", "image_url": {"url": "a.png"}}]) >= 50_000
+    assert extra("", tools=[{"name": "a"}]) > 1000
