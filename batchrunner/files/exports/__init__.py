@@ -30,5 +30,5 @@ def format_for(path: Path | None, named: str | None) -> str:
     if format not in FORMATS:
         raise UsageError(f"There is no format {format!r}: use one of {', '.join(FORMATS)}.")
     if (library := _LIBRARIES.get(format)) and not find_spec(library):
-        raise UsageError(f"Writing {format} needs {library}: pip install 'batchrunner[{format}]'")
+        raise UsageError(f"Writing {format} needs {library}: pip install {library}")
     return format

@@ -87,10 +87,11 @@ def _usage(result: Row, input_name: str, output_name: str) -> _Json | None:
     sent, written = result["input_tokens"], result["output_tokens"]
     if sent is None or written is None:
         return None
+    cached = result["cached_tokens"] or 0  # the format has no way to say "not known" here
     return {
         input_name: sent,
         output_name: written,
         "total_tokens": sent + written,
-        f"{input_name}_details": {"cached_tokens": result["cached_tokens"] or 0},
+        f"{input_name}_details": {"cached_tokens": cached, "cache_write_tokens": 0},
         f"{output_name}_details": {"reasoning_tokens": result["reasoning_tokens"] or 0},
     }

@@ -1,7 +1,9 @@
 """An Excel workbook. What is too much for one cell or one sheet goes on in the next."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
@@ -26,9 +28,10 @@ def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]
     layout = [(column, _span(column)) for column in columns]
     if sum(span for _, span in layout) > SHEET_COLUMNS:
         raise UsageError("These results are too wide for Excel: export to .jsonl or .parquet.")
-    # The library leaves its scratch files behind when it is interrupted.
+    # When it is interrupted, the library leaves scratch files behind, and its stream open.
     with TemporaryDirectory(prefix="batchrunner-") as scratch:
-        book = xlsxwriter.Workbook(stream, _OPTIONS | {"tmpdir": scratch})
+        draft = Path(scratch, "book.xlsx")
+        book = xlsxwriter.Workbook(draft, _OPTIONS | {"tmpdir": scratch})
         sheet = _Sheet(book, layout)
         for row in rows:
             if sheet.length == SHEET_ROWS:
@@ -38,6 +41,8 @@ def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]
             book.close()
         except FileCreateError as error:
             raise error.args[0] from None
+        with draft.open("rb") as whole:
+            shutil.copyfileobj(whole, stream)
 
     warnings = [
         f"Text in {column.name} is longer than Excel's {EXCEL_CELL:,} characters a cell, and goes "
@@ -55,7 +60,6 @@ class _Sheet:
         number = len(book.worksheets()) + 1
         self.length = 0
         self._sheet = book.add_worksheet("results" if number == 1 else f"results ({number})")
-        self._plain = book.add_format()
         self._starts = []
         self._sheet.freeze_panes(1, 0)
         self._sheet.set_row(0, None, book.add_format({"bold": True}))
@@ -65,7 +69,8 @@ class _Sheet:
             width = 19 if datetime in column.kinds else max(column.longest, len(column.name))
             self._sheet.set_column(at, at + span - 1, min(width + 2, 50))
             for part in range(span):
-                self._text(at + part, f"{column.name} ({part + 1})" if part else column.name)
+                name = f"{column.name} ({part + 1})" if part else column.name
+                self._sheet.write_string(0, at + part, name)
             at += span
 
     def add(self, cells: list[Cell]) -> None:
@@ -73,16 +78,9 @@ class _Sheet:
         for at, cell in zip(self._starts, cells, strict=True):
             if isinstance(cell, str):
                 for part, text in enumerate(_parts(cell)):
-                    self._text(at + part, text)
+                    self._sheet.write_string(self.length, at + part, text)
             elif cell is not None:
                 self._sheet.write(self.length, at, cell)
-
-    def _text(self, at: int, text: str) -> None:
-        if text.startswith("<r>") and text.endswith("</r>"):
-            # The library would take this for its own markup, and write it as XML.
-            self._sheet.write_rich_string(self.length, at, text[0], self._plain, text[1:])
-        else:
-            self._sheet.write_string(self.length, at, text)
 
 
 def _span(column: Column) -> int:
