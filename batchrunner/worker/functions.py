@@ -5,14 +5,20 @@ import concurrent.futures
 import functools
 import importlib
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from batchrunner.config import Config, Function
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
+
+_folder_of: dict[str, Path] = {}  # the modules that came from beside a config
 
 
 class FunctionFailed(Exception):
@@ -28,12 +34,10 @@ def load(config: Config, table: str) -> tuple[Callable[..., Any], Function]:
             f'unknown {section[:-1]} {name!r}: add [{table}] with function = "module:name" '
             f"to {config.path}"
         )
-    folder = str(config.path.resolve().parent)
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
     module, _, attribute = entry.function.partition(":")
+    folder = config.path.resolve().parent
     try:
-        function = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+        function = functools.reduce(getattr, attribute.split("."), _import(module, folder))
     except (Exception, SystemExit) as error:
         raise UsageError(
             f"cannot import {entry.function} for [{table}] in {config.path}: {describe(error)}"
@@ -44,6 +48,7 @@ def load(config: Config, table: str) -> tuple[Callable[..., Any], Function]:
 
 
 async def call(function: Callable[..., Any], timeout: float, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a sync or async function off the worker's loop, or raise FunctionFailed."""
     bound = functools.partial(function, *args, **kwargs)
     try:
         async with asyncio.timeout(timeout):
@@ -60,6 +65,24 @@ async def call(function: Callable[..., Any], timeout: float, /, *args: Any, **kw
 
 def describe(error: BaseException) -> str:
     return one_line(f"{type(error).__name__}: {error}", 1000)
+
+
+def _import(name: str, folder: Path) -> ModuleType:
+    """A module beside the config is that file, whatever this process has imported before."""
+    if sys.path[:1] != [str(folder)]:
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    importlib.invalidate_caches()  # a notebook may have written the file a moment ago
+    top = name.partition(".")[0]
+    beside = PathFinder.find_spec(top, [str(folder)])
+    if beside and beside.origin:
+        if _folder_of.get(top, folder) != folder:  # another config's module of the same name
+            for stale in [key for key in list(sys.modules) if key.partition(".")[0] == top]:
+                del sys.modules[stale]
+        loaded = getattr(importlib.import_module(top), "__file__", None)
+        if not loaded or os.path.realpath(loaded) != os.path.realpath(beside.origin):
+            raise ImportError(f"another module is already named {top!r}; rename {beside.origin}")
+        _folder_of[top] = folder
+    return importlib.import_module(name)
 
 
 _Caught = tuple[Any, BaseException | None]
