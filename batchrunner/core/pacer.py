@@ -95,9 +95,8 @@ class Pacer:
             self._throttle.passed()
         elif reply.outcome == "busy":
             self._back_off(ticket, reply.retry_after, now)
-        elif reply.outcome == "dropped" and not reply.text:
-            if now - ticket.sent_at >= self._endpoint.first_token_timeout:
-                self._window.timed_out(self._in_flight)
+        elif now - ticket.sent_at >= self._endpoint.first_token_timeout and not reply.text:
+            self._window.timed_out(self._in_flight)
         self._count(now, -1)
         if self._token_limit and not reply.usage_missing:
             self._tokens.correct(ticket, (reply.input_tokens or 0) + (reply.output_tokens or 0))
