@@ -17,7 +17,7 @@ class Message(NamedTuple):
 def conversation(request: Request) -> list[Message]:
     body = request.get("native", request)
     messages = [Message("system", _text(body[key])) for key in _INSTRUCTIONS if body.get(key)]
-    turns = next((body[key] for key in _TURNS if key in body), [])
+    turns: Any = next((body[key] for key in _TURNS if key in body), [])
     for turn in turns if isinstance(turns, list) else [turns]:
         role = turn.get("role", turn.get("type", "user")) if isinstance(turn, dict) else "user"
         messages.append(Message(str(role), _text(turn)))

@@ -17,7 +17,7 @@ BATCHES_A_PAGE = 50
 def batches(site: Site, fields: Fields) -> web.Response:
     report = site.status(None)
     # Work in hand comes first, so that an old batch which is held is not lost among newer ones.
-    ordered = sorted(report.batches[::-1], key=lambda one: not _pending(one))
+    ordered = sorted(report.batches, key=lambda one: _pending(one) > 0)[::-1]
     given = fields.get("skip", "")
     skip = int(given) if given.isdecimal() and len(given) < 10 else 0
     return site.page(
@@ -83,6 +83,8 @@ def review(site: Site, fields: Fields) -> web.Response:
     elif page.results:
         (first,) = page.results
         report = site.queue.job(first["custom_id"], batch=first["batch"], variant=first["variant"])
+        if report.result["status"] != "review":  # decided this very moment
+            return redirect(url("/review", within=within, cursor=cursor))
     elif cursor:  # past the end: round again to those that were skipped
         return redirect(url("/review", within=within, notice=fields.get("notice")))
     return site.page(

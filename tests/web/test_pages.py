@@ -1,0 +1,198 @@
+import html
+import io
+import json
+import re
+import signal
+import threading
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import openpyxl
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from batchrunner import UsageError
+from batchrunner.web import cache, pages, serve, wording
+from tests.support.provider import Say, error
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", response.text)).split())
+
+
+def queued(queue):
+    return [result["custom_id"] for result in queue.results(status="queued")]
+
+
+def test_each_button_queues_as_many_jobs_as_it_says(server, queue, mixed):
+    page = words(server.get("/batch", name="b", reason="rejected"))
+    for label in ("Continue 1 cut job", "Retry 1 failed job", "Retry all 1 rejected job"):
+        assert label in page
+
+    assert "Queued 1 job." in words(server.follow(server.post("/continue", batch="b")))
+    assert queued(queue) == ["cut"]
+    server.post("/retry", batch="b")
+    assert queued(queue) == ["cut", "broken"]
+    page = words(server.follow(server.post("/retry", batch="b", reason="rejected")))
+    assert queued(queue) == ["cut", "broken", "rejected"]
+    assert "Cancel 3 jobs" in page
+    assert "batchrunner run --batch b" in page
+
+    assert "never sent again" in words(server.post("/retry", batch="b", reason="refused"))
+    assert "Cancelled 3 jobs." in words(server.follow(server.post("/cancel", batch="b")))
+    assert "Queued 1 job." in words(server.follow(server.post("/retry", batch="b", id="cut")))
+
+
+@pytest.mark.both_databases
+def test_of_several_verdicts_at_once_only_one_counts(server, queue, mixed):
+    def correct(text):
+        return server.post("/review", batch="b", id="doubt1", calls=1, verdict="correct", text=text)
+
+    texts = [f"Version {n}" for n in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        responses = dict(zip(texts, pool.map(correct, texts), strict=True))
+    assert responses.pop(queue.job("doubt1").result["output"]).status == 303
+    for text, response in responses.items():
+        assert response.status == 409
+        assert text in response.text  # the typing is not lost
+
+    late = server.post("/review", batch="b", id="doubt1", calls=1, verdict="discard")
+    assert "Somebody else decided on doubt1 first" in words(server.follow(late))
+    assert queue.job("doubt1").result["reason"] == "approved"
+
+
+def test_a_verdict_does_not_pass_to_a_later_answer(server, queue, mixed):
+    queue.discard("doubt1")
+    queue.retry(id="doubt1")
+    queue.run()
+    server.post("/review", batch="b", id="doubt1", calls=1, verdict="approve")
+    assert queue.job("doubt1").result["status"] == "review"
+
+
+@pytest.mark.both_databases
+def test_a_wrong_address_or_form_gets_a_sentence(server, mixed):
+    verdict = {"batch": "b", "id": "doubt1", "calls": 1}
+    for response, status, message in [
+        (server.get("/job", id="nope"), 404, "There is no job 'nope'"),
+        (server.get("/job", id="\0", batch="b"), 404, "There is no job"),
+        (server.get("/batch", name="nope"), 404, "There is no batch 'nope'"),
+        (server.get("/batch", name="b", status="done"), 404, "There is no status 'done'"),
+        (server.get("/batch", name="b", cursor="after-1-" + "9" * 30), 404, "cursor"),
+        (server.get("/nowhere"), 404, "no such page"),
+        (server.get("/batch"), 400, "needs a value for name"),
+        (server.get("/download", batch="b", format="doc"), 400, "jsonl, csv"),
+        (server.get("/download", batch="nope"), 404, "There is no batch"),
+        (server.get("/download", batch="\0"), 404, "batch"),
+        (server.post("/cancel"), 400, "needs a value for batch"),
+        (server.post("/cancel", batch=""), 400, "batch"),
+        (server.post("/review", **verdict, verdict="maybe"), 400, "approve, correct or discard"),
+        (server.post("/review", **verdict, verdict="correct", text=" "), 400, "is empty"),
+    ]:
+        assert response.status == status, response.text
+        assert message in words(response)
+
+
+def test_every_kind_of_job_has_a_page_that_says_why_it_stopped(server, queue, mixed):
+    for result in queue.results():
+        page = words(server.get("/job", id=result["custom_id"]))
+        assert (result["detail"] or "Succeeded: finished").replace("`", "") in page
+
+
+@pytest.mark.parametrize("tokens", [0, 1, 2, 7, 10**7])
+@pytest.mark.parametrize("limit", [{}, {"max_tokens": 1}, {"max_tokens": 4096}])
+def test_charts_are_drawn_for_any_lengths(server, queue, provider, tokens, limit):
+    provider.default = lambda seen: Say(output_tokens=tokens)
+    queue.submit([{"prompt": "p"}], batch="b", review_on=[], **limit)
+    queue.run()
+    assert "tokens: 1 whole" in words(server.get("/batch", name="b"))
+
+
+def test_a_blocked_batch_comes_first_with_its_fix(server, queue, provider, monkeypatch):
+    monkeypatch.setattr(pages, "BATCHES_A_PAGE", 1)
+    provider.script("held", error(401))
+    queue.submit([{"prompt": "held"}], batch="older")
+    queue.run()
+    queue.submit([{"prompt": "fine"}], batch="newer")
+    queue.cancel("newer")
+
+    assert re.search("older.*did not accept the key.*Check LLM_API_KEY", words(server.get("/")))
+    assert "newer 1 job" in words(server.get("/", skip=1))
+
+
+def test_downloads_are_the_exports(server, queue, provider):
+    provider.default = lambda seen: "é" * 40_000
+    batch = 'a/"b" é'
+    queue.submit([{"id": "a", "prompt": "p"}], batch=batch)
+    queue.run()
+
+    lines = server.get("/download", batch=batch)
+    assert json.loads(lines.text)["output"] == "é" * 40_000
+    assert lines.headers["Content-Disposition"].endswith("''a_b_%C3%A9.jsonl")
+    assert server.get("/download", batch=batch, format="csv").text.count("\ufeff") == 1
+    assert server.get("/download", batch=batch, format="parquet").body.startswith(b"PAR1")
+    book = server.get("/download", batch=batch, format="xlsx")
+    assert openpyxl.load_workbook(io.BytesIO(book.body)).active.max_row == 2
+    # The answer is too long for a cell, which only the page can say.
+    assert "At the last download" in words(server.get("/batch", name=batch))
+
+
+def test_metrics_agree_with_the_database(server, project, mixed):
+    families = text_string_to_metric_families(server.get("/metrics").text)
+    samples = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    ((tokens,),) = project.sql("select sum(output_tokens) from calls")
+
+    assert all(name.startswith("batchrunner_") for name, *_ in samples)
+    assert samples["batchrunner_jobs", "b", "review"] == 3
+    assert samples["batchrunner_jobs", "b", "queued"] == 0
+    assert samples["batchrunner_endings", "b", "failed", "output_limit"] == 1
+    assert samples["batchrunner_calls_total", "b", "finished"] == 4
+    assert samples["batchrunner_tokens_total", "b", "output"] == tokens
+    assert samples[("batchrunner_workers",)] == 0
+
+
+def test_health_fails_with_the_database(server, project):
+    assert server.get("/healthz").status == 200
+    project.sql("drop table batchrunner_batches")
+    assert (server.get("/healthz").status, server.get("/").status) == (503, 503)
+    assert project.db not in server.get("/healthz").text
+
+
+def test_many_readers_share_one_report_until_a_change(monkeypatch):
+    monkeypatch.setattr(cache, "MIN_SECONDS", 30)
+    loads, together = [], threading.Barrier(8)
+    reports = cache.Cache(lambda key: loads.append(key) or len(loads))
+
+    def read(_):
+        together.wait()
+        return reports("b")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(read, range(8))) == {1}
+    reports.clear()
+    assert reports("b") == 2
+
+
+def test_figures_never_round_work_away():
+    assert [wording.percent(n, 1000) for n in (0, 1, 999, 1000)] == ["0%", "<1%", ">99%", "100%"]
+    assert [wording.money(usd) for usd in (0, 1e-6, 0.004)] == ["$0.00", "<$0.0001", "$0.0040"]
+
+
+def test_serve_says_why_it_cannot_start(queue, provider):
+    with pytest.raises(UsageError, match="There is no batchrunner database"):
+        serve(queue, port=0)
+    # Still without a database, so that a failing guard would not open a port.
+    for host in ("0.0.0.0", "::", ""):
+        with pytest.raises(UsageError, match="BATCHRUNNER_TOKEN"):
+            serve(queue, host=host, port=0, token="")
+    queue.upgrade()
+    with pytest.raises(UsageError, match=f"Port {provider.port} is in use"):
+        serve(queue, port=provider.port)
+
+
+def test_the_command_serves_until_a_signal(project, mixed):
+    process = project.spawn("serve", "--port", 0)
+    url = re.search(r"http://127\S+", process.stderr.readline())[0]
+    with urllib.request.urlopen(f"{url}batch?name=b") as response:
+        assert "Continue 1 cut job" in response.read().decode()
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(60) == 0
