@@ -11,6 +11,7 @@ import click
 
 from batchrunner.cli import export, manage, retry, review, run, serve, show, status, submit
 from batchrunner.cli.command import Group
+from batchrunner.cli.layout import Span
 from batchrunner.cli.shell import Shell
 from batchrunner.core.errors import BatchrunnerError, UsageError
 
@@ -58,7 +59,7 @@ def main() -> None:
     try:
         sys.exit(cli.main(prog_name="batchrunner", obj=shell, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
-        shell.console.alert("usage", [error.format_message()])
+        shell.console.alert("usage", [Span(error.format_message())])
         sys.exit(2)
     except click.UsageError as error:
         see = f"\nSee `{error.ctx.command_path} --help`." if error.ctx else ""

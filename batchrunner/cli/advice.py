@@ -36,22 +36,28 @@ def to_export(shell: Shell, batches: Sequence[str]) -> Step:
 
 
 def on_endings(
-    shell: Shell, report: BatchReport | RunReport, batches: Sequence[str], cut_at: int | None = None
+    shell: Shell,
+    report: BatchReport | RunReport,
+    batches: Sequence[str],
+    *,
+    left: int,
+    cut_at: int | None = None,
 ) -> Iterator[Step]:
     from batchrunner.core.retry import CUT, MAY_PASS_UNCHANGED
 
+    run = [] if left else ["--run"]  # or finishing one answer would set off all that is queued
     failed = report.reasons.get("failed", {})
     if cut := sum(failed.get(reason, 0) for reason in CUT):
         limit = count(cut_at, "token") if cut_at else "the output limit"
         yield Step(
             f"{count(cut, 'answer was', 'answers were')} cut at {limit}. Finish {_them(cut)}:",
-            shell.command("retry", batches, "--on-length", "continue", "--run"),
+            shell.command("retry", batches, "--on-length", "continue", *run),
         )
     if passing := {reason: n for reason, n in failed.items() if reason in MAY_PASS_UNCHANGED}:
         jobs = count(sum(passing.values()), "job")
         yield Step(
             f"{jobs} failed for a reason that may pass ({', '.join(passing)}). Try again:",
-            shell.command("retry", batches, "--run"),
+            shell.command("retry", batches, *run),
         )
     for reason, number in failed.items():
         if reason not in CUT | MAY_PASS_UNCHANGED | {"discarded"}:
@@ -69,10 +75,9 @@ def on_endings(
 def _by_example(shell: Shell, batches: Sequence[str], reason: str, number: int) -> Iterator[Step]:
     """These reasons have no one fix: it lies in what the server or the check said."""
     if job := next(shell.queue.results(batches, status="failed", reason=reason), None):
-        variant = ["--variant", job["variant"]] if job["variant"] else []
         yield Step(
             f"{count(number, 'job')} failed as {reason}. See {'why' if number == 1 else 'one'}:",
-            shell.command("show", [job["batch"]], *variant, id=job["custom_id"]),
+            shell.command_on(job, "show"),
         )
 
 

@@ -40,9 +40,8 @@ class Console:
 
     def data(self, lines: Iterable[Line]) -> None:
         self.live([])
-        colour = _has_colour(sys.stdout)
         for line in lines:
-            text = _render(line, colour) + "\n"
+            text = _render(line, sys.stdout) + "\n"
             sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
         sys.stdout.flush()
 
@@ -67,8 +66,8 @@ class Console:
         self.say("error", "error", [[Span("Error: ", "bad"), message]], {})
 
     def say(self, level: str, event: str, lines: Sequence[Line], fields: dict[str, Any]) -> None:
-        colour = self.log_format == "text" and _has_colour(sys.stderr)
-        text = "".join(_render(line, colour) + "\n" for line in lines)
+        reader = sys.stderr if self.log_format == "text" else None
+        text = "".join(_render(line, reader) + "\n" for line in lines)
         if self.log_format == "json":
             head = {"timestamp": datetime.now(UTC), "level": level, "event": event}
             text = _json(head | fields | {"message": text.strip()})
@@ -77,7 +76,7 @@ class Console:
 
     def live(self, lines: Sequence[Line]) -> None:
         """Put these lines in place of the last ones given, below all that is said."""
-        drawn = [_render(line, _has_colour(sys.stderr)) for line in lines]
+        drawn = [_render(spans(line), sys.stderr) for line in lines]
         with self._lock:
             if drawn != self._live:
                 self._redraw("", drawn)
@@ -105,16 +104,24 @@ def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _has_colour(stream: TextIO | None) -> bool:
-    return _is_terminal(stream) and not os.environ.get("NO_COLOR")
-
-
-def _render(line: Line, colour: bool) -> str:
+def _render(line: Line, stream: TextIO | None) -> str:
     from batchrunner.core.text import printable
 
-    return "".join(
-        click.style(printable(text), **_STYLES[style]) if colour and style else printable(text)
-        for text, style in spans(line)
+    colour = False
+    if stream and _is_terminal(stream):
+        colour = not os.environ.get("NO_COLOR")
+        if isinstance(line, str):
+            line = _folded(printable(line), os.get_terminal_size(stream.fileno()).columns or 80)
+    parts = ((printable(span.text), span.style if colour else "") for span in spans(line))
+    return "".join(click.style(text, **_STYLES[style]) if style else text for text, style in parts)
+
+
+def _folded(text: str, width: int) -> str:
+    import textwrap
+
+    indent = text[: len(text) - len(text.lstrip())]
+    return textwrap.fill(
+        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
 
 

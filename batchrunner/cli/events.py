@@ -1,13 +1,14 @@
 """Log records on the console: ours, and the warnings of libraries."""
 
 import logging
+import time
 
 from batchrunner.cli.console import Console
 from batchrunner.cli.layout import Span
 
 
 def send_to(console: Console) -> None:
-    logging.basicConfig(level=logging.WARNING, handlers=[_Handler(console)], force=True)
+    logging.basicConfig(format="%(message)s", handlers=[_Handler(console)], force=True)
     logging.captureWarnings(True)
     ours = logging.WARNING if console.quiet else logging.DEBUG if console.verbose else logging.INFO
     logging.getLogger("batchrunner").setLevel(ours)
@@ -26,5 +27,5 @@ class _Handler(logging.Handler):
             style = "doubt" if record.levelno == logging.WARNING else "bad"
             line.insert(0, Span(f"{level.capitalize()}: ", style))
         if self._console.log_format == "text":
-            line.insert(0, Span(logging.Formatter().formatTime(record, "%H:%M:%S "), "dim"))
+            line.insert(0, Span(time.strftime("%H:%M:%S "), "dim"))
         self._console.say(level, fields.pop("event"), [line], fields)

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 )
 @click.option("--expand-json", is_flag=True, help="Give a JSON answer's fields their own columns.")
 @click.pass_obj
-def export(shell: Shell, batches: list[str], output: str | None, **options: Any) -> None:
+def export(shell: Shell, /, batches: list[str], output: str | None, **options: Any) -> None:
     """Write the results of the named batches, or of all: JSONL on standard output by default.
 
     Every job has a row, so the output lines up with the input.

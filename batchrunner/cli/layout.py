@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from batchrunner.api.reports import Usage
@@ -21,17 +22,18 @@ STATUSES = {
 }
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     text: str
     style: str = ""
 
 
 Cell = str | Span
-Line = Cell | list[Cell] | list[Span]
+Line = Cell | Sequence[Cell]  # a bare string is prose, which a terminal gets folded to its width
 
 
 def spans(line: Line) -> list[Span]:
-    cells = line if isinstance(line, list) else [line]
+    cells = [line] if isinstance(line, Cell) else line
     return [cell if isinstance(cell, Span) else Span(cell) for cell in cells]
 
 
@@ -44,7 +46,7 @@ def table(
     rows: Iterable[Sequence[Cell]], *, head: Sequence[str] = (), right: Collection[int] = ()
 ) -> list[Line]:
     """Aligned columns, less those that are empty. `right` numbers the columns of figures."""
-    body = [[_flat(span) for span in spans(list(row))] for row in rows]
+    body = [[_flat(span) for span in spans(row)] for row in rows]
     used = [at for at, column in enumerate(zip(*body, strict=True)) if any(c.text for c in column)]
     grid = [[Span(title, "dim") for title in head], *body] if head and body else body
     widths = {at: max(_width(row[at].text) for row in grid) for at in used}
@@ -62,7 +64,7 @@ def table(
 
 def indented(lines: Iterable[Line], by: str = "  ") -> list[Line]:
     return [
-        [Span(by), *(Span(text.replace("\n", f"\n{by}"), style) for text, style in spans(line))]
+        [Span(by), *(Span(s.text.replace("\n", f"\n{by}"), s.style) for s in spans(line))]
         for line in lines
     ]
 

@@ -51,8 +51,15 @@ def cancel(shell: Shell, batches: list[str], id: tuple[str, ...], all: bool) -> 
 @click.pass_obj
 def delete(shell: Shell, batches: list[str], older_than: datetime | None, yes: bool) -> None:
     """Delete jobs with their answers and calls. It asks first, and cannot be undone."""
-    queue = shell.queue
-    if not yes and (number := queue.delete(batches, before=older_than, dry_run=True)):
+    number = 0
+    if yes or _confirmed(shell, batches, older_than):
+        number = shell.queue.delete(batches, before=older_than)
+    shell.console.note("deleted", [f"Deleted {count(number, 'job')}."], jobs=number)
+
+
+def _confirmed(shell: Shell, batches: list[str], before: datetime | None) -> bool:
+    """False if there is nothing to delete. Any answer but yes ends the command."""
+    if number := shell.queue.delete(batches, before=before, dry_run=True):
         where = ", ".join(map(repr, batches)) or "all batches"
         doomed = f"{count(number, 'job')} from {where}, answers included"
         if not (sys.stdin and sys.stdin.isatty()):
@@ -60,11 +67,7 @@ def delete(shell: Shell, batches: list[str], older_than: datetime | None, yes: b
         if not click.confirm(f"Delete {doomed}?", err=True):
             shell.console.note("deleted", ["Nothing was deleted."], jobs=0)
             raise click.exceptions.Exit(1)
-    elif not yes:
-        shell.console.note("deleted", ["Nothing to delete."], jobs=0)
-        return
-    number = queue.delete(batches, before=older_than)
-    shell.console.note("deleted", [f"Deleted {count(number, 'job')}."], jobs=number)
+    return bool(number)
 
 
 @click.group(cls=Group, short_help="Look after the database.", examples="batchrunner db upgrade")

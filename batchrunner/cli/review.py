@@ -58,13 +58,9 @@ def list_(shell: Shell, batches: list[str]) -> None:
         shell.console.note("review", ["No answer is in review."])
         return
     shell.console.data(_listing(chain([first], results)))
-    where = [first["batch"]], *(["--variant", first["variant"]] if first["variant"] else [])
     steps = [
-        advice.Step(why, shell.command(words, *where, id=first["custom_id"]))
-        for why, words in [
-            ("Read one in full:", "show"),
-            ("Then approve it, or discard it:", "review approve"),
-        ]
+        advice.Step("Read one in full:", shell.command_on(first, "show")),
+        advice.Step("Then approve it, or discard it:", shell.command_on(first, "review approve")),
     ]
     shell.console.note("review", advice.lines(steps))
 

@@ -105,6 +105,9 @@ def run(shell: Shell, batches: list[str], plan: Plan) -> None:
 
 def work(shell: Shell, batches: Sequence[str], plan: Plan) -> None:
     """Run to the end, say how it went, and exit with the run's status."""
+    for name in ("max_cost", "max_total_tokens"):
+        if name in plan.options:
+            shell.budget += [f"--{name.replace('_', '-')}", str(plan.options[name])]
     report = _watch(shell, batches, plan)
     if plan.json:
         shell.console.json(report)

@@ -17,6 +17,7 @@ class Shell:
     def __init__(self) -> None:
         self.db: str | None = None
         self.config: str | None = None
+        self.budget: list[str] = []  # this run's flags, which no advice to run again may drop
         self.console = Console()
 
     @cached_property
@@ -31,6 +32,8 @@ class Shell:
         for batch in batches:
             parts += ["--batch", batch]
         parts += more
+        if words == "run" or "--run" in more:
+            parts += self.budget
         if self.db:
             parts += ["--db", str(self.queue) if _PASSWORD.search(self.db) else self.db]
         if self.config:
@@ -38,6 +41,10 @@ class Shell:
         if id.startswith("-"):
             parts += ["--", id]
         return shlex.join(parts)
+
+    def command_on(self, job: batchrunner.Result, words: str) -> str:
+        variant = ["--variant", job["variant"]] if job["variant"] else []
+        return self.command(words, [job["batch"]], *variant, id=job["custom_id"])
 
     def close(self) -> None:
         self.console.live([])

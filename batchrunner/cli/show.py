@@ -58,7 +58,7 @@ def _lines(job: JobReport, width: int | None) -> Iterator[Line]:
         text = [cell for piece in job.pieces for cell in (Span("⟦seam⟧", "seam"), Span(piece))]
         yield from _section(title + pieces, [text[1:]])
     if result["detail"]:
-        yield from _section("Why it stopped", [result["detail"]])
+        yield from ["", Span("Why it stopped", "bold"), f"  {result['detail']}"]
 
 
 def _section(title: str, lines: Sequence[Line]) -> list[Line]:
@@ -84,23 +84,13 @@ def _facts(result: Result, width: int | None) -> Iterator[list[Cell]]:
 
 
 def _request(request: dict[str, Any], width: int | None) -> list[Line]:
-    lines: list[Line] = []
-    for message in request.get("messages", ()):
-        content = message.get("content") or message.get("tool_calls") or ""
-        parts = content if isinstance(content, list) else [content]
-        text = "\n".join(_excerpt(_part(part), width) for part in parts)
-        lines.append([Span(f"{message['role']}: ", "dim"), text])
-    for key, value in request.items():
-        if key not in ("model", "messages"):
-            lines.append([Span(f"{key}: ", "dim"), _excerpt(value, width)])
-    return lines
+    from batchrunner.core.conversation import conversation
 
-
-def _part(part: Any) -> Any:
-    """An attachment is named: its base64 would fill the screen."""
-    if not isinstance(part, dict) or "function" in part:
-        return part
-    return part.get("text", f"[{part.get('type', 'attachment')}]")
+    settings = [pair for pair in request.items() if pair[0] not in ("model", "messages", "native")]
+    return [
+        [Span(f"{name}: ", "dim"), _excerpt(value, width)]
+        for name, value in [*conversation(request), *settings]
+    ]
 
 
 def _calls(calls: Sequence[CallReport], width: int | None) -> list[Line]:
@@ -120,7 +110,7 @@ def _calls(calls: Sequence[CallReport], width: int | None) -> list[Line]:
                 for number in (call.input_tokens, call.output_tokens, call.max_tokens)
             ),
             layout.money(call.cost_usd),
-            "" if call.duration_ms is None else layout.duration(call.duration_ms / 1000),
+            "" if call.duration_ms is None else f"{call.duration_ms / 1000:,.2f}s",
         ]
         for call in calls
     ]

@@ -157,7 +157,7 @@ def _advice(
             steps.append(advice.Step("For advice on an older batch, name it."))
             break
         own = [advice.Step(hold) for hold in batch.holds]
-        own += advice.on_endings(shell, batch, [batch.name], batch.cut_at)
+        own += advice.on_endings(shell, batch, [batch.name], left=_left(batch), cut_at=batch.cut_at)
         if _left(batch) and not any(_covers(worker, batch) for worker in workers):
             why = f"{count(_left(batch), 'job has', 'jobs have')} no worker. Start one:"
             own.append(advice.Step(why, shell.command("run", [batch.name])))

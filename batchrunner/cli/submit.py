@@ -80,6 +80,7 @@ def _reading(
 @click.pass_obj
 def submit(
     shell: Shell,
+    /,
     files: tuple[str, ...],
     reading: dict[str, Any],
     settings: dict[str, Any],
@@ -152,7 +153,8 @@ def _estimate(report: SubmitReport) -> list[Line]:
         ["output", "no limit" if most is None else f"at most {count(most, 'token')}"],
         ["cost", f"at most {cost}" if cost else f"unknown without {missing}"],
     ]
-    return [*layout.indented(layout.table(rows)), "Nothing was queued. The first request:"]
+    first = " The first request:" if report.first_request else ""
+    return [*layout.indented(layout.table(rows)), f"Nothing was queued.{first}"]
 
 
 def _listed(names: Sequence[str]) -> str:

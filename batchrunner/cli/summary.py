@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from batchrunner.cli import advice, layout, status
 from batchrunner.cli.layout import Line, Span, count, joined
 from batchrunner.cli.shell import Shell
+from batchrunner.core.errors import BatchrunnerError
 
 if TYPE_CHECKING:
     from batchrunner import RunReport
@@ -17,7 +19,7 @@ _STOPS = {
     "deadline": "Stopped at --max-time",
     "budget": "Stopped short of the budget",
     "limit": "Stopped at --limit",
-    "blocked": "Stopped because calls are blocked",
+    "blocked": "Stopped by the fault above",
 }
 
 
@@ -42,20 +44,22 @@ def _needs_a_person(report: RunReport) -> bool:
 
 
 def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: bool) -> list[Line]:
-    lines = _figures(report)
+    lines, left = _figures(report), report.remaining
     steps: list[advice.Step] = []
-    if batches and report.exit_status and report.stopped_by != "signal":
-        # The exit status answers for these whole batches, so the advice does too.
-        for batch in shell.queue.status(batches).batches:
-            steps += advice.on_endings(shell, batch, [batch.name], batch.cut_at)
-            if batch.usage.cost_usd is not None and report.remaining:
-                lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
-    else:
-        steps += advice.on_endings(shell, report, batches)
+    with suppress(BatchrunnerError):  # a batch deleted meanwhile must not change the exit status
+        if batches and report.exit_status and report.stopped_by != "signal":
+            # The exit status answers for these whole batches, so the advice does too.
+            for batch in shell.queue.status(batches).batches:
+                steps += advice.on_endings(
+                    shell, batch, [batch.name], left=left, cut_at=batch.cut_at
+                )
+                if batch.usage.cost_usd is not None and left:
+                    lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
+        else:
+            steps += advice.on_endings(shell, report, batches, left=left)
     if report.exit_status == 4:
         stop = _STOPS.get(report.stopped_by or "", "Stopped")
-        lines.append(Span(f"{stop}, with {count(report.remaining, 'job')} left.", "doubt"))
-        lines += layout.indented(report.holds)
+        lines.append(Span(f"{stop}, with {count(left, 'job')} left.", "doubt"))
         steps.append(_going_on(shell, report, batches))
     elif not exporting and (report.statuses or batches):
         steps.append(advice.to_export(shell, batches))
@@ -81,7 +85,6 @@ def _figures(report: RunReport) -> list[Line]:
 
 
 def _going_on(shell: Shell, report: RunReport, batches: Sequence[str]) -> advice.Step:
-    # The advice must not quietly drop a budget, which is all that stands between it and a bill.
     if report.stopped_by == "budget":
         return advice.Step(
             "To go on, run again with a higher --max-cost or --max-total-tokens. See the spend:",
