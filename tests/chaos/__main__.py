@@ -1,6 +1,7 @@
 """Run a batch under a storm of faults, and check it against the provider's own log."""
 
 import argparse
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,10 @@ parser.add_argument("--faults", type=int, default=120)
 parser.add_argument("--workers", type=int, default=3)
 parser.add_argument("--database", choices=["postgres", "sqlite"], default="postgres")
 
+# The provider would log a traceback for each reply to a worker that was killed.
+logging.getLogger("aiohttp.server").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], ConnectionError))
+)
 with tempfile.TemporaryDirectory(prefix="batchrunner-chaos-") as folder:
     figures, problems = soak(Path(folder), **vars(parser.parse_args()))
 for name, value in figures.items():

@@ -60,6 +60,24 @@ def test_a_frozen_worker_that_wakes_overwrites_nothing(project, queue, provider,
     assert len(provider.seen) == 2, "the woken worker carried on a chain that it had lost"
 
 
+def test_a_worker_that_froze_while_a_call_waited_its_turn_does_not_send_it(
+    project, queue, provider
+):
+    paced = f'[endpoints.paced]\nbase_url = "{provider.url}"\nrequests_per_minute = 20\n'
+    project.write("batchrunner.toml", paced)
+    provider.script("p0", Say("Half", "output_limit"), Say("", refusal="No more."))
+    queue.submit(jobs(1, on_length="continue", endpoint="paced", model="m"))
+    frozen = project.spawn("run", "--lease", 3.5)  # outlasts the wait for the second call
+    project.wait_for("select count(*) from calls", [(1,)])
+    freeze(project, frozen)
+
+    assert queue.run().statuses == {"refused": 1}
+    frozen.send_signal(signal.SIGCONT)
+
+    ended(frozen, 0)
+    assert len(provider.seen) == 2
+
+
 @pytest.mark.both_databases
 @pytest.mark.parametrize("owner", ["vllm", "someone"])
 def test_a_killed_workers_chain_goes_on_at_once_from_its_last_piece(
