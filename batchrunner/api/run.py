@@ -1,11 +1,13 @@
 """A worker on a thread of its own, so that scripts, async code and notebooks use it alike."""
 
 import asyncio
+import atexit
 import threading
 import time
+from array import array
 from collections.abc import AsyncIterator, Generator, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
 from typing import Any, cast
 
 import uvloop
@@ -25,7 +27,14 @@ _LOCK_WAIT = 1.0  # short, because the worker retries and must notice a stop mea
 
 
 class Run:
-    """A run in progress. Wait for it or await it; iterate over it for results as they finish."""
+    """A run in progress. Wait for it, await it, or iterate over it for results as they finish:
+
+        for result in queue.start():
+            print(result["custom_id"], result["output"])
+
+    Whoever walks away stops it: by leaving that loop or a `with` block, by Ctrl-C, by cancelling
+    the task that awaits it, or by exiting. The calls in flight are still stored.
+    """
 
     def __init__(
         self, database: Database, config: Config, options: Options, *, follow: bool
@@ -38,6 +47,9 @@ class Run:
         self._worker: tuple[asyncio.AbstractEventLoop, Pool] | None = None
         self._outcome: Future[RunReport] = Future()
         self._outcome.set_running_or_notify_cancel()
+        # A daemon thread would die at exit with paid calls in flight, and any other would hang.
+        atexit.register(self._abandon)
+        self._outcome.add_done_callback(lambda _: atexit.unregister(self._abandon))
         threading.Thread(target=self._main, args=[config], name="batchrunner", daemon=True).start()
 
     def wait(self, timeout: float | None = None) -> RunReport:
@@ -45,6 +57,7 @@ class Run:
         try:
             wait([self._outcome], timeout)
         except KeyboardInterrupt:
+            self.stop()
             self._abandon()
             raise
         return self._outcome.result() if self._outcome.done() else self._report()
@@ -60,34 +73,56 @@ class Run:
         return self._finished().__await__()
 
     def __iter__(self) -> Iterator[Result]:
-        for page in self._pages():
-            yield from page
-            if not page:
-                self.wait(_POLL)
+        pages = self._pages()
+        try:
+            for page in pages:
+                yield from page
+                if not page:
+                    wait([self._outcome], _POLL)
+        finally:
+            self._abandon()
 
     async def __aiter__(self) -> AsyncIterator[Result]:
         pages = self._pages()
-        while (page := await asyncio.to_thread(next, pages, None)) is not None:
-            for result in page:
-                yield result
-            if not page:
-                await asyncio.sleep(_POLL)
+        try:
+            while (page := await asyncio.to_thread(next, pages, None)) is not None:
+                for result in page:
+                    yield result
+                if not page:
+                    await asyncio.sleep(_POLL)
+        finally:
+            self._stop_once()
 
     def __enter__(self) -> "Run":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self._abandon()
+        if not failure:
+            self._outcome.result()
+
+    async def __aenter__(self) -> "Run":
+        return self
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        self._stop_once()
+        with suppress(Exception) if failure else nullcontext():
+            await self
 
     async def _finished(self) -> RunReport:
         try:
             return await asyncio.wrap_future(self._outcome)
         except asyncio.CancelledError:
-            self.stop()
+            self._stop_once()
             raise
 
+    def _stop_once(self) -> None:
+        if not self._stops:
+            self.stop()
+
     def _abandon(self) -> None:
-        self.stop()
+        """Stop, and wait for the calls in flight. Ctrl-C meanwhile ends them."""
+        self._stop_once()
         try:
             wait([self._outcome])
         except KeyboardInterrupt:
@@ -99,6 +134,9 @@ class Run:
         """Newly ended jobs, or an empty page while there are none."""
         if (ids := self._tally.ended_ids) is None:
             raise UsageError("Start the run with follow=True to iterate over its results.")
+        return self._pages_of(ids)
+
+    def _pages_of(self, ids: "array[int]") -> Iterator[list[Result]]:
         seen = 0
         while True:
             over = self._outcome.done()
@@ -110,15 +148,13 @@ class Run:
             yield cast(list[Result], list(reads.results_of(self._database, fresh)))
 
     def _main(self, config: Config) -> None:
-        database = Database(self._database.url, lock_wait=_LOCK_WAIT, check_idle=False)
         try:
-            with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            database = Database(self._database.url, lock_wait=_LOCK_WAIT, check_idle=False)
+            with closing(database), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
                 self._remaining_at_start = self._standing()[0]
                 runner.run(self._work(database, config))
-            database.close()
             self._outcome.set_result(self._report(final=True))
         except BaseException as error:
-            database.close()
             self._outcome.set_exception(error)
 
     async def _work(self, database: Database, config: Config) -> None:
@@ -136,7 +172,7 @@ class Run:
         remaining, flawed = 0, False
         with self._database.read() as connection:
             for batch in reads.batches_named(connection, self._options.batches, missing_ok=True):
-                remaining += sum(totals.pending(connection, batch.id))
+                remaining += totals.pending(connection, batch.id)
                 flawed = flawed or (judged and totals.any_flawed(connection, batch.id))
         return remaining, flawed
 
