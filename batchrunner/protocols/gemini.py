@@ -79,7 +79,7 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
     given = {key: _camel_case(request[key]) for key in ("native", "body") if key in request}
     body = translation.own_body(request | given, "gemini", _translate, _tools)
     body.pop("model", None)
-    if isinstance(body.get("contents"), dict):
+    if body.get("contents") and isinstance(body["contents"], dict):
         body["contents"] = [body["contents"]]
     body["contents"] = translation.listed(body, "contents") + _contents(
         later_messages(send, "gemini")

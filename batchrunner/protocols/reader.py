@@ -191,7 +191,7 @@ class Reader(ABC):
                 self.closed = True
             except _MALFORMED:
                 cut = body.startswith(b"{") and not is_json(body.decode("utf-8", "replace"))
-                if not broken and not cut:
+                if not broken and not cut and not self.finish_reason:
                     self._abandon(f"the body is not in this protocol: {_excerpt(body)}")
         if self.status >= 300 and self.fault is None:
             self.fault = Fault()

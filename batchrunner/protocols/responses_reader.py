@@ -138,7 +138,7 @@ class ResponsesReader(Reader):
             self._items = dict(enumerate(items))
         self._read_items()
         # Any one sign of a cut outweighs `completed`.
-        self.read_finish_reason(response.incomplete_details and response.incomplete_details.reason)
+        self.read_finish_reason((response.incomplete_details or _Incomplete()).reason)
         self.read_finish_reason(response.status)
         self.read_finish_reason(announced)
         for item, _ in self._items.values():
