@@ -9,8 +9,6 @@ from typing import cast
 import msgspec
 
 from batchrunner.api.changes import Scope
-from batchrunner.api.charts import Charts as Charts
-from batchrunner.api.charts import charts as charts
 from batchrunner.api.reports import Result
 from batchrunner.core.conversation import conversation
 from batchrunner.core.errors import UsageError

@@ -65,13 +65,15 @@ def retry_jobs(scope: Scope, reasons: Collection[str], drafter: Drafter) -> Retr
         with database.read() as connection:
             transitions.revised(connection, page, reasons, revise)
     queued = inheriting = 0
+    names: dict[str, None] = {}
     for batch_id, page in scope.pages(reasons=list(reasons)):
         with database.write() as connection:
             attempts = transitions.revised(connection, page, reasons, revise)
             transitions.retry(connection, batch_id, attempts)
         queued += len(attempts)
+        names |= {lane.batch: None for _, _, lane, _ in attempts}
         inheriting += sum(inherits for *_, inherits in attempts)
-    return RetryReport(queued=queued, inheriting=inheriting, left=left)
+    return RetryReport(batches=list(names), queued=queued, inheriting=inheriting, left=left)
 
 
 def approve(scope: Scope, text: str | None) -> int:
@@ -130,9 +132,9 @@ def _left(scope: Scope, taken: Collection[str]) -> list[Left]:
     else:
         with scope.database.read() as connection:
             for batch in scope.batches:
-                counts.update(totals.ended(connection, batch.id))
+                counts.update(totals.counts(connection, batch.id))
     return [
         Left(reason=reason, count=count, why=retry.why_left(cast(Status, status), reason))
         for (status, reason), count in counts.most_common()
-        if reason not in taken and (status != "succeeded" or scope.ids)
+        if reason and reason not in taken and (status != "succeeded" or scope.ids)
     ]

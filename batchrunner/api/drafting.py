@@ -1,5 +1,7 @@
 """From rows to drafts: settings in their order, and all that can be checked before a call."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -9,13 +11,31 @@ from batchrunner.config import Config
 from batchrunner.core import checks, rows
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Draft, Job, Lane, Policy, Request
-from batchrunner.core.parameters import POLICY
+from batchrunner.core.parameters import POLICY, checked
 from batchrunner.core.rows import Fields, Settings
 from batchrunner.core.text import storable_json
 from batchrunner.protocols import Protocol, protocol_named
 from batchrunner.worker.toolbox import Toolbox
 
+MAX_REPEAT = 10_000
+
 _encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True)
+class Variants:
+    """The jobs to make of each row. `models` is empty unless there are several."""
+
+    models: Sequence[str] = ()
+    repeat: int = 1
+
+    def __post_init__(self) -> None:
+        if type(self.repeat) is not int or not 1 <= self.repeat <= MAX_REPEAT:
+            raise UsageError(f"--repeat must be from 1 to {MAX_REPEAT:,}.")
+        for model in self.models:
+            checked("model", model)
+        if len(set(self.models)) < len(self.models):
+            raise UsageError("A model is named twice: for several samples of one, use --repeat.")
 
 
 class Drafter:
@@ -29,29 +49,33 @@ class Drafter:
         self._protocol = lru_cache(maxsize=256)(self._find_protocol)
         self._default_model = lru_cache(maxsize=256)(config.default_model)
         self._lane = lru_cache(maxsize=256)(Lane)
-        self.metadata_keys: dict[str, None] = {}
+        self._mark = lru_cache(maxsize=256)(rows.digest)
         # A wrong flag is reported once, not on every row.
         self._protocol(self._settings["endpoint"])
         policy, _, _ = self._policy(_policy_in(self._settings))
         for check in checks.checks_of(self._settings, policy):
             checks.vet(check)
 
-    def sort(self, row: dict[str, Any]) -> tuple[Fields, Request | None]:
-        """A row's parts, and its request if that is in a protocol other than Chat."""
-        wrapped = rows.unwrap(row)
-        if wrapped is None:
-            return rows.sort_row(row), None
-        name, body, rest = wrapped
-        adopted = protocol_named(name).adopt(body)
-        if name == "chat":
-            return rows.sort_row(rest | adopted), None
-        rows.sort_row({key: adopted[key] for key in ("model", "max_tokens") if key in adopted})
-        return rows.sort_row(rest), adopted
+    def drafts(self, batch: str, custom_id: str, fields: Fields, variants: Variants) -> list[Draft]:
+        """The row's job, once for each model and sample."""
+        if not variants.models:
+            by_model = [self._draft(batch, custom_id, fields, None)]
+        elif "model" in fields.settings or "model" in (fields.adopted or ()):
+            raise UsageError("the row names its own model: remove that, to compare several")
+        else:
+            by_model = [self._draft(batch, custom_id, fields, model) for model in variants.models]
+        if variants.repeat == 1:
+            return by_model
+        return [
+            msgspec.structs.replace(draft, variant=f"{draft.variant}#{sample}".lstrip("#"))
+            for draft in by_model
+            for sample in range(1, variants.repeat + 1)
+        ]
 
-    def draft(
-        self, batch: str, custom_id: str, variant: str, fields: Fields, adopted: Request | None
-    ) -> Draft:
-        settings = rows.layered(self._settings, fields.settings)
+    def _draft(self, batch: str, custom_id: str, fields: Fields, variant: str | None) -> Draft:
+        settings, adopted = rows.layered(self._settings, fields.settings), fields.adopted
+        if variant:
+            settings["model"] = variant
         endpoint = settings["endpoint"]
         if "model" not in settings and (model := self._default_model(endpoint)):
             settings["model"] = model
@@ -59,19 +83,21 @@ class Drafter:
             raise UsageError('no model: pass --model, set LLM_MODEL, or add "model" to the row')
         request = rows.native_request(adopted, settings) if adopted else rows.request_from(settings)
         policy, policy_text, functions = self._policy(_policy_in(settings))
-        fingerprint = rows.digest(request)
+        priority = settings.get("priority", 0)
+        # In two parts, so that another setting can be told from another request.
+        fingerprint = f"{rows.digest(request)} {self._mark((endpoint, priority, policy_text))}"
         request = self._vetted(request, policy, endpoint)
         lane = self._lane(
             batch,
             endpoint,
             request["model"],
-            settings.get("priority", 0),
+            priority,
             functions,
             "max_tokens" in request,
         )
-        metadata = self._metadata(settings.get("metadata", {}) | fields.metadata)
+        metadata = _metadata(settings.get("metadata", {}) | fields.metadata)
         text = _encode(request).decode()
-        return Draft(custom_id, variant, lane, text, policy_text, metadata, fingerprint)
+        return Draft(custom_id, variant or "", lane, text, policy_text, metadata, fingerprint)
 
     def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
         """A stored job under the given settings, which for a retry beat the job's own."""
@@ -107,16 +133,6 @@ class Drafter:
             self._protocol(endpoint).check(self.as_offered(Job(request, policy)))
         return request
 
-    def _metadata(self, metadata: dict[str, Any]) -> str | None:
-        if not metadata:
-            return None
-        text = _encode(metadata).decode()
-        if "\\u0000" in text:
-            text = _encode(metadata := storable_json(metadata)).decode()
-        if len(self.metadata_keys) < 2000:
-            self.metadata_keys |= dict.fromkeys(metadata)
-        return text
-
     def _read_policy(self, encoded: bytes) -> tuple[Policy, str, str]:
         policy = msgspec.json.decode(encoded, type=Policy)
         for check in policy.checks:
@@ -130,3 +146,10 @@ class Drafter:
 
 def _policy_in(settings: Settings) -> bytes:
     return _encode({key: value for key, value in settings.items() if key in POLICY})
+
+
+def _metadata(metadata: dict[str, Any]) -> str | None:
+    if not metadata:
+        return None
+    text = _encode(metadata).decode()
+    return _encode(storable_json(metadata)).decode() if "\\u0000" in text else text

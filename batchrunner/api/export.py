@@ -62,7 +62,7 @@ def export(
 
     # Counted first, so that a job which ends meanwhile cannot leave a gap without a warning.
     with scope.database.read() as connection:
-        unfinished = sum(sum(totals.pending(connection, batch.id)) for batch in scope.batches)
+        unfinished = sum(totals.pending(connection, batch.id) for batch in scope.batches)
     writing = _Writing(scope, which, expand_json, progress)
     try:
         with opened as stream:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast, get_args
 
 from batchrunner.api import changes, status
 from batchrunner.api.changes import Scope
-from batchrunner.api.drafting import Drafter
+from batchrunner.api.drafting import Drafter, Variants
+from batchrunner.api.estimate import Estimate
 from batchrunner.api.reports import (
     JobReport,
     Result,
@@ -18,13 +19,13 @@ from batchrunner.api.reports import (
     StatusReport,
     SubmitReport,
 )
-from batchrunner.api.submission import Submission, batch_name
+from batchrunner.api.shaping import Shaper
+from batchrunner.api.submission import Comparison, Submission, batch_name
 from batchrunner.config import Config, load_config
 from batchrunner.core import checks, retry, rows
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Status
-from batchrunner.files.rows import Source, rows_from_objects
-from batchrunner.files.sources import open_source
+from batchrunner.files.sources import Reading, sources_of
 from batchrunner.store import migrate, reads
 from batchrunner.store.database import Database, locate
 from batchrunner.store.intake import OnConflict
@@ -32,7 +33,8 @@ from batchrunner.store.spool import Spool
 from batchrunner.worker.options import Options
 
 if TYPE_CHECKING:
-    from batchrunner.api.browse import Charts, Page
+    from batchrunner.api.browse import Page
+    from batchrunner.api.charts import Charts
     from batchrunner.api.export import ExportReport
     from batchrunner.api.run import Run
 
@@ -71,16 +73,25 @@ class Queue:
         is a template too. `progress` is told now and then how many rows have been read.
         """
         _one_of("on_conflict", [on_conflict], get_args(OnConflict))
-        drafter = Drafter(self._config, _settings(settings))
+        models = _listed(settings.pop("model", None))
+        if len(models) == 1:
+            settings["model"] = models.pop()
+        variants = Variants(models, repeat)
+        given, templates = _settings(settings), {}
+        if template is not None:
+            system = given.get("system") or self._config.defaults.get("system")
+            templates = {"prompt": template} | ({"system": system} if system else {})
+        drafter = Drafter(self._config, given)
+        shaper = Shaper(templates, id_field, _listed(attach_field))
+        sources = sources_of(jobs, Reading(format, encoding or "utf-8", shaper.columns))
+        name = None if batch is None else batch_name(batch)
         with closing(Spool()) as spool:
-            submission = Submission(self._config, drafter, spool)
-            name = None if batch is None else batch_name(batch)
-            submission.read(_sources(jobs), name, skip_invalid=skip_invalid)
-            if not dry_run:
-                return submission.queue(self._database, on_conflict)
-            report = submission.compare(self._database, on_conflict)
-            report.first_request = submission.first_request()
-            return report
+            submission = Submission(sources, spool, skip_invalid=skip_invalid)
+            submission.read(name, shaper, drafter, variants, progress)
+            comparison = Comparison(submission, on_conflict)
+            if dry_run:
+                return comparison.rehearse(self._database, Estimate(self._config, drafter))
+            return comparison.queue(self._database)
 
     def run(self, batch: Names = None, **options: Any) -> RunReport:
         """Work until nothing is queued or running. Takes the options of `start`."""
@@ -176,7 +187,7 @@ class Queue:
 
     def charts(self, batch: str) -> "Charts":
         """The spread of a batch's output tokens, and its throughput over time."""
-        from batchrunner.api.browse import charts
+        from batchrunner.api.charts import charts
 
         return charts(self._scope(batch))
 
@@ -262,13 +273,6 @@ class Queue:
         scope = Scope(self._database, batches, [rows.id_from(one) for one in _listed(id)], variant)
         scope.check_ids()
         return scope
-
-
-def _sources(jobs: Any) -> Iterator[Source]:
-    paths = jobs if isinstance(jobs, list | tuple) else [jobs]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        return (open_source(os.fspath(path)) for path in paths)
-    return iter([Source("row", "default", rows_from_objects(jobs))])
 
 
 def _settings(given: dict[str, Any]) -> rows.Settings:

@@ -94,6 +94,7 @@ class SubmitReport:
     invalid: int = 0
     problems: list[str] = field(default_factory=list)  # the first of the invalid rows
     metadata_keys: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was passed over, in sentences
     # The rest is set only by a dry run, for the jobs that it would queue. None is unknown.
     first_request: dict[str, Any] | None = None  # as it would be sent
     estimated_input_tokens: int | None = None  # of each job's first call
@@ -112,6 +113,7 @@ class Left:
 
 @dataclass(frozen=True, kw_only=True)
 class RetryReport:
+    batches: list[str]  # those in which jobs were queued
     queued: int
     inheriting: int  # of those, the ones that go on from their stored calls
     left: list[Left]

@@ -63,19 +63,19 @@ def by_status(
     reasons: dict[str, dict[str, int]] = {}
     for (status, reason), count in sorted(endings.items(), key=lambda item: -item[1]):
         statuses[status] += count
-        reasons.setdefault(status, {})[reason] = count
+        if reason:
+            reasons.setdefault(status, {})[reason] = count
     return statuses, reasons
 
 
 def _batch_report(
     connection: Connection, batch: reads.Batch, rate: float, holds: list[str]
 ) -> BatchReport:
-    queued, running = totals.pending(connection, batch.id)
-    statuses, reasons = by_status(totals.ended(connection, batch.id))
-    answered = statuses.total() - statuses["cancelled"]
-    statuses += Counter(queued=queued, running=running)
+    statuses, reasons = by_status(totals.counts(connection, batch.id))
+    left = statuses["queued"] + statuses["running"]
+    answered = statuses.total() - left - statuses["cancelled"]
     sums = totals.usage(connection, batch.id)
-    usage, left = _usage(sums.values()), queued + running
+    usage = _usage(sums.values())
     forecast = None
     if usage.cost_usd is not None and answered:
         forecast = usage.cost_usd * (answered + left) / answered

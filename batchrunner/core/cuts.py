@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from batchrunner.core.call import PASSED, Call
+from batchrunner.core.call import PASSED, Call, Reply
 from batchrunner.core.doubts import stopped_at_limit
 from batchrunner.core.endpoint import Traits
 
@@ -27,8 +27,13 @@ def reread(call: Call, earlier: Sequence[Call], traits: Traits) -> None:
     elif reply.outcome == "output_limit" and _at_window(call, traits.context_window):
         reply.outcome = "context_full"
         reply.error = f"input and output reached {traits.context_window:,} tokens"
-    elif reply.outcome == "tool_use" and stopped_at_limit(call) and not reply.arguments_parse:
+    elif reply.outcome == "tool_use" and stopped_at_limit(call) and _ends_inside_a_tool_call(reply):
         reply.outcome = "output_limit"
+
+
+def _ends_inside_a_tool_call(reply: Reply) -> bool:
+    # One cut right after its name looks like a call with no arguments.
+    return not reply.arguments_parse or reply.tool_calls[-1].arguments == "{}"
 
 
 def _at_window(call: Call, window: int | None) -> bool:

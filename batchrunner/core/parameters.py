@@ -87,6 +87,12 @@ _KEYS = ("id", *SETTINGS, *ALIASES)
 
 
 @lru_cache(maxsize=4096)
+def plain_name(written: str) -> str:
+    """A name without the case, spaces and punctuation that vary with who typed it."""
+    return re.sub(r"\W+", "_", written.casefold()).strip("_") or written
+
+
+@lru_cache(maxsize=4096)
 def key_for(written: str) -> str | None:
     """Our key for a name as people write it (`Max Tokens`), or None if it is the user's own."""
     key = re.sub(r"[\s-]+", "_", written.strip().lower())

@@ -10,7 +10,7 @@ from msgspec import Struct
 from batchrunner.core.endpoint import ProtocolName
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Request
-from batchrunner.core.parameters import ALIASES, PARAMETERS, checked, key_for
+from batchrunner.core.parameters import ALIASES, PARAMETERS, checked, key_for, plain_name
 
 MAX_ID_LENGTH = 500
 
@@ -29,10 +29,17 @@ class Fields(Struct, gc=False):
     custom_id: str | None
     settings: Settings
     metadata: dict[str, Any]
+    adopted: Request | None = None  # the request, if it is in a protocol other than Chat
 
 
 def digest(value: Any) -> str:
     return hashlib.blake2b(_CANONICAL.encode(value), digest_size=10).hexdigest()
+
+
+def hashed_id(row: Mapping[str, Any]) -> str:
+    """The id of a row that has none. It ignores the order and the spelling of the names."""
+    plain = {plain_name(name): value for name, value in row.items()}
+    return digest(plain if len(plain) == len(row) else row)
 
 
 def unwrap(row: dict[str, Any]) -> tuple[ProtocolName, dict[str, Any], dict[str, Any]] | None:
@@ -86,6 +93,18 @@ def layered(under: Settings, over: Settings) -> Settings:
         if key in under and key in over:
             merged[key] = under[key] | over[key]
     return merged
+
+
+def attach(fields: Fields, parts: list[dict[str, Any]]) -> None:
+    """Add images or documents to the row's last message."""
+    if fields.adopted:
+        raise UsageError("--attach-field needs a row with a prompt or messages")
+    *earlier, last = _messages(fields.settings | {"system": None})
+    content = last.get("content") or []
+    if isinstance(content, str):
+        content = [{"type": "text", "text": content}]
+    fields.settings.pop("prompt", None)
+    fields.settings["messages"] = [*earlier, last | {"content": [*content, *parts]}]
 
 
 def id_from(value: Any) -> str:

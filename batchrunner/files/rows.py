@@ -1,53 +1,101 @@
 """What every input format yields, and the limits that all rows share."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from batchrunner.core.errors import UsageError
 
-MAX_ROW_BYTES = 64 * 2**20
+MAX_ROW_SIZE = 64 * 2**20
 MAX_NESTING = 100
+MAX_COLUMNS = 2000
 
-# A row's line number, with its fields or what is wrong with it.
+TOO_LONG = f"the row is over the limit of {MAX_ROW_SIZE >> 20} MiB: shorten it"
+TOO_DEEP = f"the row is nested more than {MAX_NESTING} deep: flatten it"
+TOO_WIDE = f"the row has more than {MAX_COLUMNS:,} columns: remove those that are not needed"
+NOT_AN_OBJECT = 'not a JSON object: write each job as {"prompt": "..."}'
+NOT_TEXT = (
+    "these bytes are not UTF-8, or the encoding that was named: save the file as UTF-8, "
+    "or pass its --encoding, such as cp1252 or utf-16"
+)
+
+# A row's number, with its fields or what is wrong with it.
 Row = tuple[int, dict[str, Any] | UsageError]
 
-_TOO_DEEP = f"the row is nested more than {MAX_NESTING} deep: flatten it"
 
-
-@dataclass(frozen=True)
+@dataclass
 class Source:
+    """One input. Its reader fills in what only reading can tell."""
+
     name: str  # for messages
     batch: str  # when none is named
-    rows: Iterator[Row]
+    folder: Path = Path()  # where its attachments are
+    rows: Iterable[Row] = ()
+    has_lines: bool = False  # whether a row's number is that of its line
+    has_cells: bool = True  # whether text may stand for a number or a list, as JSON's never does
+    notes: list[str] = field(default_factory=list)  # what was passed over
+
+    def at(self, number: int) -> str:
+        return f"{self.name}:{number}" if self.has_lines else f"{self.name}, row {number}"
 
 
-def row_from_json(data: bytes) -> dict[str, Any] | UsageError:
-    if len(data) > MAX_ROW_BYTES:
-        return UsageError(f"the row is over the limit of {MAX_ROW_BYTES >> 20} MiB: shorten it")
+def row_from_json(text: str) -> dict[str, Any] | UsageError:
+    if len(text) > MAX_ROW_SIZE:
+        return UsageError(TOO_LONG)
     try:
-        row = msgspec.json.decode(data)
+        row = _decode(text)
     except RecursionError:
-        return UsageError(_TOO_DEEP)
-    except UnicodeDecodeError:
-        return UsageError("the text is not UTF-8: save it as UTF-8, or name its --encoding")
+        return UsageError(TOO_DEEP)
+    except UnicodeError:
+        return UsageError(NOT_TEXT)
     except ValueError as error:
         return UsageError(f"{error}: write one whole JSON object on each line")
-    if not isinstance(row, dict):
-        return UsageError('not a JSON object: write each job as {"prompt": "..."}')
-    if data.count(b"{") + data.count(b"[") > MAX_NESTING and _deeper(row, MAX_NESTING):
-        return UsageError(_TOO_DEEP)
+    if type(row) is not dict:
+        return UsageError(NOT_AN_OBJECT)
+    if len(row) > MAX_COLUMNS:
+        return UsageError(TOO_WIDE)
+    if text.count("{") + text.count("[") > MAX_NESTING and _deeper(row, MAX_NESTING):
+        return UsageError(TOO_DEEP)
     return row
 
 
+def row_from_object(value: Any) -> dict[str, Any] | UsageError:
+    """Python's values as JSON has them: NaN is null, a date is text, an array is a list."""
+    try:
+        return row_from_json(_encode(value).decode())
+    except RecursionError:
+        return UsageError(TOO_DEEP)
+    except (TypeError, ValueError, OverflowError) as error:
+        return UsageError(f"this cannot be written as JSON: {error}")
+
+
 def rows_from_objects(objects: Iterable[Any]) -> Iterator[Row]:
-    for number, value in enumerate(objects, 1):
-        try:
-            yield number, row_from_json(msgspec.json.encode(value))
-        except (TypeError, ValueError, RecursionError) as error:
-            yield number, UsageError(f"the row cannot be written as JSON: {error}")
+    return enumerate(map(row_from_object, objects), 1)
+
+
+def needs_extra(source: Source, extra: str) -> UsageError:
+    library = {"xlsx": "openpyxl", "parquet": "pyarrow"}[extra]
+    return UsageError(f"{source.name}: reading it needs the {extra} extra: pip install {library}")
+
+
+def _plain(value: Any) -> Any:
+    """Mostly for numpy and pandas, which need not be installed."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    for method in ("isoformat", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if isinstance(value, str):
+        return str(value)
+    raise TypeError(f"make the {type(value).__name__} a string, a number, a list or a dict")
 
 
 def _deeper(value: Any, depth: int) -> bool:
@@ -55,3 +103,7 @@ def _deeper(value: Any, depth: int) -> bool:
         return False
     items = value.values() if isinstance(value, dict) else value
     return depth == 0 or any(_deeper(item, depth - 1) for item in items)
+
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode

@@ -25,6 +25,9 @@ class Known(Struct, array_like=True, gc=False):
     job_id: int
     fingerprint: str
 
+    def asks_the_same_as(self, draft: Draft) -> bool:
+        return self.fingerprint.split()[0] == draft.fingerprint.split()[0]
+
 
 class Attempt(Struct, gc=False):
     job_id: int
@@ -98,17 +101,28 @@ def add(connection: Connection, batch: int, last_position: int, drafts: Sequence
 
 
 def overwrite(
-    connection: Connection, batch: int, changed: dict[int, Draft], *, answered_too: bool
+    connection: Connection,
+    batch: int,
+    drafts: Sequence[Draft],
+    known: Sequence[Known],
+    *,
+    answered_too: bool,
 ) -> int:
     """Give stored jobs new drafts and a fresh attempt. Return how many took them."""
+    if not known:
+        return 0
     postgres = sql.is_postgres(connection)
+    changed = {job.job_id: drafts[job.index] for job in known}
     ids = {"ids": sql.as_json(list(changed))}
+    # A mere change of settings never buys an answer again.
+    asked_anew = [job.job_id for job in known if not job.asks_the_same_as(drafts[job.index])]
+    replaced = asked_anew if answered_too else []
     # Taking a job's queue row or ending is what wins it from a worker or from another command.
     waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
     ended = endings.delete().where(sql.among(postgres, endings.c.job_id))
-    if not answered_too:
-        waiting = waiting.where(queue.c.worker_id.is_(None))
-        ended = ended.where(endings.c.status.in_(["failed", "cancelled"]))
+    waiting = waiting.where(queue.c.worker_id.is_(None) | queue.c.job_id.in_(replaced))
+    unanswered = endings.c.status.in_(["failed", "cancelled"])
+    ended = ended.where(unanswered | endings.c.job_id.in_(replaced))
     won = {
         job_id: changed[job_id]
         for removal in (waiting.returning(queue.c.job_id), ended.returning(endings.c.job_id))

@@ -72,11 +72,13 @@ def batches_named(
 
 def pages_of_ids(database: Database, batch_id: int, which: Selection) -> Iterator[list[int]]:
     """The selected jobs, in input order."""
-    query = _selected(batch_id, which).order_by(jobs.c.position).limit(_PAGE_ROWS)
+    # With ids, + 0 makes the planner look them up rather than walk the batch in order.
+    position = jobs.c.position + 0 if which.ids else jobs.c.position
+    query = _selected(batch_id, which).order_by(position).limit(_PAGE_ROWS)
     after = 0
     while True:
         with database.read() as connection:
-            rows = connection.execute(query.where(jobs.c.position > after)).all()
+            rows = connection.execute(query.where(position > after)).all()
         if rows:
             yield [row.id for row in rows]
         if len(rows) < _PAGE_ROWS:

@@ -4,40 +4,53 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import msgspec
+from msgspec import Struct
+
 from batchrunner.core.errors import DatabaseError
 from batchrunner.core.job import Draft, Lane
 
 _CHUNK_ROWS = 2000
 _CHUNK_CHARACTERS = 4_000_000
 
-_TABLE = """
-CREATE TABLE drafts (
-    batch, custom_id, variant, hashed, source, line, lane, fingerprint, policy, metadata, request
-)
+# Drafts are packed a chunk to a row. Only their identities need to be sorted.
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE chunks (entries);
+CREATE TABLE identities (identity, source, line);
 """
-_REPEATS = """
-CREATE TABLE repeats AS
-SELECT * FROM (
-    SELECT rowid AS draft, hashed, custom_id, source, line,
-        row_number() OVER same AS occurrence, first_value(rowid) OVER same AS first
-    FROM drafts
-    WHERE (batch, custom_id, variant) IN (
-        SELECT batch, custom_id, variant FROM drafts GROUP BY 1, 2, 3 HAVING count(*) > 1
-    )
-    WINDOW same AS (PARTITION BY batch, custom_id, variant ORDER BY rowid)
-) WHERE occurrence > 1
-"""
-_NUMBER_REPEATS = """
-UPDATE drafts SET custom_id = drafts.custom_id || '-' || repeats.occurrence
-FROM repeats WHERE drafts.rowid = repeats.draft AND repeats.hashed
-"""
-_DUPLICATES = """
-SELECT r.custom_id, r.source, r.line, f.source, f.line
-FROM repeats r JOIN drafts f ON f.rowid = r.first
-WHERE NOT r.hashed GROUP BY r.source, r.line ORDER BY min(r.draft)
+_FIND_REPEATS = """
+CREATE TABLE repeats (draft INTEGER PRIMARY KEY, occurrence, source, line);
+INSERT INTO repeats SELECT * FROM (
+    SELECT rowid, row_number() OVER same AS occurrence,
+        first_value(source) OVER same, first_value(line) OVER same
+    FROM identities
+    WHERE identity IN (SELECT identity FROM identities GROUP BY 1 HAVING count(*) > 1)
+    WINDOW same AS (PARTITION BY identity ORDER BY rowid)
+) WHERE occurrence > 1;
 """
 
-Place = tuple[int, int]  # the number of the source, and the line in it
+Place = tuple[int, int]  # the number of the source, and of the row in it
+
+
+class _Entry(Struct, array_like=True, gc=False):
+    custom_id: str
+    variant: str
+    lane: int
+    request: str
+    policy: str
+    metadata: str | None
+    fingerprint: str
+    place: Place
+    hashed: bool
+
+
+_Repeats = dict[
+    int, tuple[int, Place]
+]  # by index in a chunk: which occurrence, and the first's place
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(list[_Entry]).decode
 
 
 class Spool:
@@ -45,90 +58,100 @@ class Spool:
 
     def __init__(self) -> None:
         self._file = sqlite3.connect("")
-        self._file.execute("PRAGMA journal_mode = OFF")
-        self._file.execute(_TABLE)
+        self._file.executescript(_TABLES)
         self._lanes: dict[Lane, int] = {}
-        self._pending: list[tuple[object, ...]] = []
-        self._pending_size = 0
+        self._batch = ""
+        self._entries: list[_Entry] = []
+        self._size = 0
 
-    def add(self, draft: Draft, place: Place, *, hashed: bool) -> None:
-        lane = self._lanes.setdefault(draft.lane, len(self._lanes))
-        self._pending.append(
-            (
-                draft.lane.batch,
+    def add(self, draft: Draft, place: Place, hashed: bool) -> None:
+        """`hashed` says that the id is not the user's, so that its row may be there twice."""
+        full = len(self._entries) >= _CHUNK_ROWS or self._size > _CHUNK_CHARACTERS
+        if full or draft.lane.batch != self._batch:
+            self._flush()
+            self._batch = draft.lane.batch
+        self._size += len(draft.request) + len(draft.policy) + len(draft.metadata or "")
+        self._entries.append(
+            _Entry(
                 draft.custom_id,
                 draft.variant,
-                hashed,
-                *place,
-                lane,
-                draft.fingerprint,
+                self._lanes.setdefault(draft.lane, len(self._lanes)),
+                draft.request,
                 draft.policy,
                 draft.metadata,
-                draft.request,
+                draft.fingerprint,
+                place,
+                hashed,
             )
         )
-        self._pending_size += _size(draft)
-        if len(self._pending) >= _CHUNK_ROWS or self._pending_size > _CHUNK_CHARACTERS:
-            self._flush()
 
-    def settle_ids(self) -> Iterator[tuple[str, Place, Place]]:
-        """Number the repeats of rows that have no id. Drop and yield the repeats of a given id."""
+    def finish(self) -> Iterator[tuple[str, Place, Place]]:
+        """Yield each row that repeats a given id, with its place and that of the first."""
         self._flush()
         with _errors():
-            self._file.execute(_REPEATS)
-            self._file.execute(_NUMBER_REPEATS)
-            for custom_id, *at in self._file.execute(_DUPLICATES):
-                yield custom_id, (at[0], at[1]), (at[2], at[3])
-            self._file.execute(
-                "DELETE FROM drafts WHERE rowid IN (SELECT draft FROM repeats WHERE NOT hashed)"
-            )
+            self._file.executescript(_FIND_REPEATS)
+            if not self._file.execute("SELECT 1 FROM repeats").fetchone():
+                return
+        last = None
+        for entries, repeats in self._read():
+            for index, (_, first) in repeats.items():
+                entry = entries[index]
+                if not entry.hashed and entry.place != last:  # once for all of a row's variants
+                    yield entry.custom_id, (last := entry.place), first
 
     def chunks(self) -> Iterator[tuple[list[Draft], list[Place]]]:
-        """The drafts in input order, a transaction's worth at a time, each of a single batch."""
+        """The drafts in input order, a transaction's worth at a time, each of a single batch.
+
+        The repeats of a hashed id are numbered, and those of a given id left out.
+        """
         lanes = list(self._lanes)
-        drafts: list[Draft] = []
-        places: list[Place] = []
-        size = 0
-        with _errors():
-            for row in self._file.execute("SELECT * FROM drafts ORDER BY rowid"):
-                (
-                    batch,
-                    custom_id,
-                    variant,
-                    _,
-                    source,
-                    line,
-                    lane,
-                    mark,
-                    policy,
-                    metadata,
-                    request,
-                ) = row
-                full = len(drafts) >= _CHUNK_ROWS or size > _CHUNK_CHARACTERS
-                if drafts and (full or batch != drafts[0].lane.batch):
-                    yield drafts, places
-                    drafts, places, size = [], [], 0
-                drafts.append(
-                    Draft(custom_id, variant, lanes[lane], request, policy, metadata, mark)
+        for entries, repeats in self._read():
+            for index, (occurrence, _) in repeats.items():
+                entries[index].custom_id += f"-{occurrence}"
+            if repeats:
+                entries = [e for at, e in enumerate(entries) if e.hashed or at not in repeats]
+            drafts = [
+                Draft(
+                    e.custom_id,
+                    e.variant,
+                    lanes[e.lane],
+                    e.request,
+                    e.policy,
+                    e.metadata,
+                    e.fingerprint,
                 )
-                places.append((source, line))
-                size += _size(drafts[-1])
-        if drafts:
-            yield drafts, places
+                for e in entries
+            ]
+            if drafts:
+                yield drafts, [entry.place for entry in entries]
 
     def close(self) -> None:
         self._file.close()
 
-    def _flush(self) -> None:
+    def _read(self) -> Iterator[tuple[list[_Entry], _Repeats]]:
+        first = 1
         with _errors():
-            self._file.executemany(
-                "INSERT INTO drafts VALUES (?,?,?,?,?,?,?,?,?,?,?)", self._pending
-            )
-        self._pending, self._pending_size = [], 0
+            for (packed,) in self._file.execute("SELECT entries FROM chunks ORDER BY rowid"):
+                entries = _unpack(packed)
+                span = (first, first + len(entries) - 1)
+                found = self._file.execute(
+                    "SELECT * FROM repeats WHERE draft BETWEEN ? AND ?", span
+                )
+                yield (
+                    entries,
+                    {at - first: (nth, (source, line)) for at, nth, source, line in found},
+                )
+                first += len(entries)
 
-
-def _size(draft: Draft) -> int:
-    return len(draft.request) + len(draft.policy) + len(draft.metadata or "")
+    def _flush(self) -> None:
+        entries, batch = self._entries, self._batch
+        if entries:
+            # Neither a batch's name nor a variant can hold a line break.
+            identities = [(f"{batch}\n{e.variant}\n{e.custom_id}", *e.place) for e in entries]
+            with _errors():
+                self._file.execute("INSERT INTO chunks VALUES (?)", (_pack(entries),))
+                self._file.executemany("INSERT INTO identities VALUES (?, ?, ?)", identities)
+        self._entries, self._size = [], 0
 
 
 @contextmanager

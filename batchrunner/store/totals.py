@@ -7,26 +7,22 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
+from batchrunner.store import sql
 from batchrunner.store.schema import calls, endings, lanes, ledger, queue
 
 _LIMIT_SAMPLE = 1000
 
 
-def pending(connection: Connection, batch_id: int) -> tuple[int, int]:
-    """How many jobs are queued, and how many running."""
-    theirs = queue.c.lane_id.in_(sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id))
-    count = sa.select(sa.func.count()).where(theirs)
-    # `> 0` says "not null" in a way that lets SQLite use the partial index.
-    counts = (count.where(queue.c.worker_id.is_(None)), count.where(queue.c.worker_id > 0))
-    queued, running = connection.execute(sa.select(*(c.scalar_subquery() for c in counts))).one()
-    return queued, running
+def pending(connection: Connection, batch_id: int) -> int:
+    return sum(count for _, _, count in connection.execute(sa.union_all(*_pending(batch_id))))
 
 
-def ended(connection: Connection, batch_id: int) -> dict[tuple[str, str], int]:
-    """How many jobs ended with each status and reason."""
+def counts(connection: Connection, batch_id: int) -> dict[tuple[str, str], int]:
+    """Jobs by status and reason, which is empty until they end. One statement, so they add up."""
     kinds = (endings.c.status, endings.c.reason)
-    query = sa.select(*kinds, sa.func.count()).where(endings.c.batch_id == batch_id)
-    return {(status, reason): n for status, reason, n in connection.execute(query.group_by(*kinds))}
+    ended = sa.select(*kinds, sa.func.count()).filter_by(batch_id=batch_id).group_by(*kinds)
+    rows = connection.execute(sa.union_all(ended, *_pending(batch_id)))
+    return {(status, reason): count for status, reason, count in rows if count}
 
 
 def any_flawed(connection: Connection, batch_id: int) -> bool:
@@ -71,3 +67,13 @@ def usual_cut(connection: Connection, batch_id: int) -> int | None:
         .limit(1)
     )
     return limit
+
+
+def _pending(batch_id: int) -> list[sql.Query]:
+    theirs = queue.c.lane_id.in_(sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id))
+    # `> 0` says "not null" in a way that lets SQLite use the partial index.
+    states = {"queued": queue.c.worker_id.is_(None), "running": queue.c.worker_id > 0}
+    return [
+        sa.select(sa.literal(status), sa.literal(""), sa.func.count()).where(theirs, held)
+        for status, held in states.items()
+    ]

@@ -1,0 +1,62 @@
+"""A row's fields as people name and type them."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from batchrunner.core.errors import UsageError
+from batchrunner.core.parameters import checked, key_for, plain_name
+from batchrunner.core.text import one_line
+
+_TEXT_KEYS = (None, "id", "prompt", "system")
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (type(value) is str and not value.strip())
+
+
+def column_named(row: Mapping[str, Any], name: str) -> str | None:
+    """The row's own spelling of `name`."""
+    if name in row:
+        return name
+    found = [column for column in row if plain_name(column) == plain_name(name)]
+    if len(found) > 1:
+        raise UsageError(f"{name!r} could be {' or '.join(map(repr, found))}: rename one")
+    return found[0] if found else None
+
+
+def field_of(row: Mapping[str, Any], name: str) -> Any:
+    column = column_named(row, name)
+    if column is None or is_blank(row[column]):
+        raise UsageError(no_field(row, name))
+    return row[column]
+
+
+def no_field(row: Mapping[str, Any], name: str) -> str:
+    if column_named(row, name) is not None:
+        return f"the field {name!r} is empty"
+    near = difflib.get_close_matches(name, row, n=1)
+    others = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(map(repr, row))}"
+    return f"the row has no field {name!r} ({one_line(others)})"
+
+
+def from_cells(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Read the text under our keys as the numbers and lists that it spells. The rest stays."""
+    return {name: _from_cell(key_for(name), value) for name, value in row.items()}
+
+
+def _from_cell(key: str | None, value: Any) -> Any:
+    if type(value) is not str or key is None:
+        return value
+    if not value.strip():
+        return value if key == "prompt" else None
+    if key in _TEXT_KEYS:
+        return value
+    spelled = value.strip()
+    try:
+        parsed = msgspec.json.decode(spelled.lower() if spelled.isalpha() else spelled)
+        return checked(key, parsed)
+    except (ValueError, RecursionError, UsageError):
+        return value if key == "stop" else spelled
