@@ -115,6 +115,7 @@ def test_expanded_fields_keep_their_types(queue, provider):
     assert "not JSON objects" in warning
     assert warning.endswith(": 1.")
     columns = pq.read_table("out.parquet").to_pydict()
+    assert columns["finished_at"] == [result["finished_at"] for result in queue.results()]
     assert columns["n"] == [-1, 2, None, None]
     assert columns["x"] == [1.0, 0.5, None, None]
     assert columns["mixed"] == ["1", "one", None, None]
@@ -158,8 +159,9 @@ def test_xlsx_keeps_text_as_text(queue, provider):
 def test_odd_characters_survive_and_split_no_line(queue, provider):
     text = 'a,"b"\r\nc\u2028d\x85e\x1b \U0001f600'
     answer(queue, provider, text)
-    queue.export("out.csv")
-    assert read("out.csv")[0]["output"] == text
+    for path in ("out.csv", "out.parquet"):
+        queue.export(path)
+        assert read(path)[0]["output"] == text
     stream = io.BytesIO()
     queue.export(stream)
     (line,) = stream.getvalue().decode().splitlines()
@@ -181,7 +183,7 @@ def test_text_too_long_for_a_cell_goes_on_in_the_next(queue, provider):
 
 def test_rows_go_on_in_the_next_sheet_or_row_group(queue, provider, monkeypatch):
     monkeypatch.setattr(xlsx, "SHEET_ROWS", 2)
-    monkeypatch.setattr(parquet, "_GROUP_BYTES", 1500)
+    monkeypatch.setattr(parquet, "_GROUP_BYTES", 600)
     answer(queue, provider, *"ABCDE")
     assert "3 sheets" in queue.export("out.xlsx").warnings[0]
     queue.export("out.parquet")

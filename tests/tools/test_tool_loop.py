@@ -194,16 +194,17 @@ def test_a_cut_tool_call_is_never_run(queue, provider, define):
     whole, half = ("add", '{"a": 1}'), ("add", '{"a": 1')
     provider.script("cut", Say("", "output_limit", tool_calls=[whole]))
     provider.script("mislabelled", wants(whole, half, output_tokens=20))
+    provider.script("nameonly", wants(("add", ""), output_tokens=20))
     provider.script("dropped", wants(whole, drop="reset"))
     provider.script(
         "grows", Say("", "output_limit", tool_calls=[half]), wants(("add", '{"a": 7}')), "8"
     )
-    rows = [{"prompt": prompt} for prompt in ("cut", "mislabelled", "dropped")]
+    rows = [{"prompt": prompt} for prompt in ("cut", "mislabelled", "nameonly", "dropped")]
     rows.append({"prompt": "grows", "on_length": "continue"})
     queue.submit(rows, use_tools=["add"], max_tokens=20, max_retries=0)
     queue.run()
 
-    assert [r["reason"] for r in queue.results()] == [*["output_limit"] * 2, "dropped", "finished"]
+    assert [r["reason"] for r in queue.results()] == [*["output_limit"] * 3, "dropped", "finished"]
     assert mine().used == [(7, 1)]
     assert [seen.limit for seen in provider.asked("grows")][:2] == [20, 40]
 

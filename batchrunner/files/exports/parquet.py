@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, BinaryIO
 
+import msgspec
 import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.json as pj  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from batchrunner.files.exports.table import Cell, Column, as_text
 
-_GROUP_BYTES = 8_000_000
-_CELL_BYTES = 50  # what Python spends on a value beside its text
+_GROUP_BYTES = 4_000_000
 
 _TYPES: dict[frozenset[type], Any] = {
     frozenset({bool}): pa.bool_(),
@@ -23,26 +24,30 @@ _TYPES: dict[frozenset[type], Any] = {
 
 def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]]) -> list[str]:
     schema = pa.schema([(c.name, _TYPES.get(frozenset(c.kinds), pa.string())) for c in columns])
-    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
-        for group in _groups(rows):
-            arrays = map(_array, zip(*group, strict=True), schema.types)
-            writer.write_batch(pa.record_batch(list(arrays), schema=schema))
+    # Arrow is handed JSON, not Python's values: for those it would load pandas, and 45 MB more.
+    typed = pj.ParseOptions(explicit_schema=schema)
+    pool = pa.system_memory_pool()  # Arrow's own keeps what it has freed
+    with pq.ParquetWriter(stream, schema, compression="zstd", memory_pool=pool) as writer:
+        for group in _groups(schema, rows):
+            at_once = pj.ReadOptions(use_threads=False, block_size=len(group))
+            writer.write_table(pj.read_json(pa.BufferReader(group), at_once, typed, pool))
     return []
 
 
-def _array(cells: Sequence[Cell], kind: Any) -> Any:
-    if kind == pa.string():
-        cells = [cell if cell is None else as_text(cell) for cell in cells]
-    return pa.array(cells, kind)
-
-
-def _groups(rows: Iterable[list[Cell]]) -> Iterator[list[list[Cell]]]:
-    group, size = [], 0
+def _groups(schema: Any, rows: Iterable[list[Cell]]) -> Iterator[bytes]:
+    """The rows as lines of JSON, a row group at a time."""
+    columns = [(field.name, field.type == pa.string()) for field in schema]
+    lines, size = [], 0
     for row in rows:
-        group.append(row)
-        size += _CELL_BYTES * len(row) + sum(len(cell) for cell in row if isinstance(cell, str))
+        cells = {
+            name: as_text(cell) if is_text else cell
+            for (name, is_text), cell in zip(columns, row, strict=True)
+            if cell is not None
+        }
+        lines.append(msgspec.json.encode(cells) + b"\n")
+        size += len(lines[-1]) + 8 * len(row)  # in Arrow even an empty cell takes room
         if size >= _GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+            yield b"".join(lines)
+            lines, size = [], 0
+    if lines:
+        yield b"".join(lines)
