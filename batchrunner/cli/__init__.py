@@ -3,8 +3,10 @@
 `--help` must be quick, so these modules import nothing heavy until a command runs.
 """
 
+import os
 import signal
 import sys
+from contextlib import suppress
 from itertools import pairwise
 
 import click
@@ -54,6 +56,9 @@ def cli() -> None:
 def main() -> None:
     # Unwinding removes a half-written export. A run puts its own handlers in place of this one.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     shell = Shell()
     shell.console.log_format = "json" if _asks_for_json(sys.argv) else "text"
     try:
@@ -67,6 +72,8 @@ def main() -> None:
         sys.exit(2)
     except (BatchrunnerError, OSError) as error:
         shell.console.error(str(error))
+        with suppress(OSError):
+            sys.stdout.close()  # if the fault was a full disk, it would be reported again at exit
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except Exception:
         import traceback

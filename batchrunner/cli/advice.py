@@ -48,7 +48,7 @@ def on_endings(
     run = [] if left else ["--run"]  # or finishing one answer would set off all that is queued
     failed = report.reasons.get("failed", {})
     if cut := sum(failed.get(reason, 0) for reason in CUT):
-        limit = count(cut_at, "token") if cut_at else "the output limit"
+        limit = count(cut_at, "token") if cut_at and cut == failed["output_limit"] else "the limit"
         yield Step(
             f"{count(cut, 'answer was', 'answers were')} cut at {limit}. Finish {_them(cut)}:",
             shell.command("retry", batches, "--on-length", "continue", *run),

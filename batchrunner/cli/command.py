@@ -62,7 +62,9 @@ class Command(_Common):
             disconnect(sys.stdout)
             ctx.exit(128 + signal.SIGPIPE)
         except (KeyboardInterrupt, click.Abort):
-            shell.console.alert("interrupted", ["Interrupted. It is safe to run this again."])
+            shell.console.live([])
+            line = "Interrupted, perhaps partway. It is safe to run this again."
+            shell.console.alert("interrupted", [line])
             ctx.exit(128 + signal.SIGINT)
         finally:
             shell.close()
@@ -102,7 +104,7 @@ def _common_flags() -> list[Flag]:
         ),
         flag("--log-format", type=values.choice("text json"), help="The form of standard error."),
         flag("-q", "--quiet", is_flag=True, help="Say nothing unless something needs a person."),
-        flag("-v", "--verbose", is_flag=True, help="Log every call."),
+        flag("-v", "--verbose", is_flag=True, help="Also log each call that goes wrong."),
     ]
 
 

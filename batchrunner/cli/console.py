@@ -86,8 +86,6 @@ class Console:
         # With wrapping off each line takes one row, whatever the width of its characters.
         below = "\x1b[?7l" + "\n".join(live) + "\x1b[?7h" if live else ""
         self._live = live
-        if sys.stderr is None:
-            return
         try:
             sys.stderr.write(erase + above + below)
             sys.stderr.flush()
@@ -100,8 +98,8 @@ def disconnect(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _is_terminal(stream: TextIO | None) -> bool:
-    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _render(line: Line, stream: TextIO | None) -> str:

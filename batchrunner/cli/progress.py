@@ -67,7 +67,11 @@ class RunProgress:
             self._console.live(_panel(report, done, left))
         elif self._pace.is_due() and (left or report.usage.calls != self._calls_told):
             self._calls_told = report.usage.calls
-            parts = [_pace(report, done, left), _figures(report), *_waiting(report, left)]
+            parts: list[Line] = [
+                _pace(report, done, left),
+                _figures(report),
+                *_waiting(report, left),
+            ]
             self._console.note("progress", [joined(parts, "; ")], **vars(report))
 
 

@@ -48,11 +48,12 @@ def retry(
         raise click.UsageError("A retry takes one --model. To compare several, use `submit`.")
     reasons = [one.lower() for one in reason]
     report = shell.queue.retry(batches, reason=reasons, id=id or None, **settings)
+    batches = batches or report.batches  # never every batch: others may be held back on purpose
     lines = _lines(report)
     if report.queued and not plan:
         lines += advice.lines([advice.to_run(shell, batches)])
     shell.console.note("retried", lines, **vars(report))
-    if plan and (batches or report.queued):
+    if plan and batches:
         run.work(shell, batches, plan)
 
 

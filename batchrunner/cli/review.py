@@ -91,7 +91,11 @@ def discard(shell: Shell, jobs: dict[str, Any]) -> None:
 
 def _listing(results: Iterable[Result]) -> Iterator[Line]:
     for result in results:
-        name = [Span(result["custom_id"], "bold"), result["variant"], f"in {result['batch']}"]
+        name: list[Line] = [
+            Span(result["custom_id"], "bold"),
+            result["variant"],
+            f"in {result['batch']}",
+        ]
         yield joined([joined(name, " "), Span(", ".join(result["doubts"]), "doubt")], ": ")
         text = result["partial_output"] or ""
         yield f"  {'...' if len(text) > _TAIL else ''}{' '.join(text[-_TAIL:].split())}"

@@ -109,11 +109,11 @@ def work(shell: Shell, batches: Sequence[str], plan: Plan) -> None:
         if name in plan.options:
             shell.budget += [f"--{name.replace('_', '-')}", str(plan.options[name])]
     report = _watch(shell, batches, plan)
-    if plan.json:
-        shell.console.json(report)
     summary.tell(shell, report, batches, exporting=bool(plan.output))
     if plan.output and report.stopped_by != "exclusive":
         export.to_file(shell, plan.output, batches, expand_json=plan.expand_json)
+    if plan.json:
+        shell.console.json(report)
     raise click.exceptions.Exit(report.exit_status or 0)
 
 

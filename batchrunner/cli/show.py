@@ -58,7 +58,9 @@ def _lines(job: JobReport, width: int | None) -> Iterator[Line]:
         text = [cell for piece in job.pieces for cell in (Span("⟦seam⟧", "seam"), Span(piece))]
         yield from _section(title + pieces, [text[1:]])
     if result["detail"]:
-        yield from ["", Span("Why it stopped", "bold"), f"  {result['detail']}"]
+        yield ""
+        yield Span("Why it stopped", "bold")
+        yield f"  {result['detail']}"
 
 
 def _section(title: str, lines: Sequence[Line]) -> list[Line]:

@@ -66,7 +66,8 @@ def _lines(shell: Shell, report: StatusReport, *, named: bool) -> Iterator[Line]
         yield from _overview(batches)
     workers = [w for w in report.workers if not named or any(_covers(w, b) for b in batches)]
     if workers:
-        yield from ["", Span(count(len(workers), "live worker"), "bold")]
+        yield ""
+        yield Span(count(len(workers), "live worker"), "bold")
         yield from indented(_workers(workers))
     steps = _advice(shell, batches if named else batches[::-1], workers, named=named)
     yield from advice.lines(steps)

@@ -103,7 +103,7 @@ def submit(
     lines = _counts(report, dry_run=how["dry_run"])
     if how["dry_run"]:
         lines += _estimate(report)
-    elif report.batches and not plan:
+    elif not plan:
         fresh = report.added or report.overwritten
         look = advice.Step("See where they stand:", shell.command("status", report.batches))
         lines += advice.lines([advice.to_run(shell, report.batches) if fresh else look])
@@ -111,7 +111,7 @@ def submit(
     console.note("dry run" if how["dry_run"] else "submitted", lines, **fields)
     if report.first_request:
         console.json(report.first_request)
-    if plan and report.batches and not how["dry_run"]:
+    if plan and not how["dry_run"]:
         run.work(shell, report.batches, plan)
 
 
@@ -122,8 +122,6 @@ def _skipped(report: SubmitReport) -> list[Line]:
 
 
 def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
-    if not report.batches:
-        return ["There are no rows, so nothing was queued."]
     head = f"{'Would add' if dry_run else 'Added'} {count(report.added, 'job')}"
     where = "batch" if len(report.batches) == 1 else "batches"
     counts = f"; {report.known:,} known, {report.changed:,} changed"
@@ -137,12 +135,10 @@ def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
         lines.append("Known jobs are not asked again; a new --batch runs them afresh.")
     if report.metadata_keys:
         lines.append(f"Kept beside the results as metadata: {_listed(report.metadata_keys)}.")
-    return lines
+    return [*lines, *report.notes]
 
 
 def _estimate(report: SubmitReport) -> list[Line]:
-    if not report.batches:
-        return []
     most, cost = report.max_output_tokens, layout.money(report.max_cost_usd)
     missing = (
         "an output limit (--max-tokens)" if most is None else "a price ([prices] in the config)"
