@@ -76,13 +76,10 @@ def test_a_cut_job_is_resumed_by_retry(project, model, protocol):
 
 @both_protocols
 def test_a_full_context_is_told_apart_from_the_output_limit(project, model, protocol):
-    endless = {
-        "prompt": "Count to a thousand.",
-        "body": {"logit_bias": {"2": -100}},
-    }  # no end token
+    essay = "Write a long essay, in ten chapters, on the history of Rome."
     jobs = [
-        {"id": "limit", **endless, "max_tokens": 12},
-        {"id": "fills", **endless, "max_tokens": 1000, "on_length": "continue"},
+        {"id": "limit", "prompt": essay, "max_tokens": 12},
+        {"id": "fills", "prompt": essay, "max_tokens": 1000, "on_length": "continue"},
         {"id": "too large", "prompt": "word " * model.context, "on_length": "continue"},
     ]
 
