@@ -58,7 +58,8 @@ class Holds:
 
     def on(self, lane: Lane) -> str | None:
         model, streak = self._models[lane.model], self._streaks.get((lane.batch, lane.model))
-        return self._endpoint or model.unknown or model.forbidden or (streak and streak.hold)
+        paused = streak.hold if streak else None
+        return self._endpoint or model.unknown or model.forbidden or paused
 
     def hold_all(self, reply: Reply) -> None:
         self._endpoint = self._endpoint or self.explain(reply)

@@ -162,9 +162,8 @@ class Pool:
         for _, write, _ in self._pending:
             if size > _GROUP_CHARACTERS:
                 break
-            size += (
-                len(write.call.reply.text) + len(write.call.reply.reasoning) if write.call else 0
-            )
+            if call := write.call:
+                size += len(call.reply.text) + len(call.reply.reasoning)
             count += 1
         taken, self._pending = self._pending[:count], self._pending[count:]
         return taken
@@ -181,9 +180,8 @@ class Pool:
             if then.reason != "finished":
                 log.event(logging.DEBUG, "job ended", job_id=write.job_id, reason=then.reason)
         elif then:
-            self._loop.call_later(
-                then.delay and then.delay + 0.005, self.board.reopen, flight.where.id
-            )
+            delay = then.delay and then.delay + 0.005  # SQLite's clock counts milliseconds
+            self._loop.call_later(delay, self.board.reopen, flight.where.id)
         if then:
             self._land(flight)
 
