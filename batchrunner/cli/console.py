@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import click
 
-from batchrunner.cli.layout import Line, Span, spans
+from batchrunner.cli.layout import Line, Span, folded, spans
 
 _STYLES: dict[str, dict[str, Any]] = {
     "bold": {"bold": True},
@@ -108,19 +108,9 @@ def _render(line: Line, stream: TextIO | None) -> str:
     colour = False
     if stream and _is_terminal(stream):
         colour = not os.environ.get("NO_COLOR")
-        if isinstance(line, str):
-            line = _folded(printable(line), os.get_terminal_size(stream.fileno()).columns or 80)
+        line = folded(line, os.get_terminal_size(stream.fileno()).columns or 80)
     parts = ((printable(span.text), span.style if colour else "") for span in spans(line))
     return "".join(click.style(text, **_STYLES[style]) if style else text for text, style in parts)
-
-
-def _folded(text: str, width: int) -> str:
-    import textwrap
-
-    indent = text[: len(text) - len(text.lstrip())]
-    return textwrap.fill(
-        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
 
 
 def _json(value: Any, indent: int | None = None) -> str:

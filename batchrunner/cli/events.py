@@ -4,7 +4,7 @@ import logging
 import time
 
 from batchrunner.cli.console import Console
-from batchrunner.cli.layout import Span
+from batchrunner.cli.layout import Cell, Span
 
 
 def send_to(console: Console) -> None:
@@ -22,7 +22,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message, level = self.format(record), record.levelname.lower()
         fields = dict(getattr(record, "event", {"event": message, "logger": record.name}))
-        line = [Span(message)]
+        line: list[Cell] = [message]
         if record.levelno >= logging.WARNING:
             style = "doubt" if record.levelno == logging.WARNING else "bad"
             line.insert(0, Span(f"{level.capitalize()}: ", style))

@@ -29,7 +29,7 @@ class Span:
 
 
 Cell = str | Span
-Line = Cell | Sequence[Cell]  # a bare string is prose, which a terminal gets folded to its width
+Line = Cell | Sequence[Cell]
 
 
 def spans(line: Line) -> list[Span]:
@@ -67,6 +67,24 @@ def indented(lines: Iterable[Line], by: str = "  ") -> list[Line]:
         [Span(by), *(Span(s.text.replace("\n", f"\n{by}"), s.style) for s in spans(line))]
         for line in lines
     ]
+
+
+def folded(line: Line, width: int) -> Line:
+    """Break a bare string that ends a line at its spaces. Spans, such as commands, stay whole."""
+    import textwrap
+
+    from batchrunner.core.text import printable
+
+    *head, prose = [line] if isinstance(line, Cell) else line or [""]
+    if not isinstance(prose, str):
+        return line
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    taken = "#" * sum(len(span.text) for span in spans(head))
+    rows = []
+    for row in (taken + printable(prose)).split("\n"):
+        wrapper.subsequent_indent = row[: len(row) - len(row.lstrip())]
+        rows.append(wrapper.fill(row))
+    return [*head, "\n".join(rows).removeprefix(taken)]
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -110,6 +110,14 @@ def test_columns_line_up_whatever_the_script():
     ]
 
 
+def test_prose_is_folded_and_a_command_is_not():
+    label, command = layout.Span("Error: "), layout.Span("batchrunner run --batch b")
+    assert layout.folded([label, "use --max-cost\n  or else stop"], 12) == (
+        [label, "use\n--max-cost\n  or else\n  stop"]
+    )
+    assert layout.folded(command, 12) == command
+
+
 def test_figures():
     assert [layout.money(usd) for usd in (None, 0, 0.00001, 0.0123, 1234.5)] == (
         ["", "$0.00", "<$0.0001", "$0.0123", "$1,234.50"]
