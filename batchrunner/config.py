@@ -168,6 +168,8 @@ class _Parser:
         endpoints = self._each(document, "endpoints", Endpoint)
         for name, endpoint in endpoints.items():
             self._vet_endpoint(name, endpoint)
+        if defaults.get("endpoint", "default") not in endpoints | _BUILT_IN:
+            raise self._error("no [endpoints.NAME] has that name", "defaults", "endpoint")
         return Config(
             self._file,
             settings_from(defaults),
@@ -206,7 +208,7 @@ class _Parser:
         for key, variable in variables + [
             ("headers_env", v) for v in endpoint.headers_env.values()
         ]:
-            if variable is not None and not _VARIABLE.fullmatch(variable):
+            if variable is not None and not _names_a_variable(variable):
                 raise self._error("give the variable's name, not its value", *place, key)
         for header, value in (endpoint.headers | endpoint.headers_env).items():
             if not _HEADER_NAME.fullmatch(header) or not value.isprintable():
@@ -243,6 +245,12 @@ def _over_built_in(built_in: Endpoint, table: dict[str, Any]) -> dict[str, Any]:
     return msgspec.structs.asdict(built_in) | table
 
 
+def _names_a_variable(text: str) -> bool:
+    """Some keys are valid names too, and a message that the variable is unset would show them."""
+    like_a_key = len(text) >= 32 and re.search("[a-z]", text) and re.search(r"\d", text)
+    return bool(_VARIABLE.fullmatch(text)) and not like_a_key
+
+
 def _url_problem(url: str) -> str | None:
     example = "such as http://127.0.0.1:8080/v1"
     if not url:
@@ -254,6 +262,8 @@ def _url_problem(url: str) -> str | None:
         valid = False
     if not valid:
         return f"is not an http or https URL: write one {example}"
-    if parts.username or parts.query:
+    if parts.path.rstrip("/").endswith("/chat/completions"):
+        return "goes too far: leave /chat/completions off its end"
+    if parts.username or parts.password or parts.query:
         return "holds a user or a query: move those to the endpoint's headers_env or query"
     return None

@@ -19,6 +19,7 @@ from batchrunner.worker.toolbox import Toolbox
 
 MAX_REPEAT = 10_000
 
+_TEXT = ("prompt", "messages", "system")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,6 +39,18 @@ class Variants:
             raise UsageError("A model is named twice: for several samples of one, use --repeat.")
 
 
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """What follows from a row's settings, whatever its text. Most rows share one."""
+
+    settings: Settings
+    parameters: Request
+    lane: Lane
+    policy: Policy
+    policy_text: str
+    handling: str  # a digest of the endpoint, the priority and the policy
+
+
 class Drafter:
     def __init__(self, config: Config, given: Settings) -> None:
         self._config = config
@@ -47,9 +60,7 @@ class Drafter:
         self._toolbox = Toolbox(config)
         self._policy = lru_cache(maxsize=256)(self._read_policy)
         self._protocol = lru_cache(maxsize=256)(self._find_protocol)
-        self._default_model = lru_cache(maxsize=256)(config.default_model)
-        self._lane = lru_cache(maxsize=256)(Lane)
-        self._mark = lru_cache(maxsize=256)(rows.digest)
+        self._plan = lru_cache(maxsize=64)(self._make_plan)
         # A wrong flag is reported once, not on every row.
         self._protocol(self._settings["endpoint"])
         policy, _, _ = self._policy(_policy_in(self._settings))
@@ -72,32 +83,38 @@ class Drafter:
             for sample in range(1, variants.repeat + 1)
         ]
 
-    def _draft(self, batch: str, custom_id: str, fields: Fields, variant: str | None) -> Draft:
-        settings, adopted = rows.layered(self._settings, fields.settings), fields.adopted
-        if variant:
-            settings["model"] = variant
-        endpoint = settings["endpoint"]
-        if "model" not in settings and (model := self._default_model(endpoint)):
-            settings["model"] = model
-        if "model" not in settings and "model" not in (adopted or ()):
-            raise UsageError('no model: pass --model, set LLM_MODEL, or add "model" to the row')
-        request = rows.native_request(adopted, settings) if adopted else rows.request_from(settings)
-        policy, policy_text, functions = self._policy(_policy_in(settings))
-        priority = settings.get("priority", 0)
+    def _draft(self, batch: str, custom_id: str, fields: Fields, model: str | None) -> Draft:
+        own = {key: value for key, value in fields.settings.items() if key not in _TEXT}
+        if model:
+            own["model"] = model
+        if adopted := fields.adopted:
+            own |= {key: adopted[key] for key in ("model", "max_tokens") if key in adopted}
+        plan = self._plan(batch, _encode(own))
+        if adopted:
+            request = rows.native_request(adopted, plan.settings | fields.settings)
+            _vet_format(request)
+        else:
+            messages = rows.messages_from(fields.settings, plan.settings.get("system"))
+            request = plan.parameters | {"messages": messages}
         # In two parts, so that another setting can be told from another request.
-        fingerprint = f"{rows.digest(request)} {self._mark((endpoint, priority, policy_text))}"
-        request = self._vetted(request, policy, endpoint)
-        lane = self._lane(
-            batch,
-            endpoint,
-            request["model"],
-            priority,
-            functions,
-            "max_tokens" in request,
+        fingerprint = f"{rows.digest(request)} {plan.handling}"
+        text = _encode(self._vetted(request, plan.policy, plan.lane.endpoint)).decode()
+        metadata = _metadata(fields, plan.settings.get("metadata"))
+        return Draft(
+            custom_id, model or "", plan.lane, text, plan.policy_text, metadata, fingerprint
         )
-        metadata = _metadata(settings.get("metadata", {}) | fields.metadata)
-        text = _encode(request).decode()
-        return Draft(custom_id, variant or "", lane, text, policy_text, metadata, fingerprint)
+
+    def _make_plan(self, batch: str, own: bytes) -> _Plan:
+        settings = rows.layered(self._settings, msgspec.json.decode(own))
+        endpoint, priority = settings["endpoint"], settings.get("priority", 0)
+        if not (model := settings.get("model") or self._config.default_model(endpoint)):
+            raise UsageError('no model: pass --model, set LLM_MODEL, or add "model" to the row')
+        settings["model"] = checked("model", model)
+        _vet_format(settings)
+        policy, text, functions = self._policy(_policy_in(settings))
+        lane = Lane(batch, endpoint, model, priority, functions, "max_tokens" in settings)
+        handling = rows.digest([endpoint, priority, text])[:8]
+        return _Plan(settings, rows.parameters_from(settings), lane, policy, text, handling)
 
     def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
         """A stored job under the given settings, which for a retry beat the job's own."""
@@ -113,6 +130,7 @@ class Drafter:
         endpoint = given.get("endpoint", lane.endpoint)
         # The stored endpoint may be defined only on the machine that will run the job.
         known_here = "endpoint" in given or self._config.knows(endpoint)
+        _vet_format(request)
         request = self._vetted(request, policy, endpoint if known_here else None)
         priority = given.get("priority", lane.priority)
         limited = "max_tokens" in request
@@ -126,11 +144,9 @@ class Drafter:
     def _vetted(self, request: Request, policy: Policy, endpoint: str | None) -> Request:
         if policy.confidence and policy.confidence.logprob and "native" not in request:
             request = request | {"logprobs": True}
-        if "response_format" in request:
-            for check in checks.checks_of(request, Policy()):
-                checks.vet(check)
         if endpoint:
-            self._protocol(endpoint).check(self.as_offered(Job(request, policy)))
+            offered = self.as_offered(Job(request, policy)) if policy.use_tools else request
+            self._protocol(endpoint).check(offered)
         return request
 
     def _read_policy(self, encoded: bytes) -> tuple[Policy, str, str]:
@@ -148,8 +164,16 @@ def _policy_in(settings: Settings) -> bytes:
     return _encode({key: value for key, value in settings.items() if key in POLICY})
 
 
-def _metadata(metadata: dict[str, Any]) -> str | None:
-    if not metadata:
+def _vet_format(request: Request) -> None:
+    for check in checks.checks_of(request, Policy()):
+        checks.vet(check)
+
+
+def _metadata(fields: Fields, shared: dict[str, Any] | None) -> str | None:
+    """Give the row what all rows share, after its own columns, and encode the whole."""
+    if shared:
+        fields.metadata |= shared | fields.metadata
+    if not fields.metadata:
         return None
-    text = _encode(metadata).decode()
-    return _encode(storable_json(metadata)).decode() if "\\u0000" in text else text
+    text = _encode(fields.metadata).decode()
+    return _encode(storable_json(fields.metadata)).decode() if "\\u0000" in text else text

@@ -1,5 +1,6 @@
 """What a dry run says of tokens and money."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ _ANCHOR_TOKENS = 267  # the most by which a prompted continuation's limit is rai
 _INSTRUCTION_TOKENS = 1100  # and the most that its added user turn can take
 _USUAL_FILE_TOKENS = 1000
 _USUAL_TEMPLATE_TOKENS = 5
+_ENCODED = re.compile(r"data:[\w/.+-]+;base64,|[A-Za-z0-9+/]{1000}")
 
 
 class Estimate:
@@ -101,10 +103,7 @@ def _may_pause(job: Job, endpoint: Endpoint) -> bool:
 
 def _usual_tokens(value: Any) -> int:
     if isinstance(value, str):
-        encoded = value.startswith("data:") or (
-            len(value) > 10_000 and value[:64].isascii() and " " not in value
-        )
-        return _USUAL_FILE_TOKENS if encoded else estimate_tokens(value)
+        return _USUAL_FILE_TOKENS if _ENCODED.match(value) else estimate_tokens(value)
     if isinstance(value, dict | list):
         return sum(map(_usual_tokens, value.values() if isinstance(value, dict) else value))
     return 0

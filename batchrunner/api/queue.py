@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, BinaryIO, cast, get_args
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, cast, get_args
 
 from batchrunner.api import changes, status
 from batchrunner.api.changes import Scope
@@ -25,6 +25,7 @@ from batchrunner.config import Config, load_config
 from batchrunner.core import checks, retry, rows
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Status
+from batchrunner.files.rows import row_from_object
 from batchrunner.files.sources import Reading, sources_of
 from batchrunner.store import migrate, reads
 from batchrunner.store.database import Database, locate
@@ -42,6 +43,12 @@ Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
 
 
+class Frame(Protocol):
+    """A pandas DataFrame."""
+
+    def itertuples(self) -> Iterable[Any]: ...
+
+
 class Queue:
     """A database of jobs. `db` and `config` default as they do on the command line."""
 
@@ -51,7 +58,7 @@ class Queue:
 
     def submit(
         self,
-        jobs: Path | Sequence[Path] | Iterable[Mapping[str, Any]],
+        jobs: Path | Iterable[Path] | Iterable[Mapping[Any, Any]] | Frame,
         *,
         batch: str | None = None,
         on_conflict: OnConflict = "error",
@@ -66,7 +73,7 @@ class Queue:
         progress: Callable[[int], None] | None = None,
         **settings: Any,
     ) -> SubmitReport:
-        """Queue the rows of files, or any iterable of dicts: all of them, or none.
+        """Queue the rows of files, of any iterable of dicts or of a DataFrame: all of them, or none.
 
         `settings` are the keys of a job, such as `model` or `on_length`, and `schema`. A row's
         own keys beat them. `model` may be a list, to compare models. With a `template`, `system`
@@ -148,8 +155,12 @@ class Queue:
         _one_of("status", _listed(status), get_args(Status))
         which = reads.Selection(_listed(status), _listed(reason), since=since)
         database, batches = self._database, self._scope(batch).batches
-        pages = (page for one in batches for page in reads.pages_of_ids(database, one.id, which))
-        return (cast(Result, row) for page in pages for row in reads.results_of(database, page))
+        return (
+            _in_column_order(row, one.columns)
+            for one in batches
+            for page in reads.pages_of_ids(database, one.id, which)
+            for row in reads.results_of(database, page)
+        )
 
     def export(
         self,
@@ -275,7 +286,17 @@ class Queue:
         return scope
 
 
-def _settings(given: dict[str, Any]) -> rows.Settings:
+def _in_column_order(row: dict[str, Any], columns: Sequence[str]) -> Result:
+    """Postgres keeps an object's keys in an order of its own."""
+    if len(metadata := row["metadata"]) > 1:
+        row["metadata"] = {key: metadata[key] for key in columns if key in metadata} | metadata
+    return cast(Result, row)
+
+
+def _settings(settings: dict[str, Any]) -> rows.Settings:
+    given = row_from_object(settings)
+    if isinstance(given, UsageError):
+        raise UsageError(f"Bad settings: {given}")
     if (schema := given.pop("schema", None)) is not None:
         if not isinstance(schema, dict):
             raise UsageError("The schema must be a JSON object.")

@@ -1,6 +1,7 @@
 """A row's fields as people name and type them."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,8 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import checked, key_for, plain_name
 from batchrunner.core.text import one_line
 
-_TEXT_KEYS = (None, "id", "prompt", "system")
+_TEXT_KEYS = ("id", "prompt", "system", "user")
+_DECIMAL_COMMA = re.compile(r"-?\d,\d\d?")
 
 
 def is_blank(value: Any) -> bool:
@@ -48,15 +50,20 @@ def from_cells(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _from_cell(key: str | None, value: Any) -> Any:
+    if key in _TEXT_KEYS and key != "id" and type(value) in (int, float):
+        return str(value)  # a spreadsheet makes a number of whatever looks like one
     if type(value) is not str or key is None:
         return value
     if not value.strip():
-        return value if key == "prompt" else None
+        return value if value and key in ("prompt", "stop") else None
     if key in _TEXT_KEYS:
         return value
     spelled = value.strip()
+    if _DECIMAL_COMMA.fullmatch(spelled) and key != "stop":
+        spelled = spelled.replace(",", ".")
     try:
         parsed = msgspec.json.decode(spelled.lower() if spelled.isalpha() else spelled)
-        return checked(key, parsed)
+        # A list or an object was meant as one, so let its own fault be named.
+        return parsed if isinstance(parsed, list | dict) else checked(key, parsed)
     except (ValueError, RecursionError, UsageError):
         return value if key == "stop" else spelled

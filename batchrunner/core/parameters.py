@@ -1,6 +1,7 @@
 """The keys that a row may set, the values that each takes, and what is made of other keys."""
 
 import re
+import unicodedata
 from functools import cache, lru_cache
 from typing import Annotated, Any, Literal, NotRequired, TypedDict, get_args, get_origin
 
@@ -89,7 +90,8 @@ _KEYS = ("id", *SETTINGS, *ALIASES)
 @lru_cache(maxsize=4096)
 def plain_name(written: str) -> str:
     """A name without the case, spaces and punctuation that vary with who typed it."""
-    return re.sub(r"\W+", "_", written.casefold()).strip("_") or written
+    name = unicodedata.normalize("NFKC", written).casefold()
+    return re.sub(r"\W+", "_", name).strip("_") or written
 
 
 @lru_cache(maxsize=4096)
@@ -112,6 +114,8 @@ def key_for(written: str) -> str | None:
 def checked(key: str, value: Any) -> Any:
     """`value`, if `key` can take it. Our own choices, such as `Continue`, go in any case."""
     wanted = SETTINGS[key]
+    if wanted is type(value) is str:
+        return value
     if key in POLICY and isinstance(value, str):
         value = value.strip().lower()
     elif type(value) is float and value.is_integer():

@@ -37,9 +37,13 @@ def digest(value: Any) -> str:
 
 
 def hashed_id(row: Mapping[str, Any]) -> str:
-    """The id of a row that has none. It ignores the order and the spelling of the names."""
-    plain = {plain_name(name): value for name, value in row.items()}
-    return digest(plain if len(plain) == len(row) else row)
+    """The id of a row that has none: the same in any format, however its columns are spelled."""
+    cells = {
+        plain_name(name): cell
+        for name, value in row.items()
+        if (cell := value.strip() if type(value) is str else _as_cell(value))
+    }
+    return digest(cells)
 
 
 def unwrap(row: dict[str, Any]) -> tuple[ProtocolName, dict[str, Any], dict[str, Any]] | None:
@@ -74,6 +78,8 @@ def sort_row(row: Mapping[str, Any]) -> Fields:
             raise UsageError(f"{key} is given twice, with different values: keep one")
     if "body" in settings:
         _lift(settings)
+    if settings.get("system") and "messages" in settings and _has_system(settings["messages"]):
+        raise UsageError('both "system" and a system message: keep one of them')
     return fields
 
 
@@ -99,7 +105,7 @@ def attach(fields: Fields, parts: list[dict[str, Any]]) -> None:
     """Add images or documents to the row's last message."""
     if fields.adopted:
         raise UsageError("--attach-field needs a row with a prompt or messages")
-    *earlier, last = _messages(fields.settings | {"system": None})
+    *earlier, last = messages_from(fields.settings | {"system": None})
     content = last.get("content") or []
     if isinstance(content, str):
         content = [{"type": "text", "text": content}]
@@ -120,7 +126,12 @@ def id_from(value: Any) -> str:
 
 def request_from(settings: Settings) -> Request:
     """The request in `settings`, in Chat form."""
-    request = {"model": settings["model"], "messages": _messages(settings)}
+    return parameters_from(settings) | {"messages": messages_from(settings)}
+
+
+def parameters_from(settings: Settings) -> Request:
+    """All of the request but its messages, whose place it keeps."""
+    request = {"model": settings["model"], "messages": None}
     for key, value in settings.items():
         if key != "messages" and (key in PARAMETERS or key == "body"):
             request[key] = value
@@ -138,7 +149,7 @@ def native_request(adopted: Request, settings: Settings) -> Request:
     return {key: settings[key] for key in ("model", "max_tokens") if key in settings} | adopted
 
 
-def _messages(settings: Settings) -> list[dict[str, Any]]:
+def messages_from(settings: Settings, usual_system: str | None = None) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] | None = settings.get("messages")
     prompt = settings.get("prompt")
     if messages is None:
@@ -147,14 +158,35 @@ def _messages(settings: Settings) -> list[dict[str, Any]]:
         messages = [{"role": "user", "content": prompt}]
     elif prompt is not None:
         raise UsageError('both "prompt" and "messages": keep one of them')
-    content = messages[-1].get("content")
-    if messages[-1]["role"] == "assistant":
+    role = messages[-1]["role"]
+    if role == "assistant":
         raise UsageError("the conversation ends with the assistant's turn: remove that message")
-    if messages[-1]["role"] == "user" and (not content or str(content).isspace()):
+    if role == "user" and _says_nothing(messages[-1].get("content")):
         raise UsageError("the prompt is empty: write one, or remove the row")
-    if settings.get("system") and messages[0]["role"] not in ("system", "developer"):
-        return [{"role": "system", "content": settings["system"]}, *messages]
+    if (system := settings.get("system", usual_system)) and not _has_system(messages):
+        return [{"role": "system", "content": system}, *messages]
     return messages
+
+
+def _says_nothing(content: str | list[dict[str, Any]] | None) -> bool:
+    if isinstance(content, list):
+        return all(
+            p.get("type") == "text" and not str(p.get("text") or "").strip() for p in content
+        )
+    return not content or content.isspace()
+
+
+def _has_system(messages: list[dict[str, Any]]) -> bool:
+    return messages[0]["role"] in ("system", "developer")
+
+
+def _as_cell(value: Any) -> str | None:
+    """As a spreadsheet would save it."""
+    if type(value) is bool:
+        return str(value).upper()
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return None if value is None else _CANONICAL.encode(value).decode()
 
 
 def _lift(settings: Settings) -> None:

@@ -9,8 +9,10 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
+from batchrunner.core import retry
 from batchrunner.core.job import Draft, Lane
 from batchrunner.store import lanes, sql
+from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, endings, jobs, queue
 
 MAX_COLUMNS = 2000
@@ -108,38 +110,29 @@ def overwrite(
     *,
     answered_too: bool,
 ) -> int:
-    """Give stored jobs new drafts and a fresh attempt. Return how many took them."""
+    """Give stored jobs new drafts and a fresh attempt. Return how many took them.
+
+    A job whose request is the same never loses its answer, and keeps what pieces it can.
+    """
     if not known:
         return 0
-    postgres = sql.is_postgres(connection)
-    changed = {job.job_id: drafts[job.index] for job in known}
-    ids = {"ids": sql.as_json(list(changed))}
-    # A mere change of settings never buys an answer again.
-    asked_anew = [job.job_id for job in known if not job.asks_the_same_as(drafts[job.index])]
-    replaced = asked_anew if answered_too else []
-    # Taking a job's queue row or ending is what wins it from a worker or from another command.
-    waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
-    ended = endings.delete().where(sql.among(postgres, endings.c.job_id))
-    waiting = waiting.where(queue.c.worker_id.is_(None) | queue.c.job_id.in_(replaced))
-    unanswered = endings.c.status.in_(["failed", "cancelled"])
-    ended = ended.where(unanswered | endings.c.job_id.in_(replaced))
-    won = {
-        job_id: changed[job_id]
-        for removal in (waiting.returning(queue.c.job_id), ended.returning(endings.c.job_id))
-        for job_id in connection.scalars(removal, ids)
-    }
+    new = {job.job_id: drafts[job.index] for job in known}
+    same = {job.job_id for job in known if job.asks_the_same_as(new[job.job_id])}
+    won = _win(connection, same, answered_too=False)
+    inheriting = _inheriting(connection, won, new)
+    won |= _win(connection, new.keys() - same, answered_too=answered_too)
     if won:
-        lane_ids = {
-            lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(won.values())
-        }
-        restart(
-            connection, [Attempt(i, lane_ids[d.lane], d.request, d.policy) for i, d in won.items()]
-        )
+        taken = {job_id: new[job_id] for job_id in won}
+        ids = {lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(taken.values())}
+        attempts = [
+            Attempt(i, ids[d.lane], d.request, d.policy, i in inheriting) for i, d in taken.items()
+        ]
+        restart(connection, attempts)
         marks = [
             {"id": i, "fingerprint": d.fingerprint, "metadata": msgspec.Raw(d.metadata or "null")}
-            for i, d in won.items()
+            for i, d in taken.items()
         ]
-        connection.execute(_remark(postgres), {"records": sql.as_json(marks)})
+        connection.execute(_remark(sql.is_postgres(connection)), {"records": sql.as_json(marks)})
     return len(won)
 
 
@@ -149,6 +142,38 @@ def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
     connection.execute(_next_attempt(postgres), {"records": sql.as_json(attempts)})
     ids = sql.as_json([attempt.job_id for attempt in attempts])
     connection.execute(_enqueue(sql.among(postgres, jobs.c.id)), {"ids": ids})
+
+
+def _win(connection: Connection, job_ids: Iterable[int], *, answered_too: bool) -> dict[int, str]:
+    """Take jobs' queue rows or endings, and so the jobs, from workers and other commands.
+
+    Return why each stopped. One that waits was, if it has begun at all, broken off as by a drop.
+    """
+    postgres = sql.is_postgres(connection)
+    ids = {"ids": sql.as_json(sorted(job_ids))}
+    waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
+    ended = endings.delete().where(sql.among(postgres, endings.c.job_id))
+    if not answered_too:
+        waiting = waiting.where(queue.c.worker_id.is_(None))
+        ended = ended.where(endings.c.status.in_(["failed", "cancelled"]))
+    won = dict.fromkeys(connection.scalars(waiting.returning(queue.c.job_id), ids), "dropped")
+    rows = connection.execute(ended.returning(endings.c.job_id, endings.c.reason), ids)
+    return won | {row.job_id: row.reason for row in rows}
+
+
+def _inheriting(connection: Connection, won: dict[int, str], new: dict[int, Draft]) -> set[int]:
+    stored = sa.select(jobs.c.id, jobs.c.request, jobs.c.policy).where(
+        sql.among(sql.is_postgres(connection), jobs.c.id)
+    )
+    return {
+        job_id
+        for job_id, request, policy in connection.execute(stored, {"ids": sql.as_json(list(won))})
+        if retry.inherits(
+            won[job_id],
+            job_from(request, policy, 1),
+            job_from(new[job_id].request, new[job_id].policy, 1),
+        )
+    }
 
 
 def _lanes_of(drafts: Iterable[Draft]) -> Iterable[Lane]:
