@@ -55,18 +55,16 @@ def usage(connection: Connection, batch_id: int) -> dict[str, dict[str, Any]]:
 
 
 def usual_cut(connection: Connection, batch_id: int) -> int | None:
-    """The limit at which most of a sample of the batch's cut answers were cut."""
+    """The limit at which the batch's cut answers were cut, if a sample of them all share one."""
     cut = sa.select(endings.c.job_id).filter_by(
         batch_id=batch_id, status="failed", reason="output_limit"
     )
-    limit: int | None = connection.scalar(
+    limits = connection.scalars(
         sa.select(calls.c.max_tokens)
         .where(calls.c.job_id.in_(cut.limit(_LIMIT_SAMPLE)), calls.c.outcome == "output_limit")
-        .group_by(calls.c.max_tokens)
-        .order_by(sa.func.count().desc())
-        .limit(1)
-    )
-    return limit
+        .distinct()
+    ).all()
+    return limits[0] if len(limits) == 1 else None
 
 
 def _pending(batch_id: int) -> list[sql.Query]:
