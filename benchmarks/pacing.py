@@ -19,7 +19,7 @@ from tests.pacing.servers import RETRY_AFTER, Bucket, FixedWindow, SlidingWindow
 COMMAND = str(Path(sys.executable).with_name("batchrunner"))
 CALL_SECONDS = 0.5
 WORK_SECONDS = 30
-SIDE_BY_SIDE = 6
+SIDE_BY_SIDE = 3  # more than this would measure two cores, not the pacing
 LIMITS = {
     "token bucket": lambda rate: Bucket(rate, rate),
     "fixed window": lambda rate: FixedWindow(rate, 1),
@@ -65,7 +65,7 @@ async def run_jobs(count, port):
             raise SystemExit(f"batchrunner exited with status {process.returncode}")
 
 
-async def measure(rate, limit, retry_after, turns):
+async def measure(limit, retry_after, rate, turns):
     provider = Provider(LIMITS[limit](rate), RETRY_AFTER[retry_after])
     app = web.Application()
     app.router.add_post("/v1/chat/completions", provider.handle)
@@ -79,14 +79,14 @@ async def measure(rate, limit, retry_after, turns):
             await runner.cleanup()
     used = provider.answered / (provider.last_answer - provider.first_call) / rate
     turned_away = provider.turned_away / (provider.turned_away + provider.answered)
-    return f"| {rate} | {limit} | {retry_after} | {used:.0%} | {turned_away:.1%} |"
+    return f"| {limit} | {retry_after} | {rate} | {used:.0%} | {turned_away:.1%} |"
 
 
 async def main():
-    print("| Calls a second | Limit | Retry-After | Limit used | Turned away |")
+    print("| Limit | Retry-After | Calls a second | Limit used | Turned away |")
     print("|---|---|---|---|---|")
     turns = asyncio.Semaphore(SIDE_BY_SIDE)
-    scenarios = product((30, 100), LIMITS, RETRY_AFTER)
+    scenarios = product(LIMITS, RETRY_AFTER, (30, 100))
     for row in [asyncio.create_task(measure(*scenario, turns)) for scenario in scenarios]:
         print(await row, flush=True)
 

@@ -92,7 +92,9 @@ class Throttle:
             self.rate = min(self.rate, self._latest_rate())
             self._floor, self._calm, self._stall_share = min(0.7 * self.rate, _FLOOR), 0.0, 0.0
         elif news:
-            self.rate, self._calm = min(self.rate, 1 + self._admitted_since(now - 1)), 0.0
+            # The last second alone may hold a pause, or a hiccup of this machine.
+            lately = max(self._admitted_since(now - 1), self._admitted_since(now - 4) / 4)
+            self.rate, self._calm = min(self.rate, 1 + lately), 0.0
         self.rate = max(self.rate - self._step(), self._floor)
 
     def _step(self) -> float:

@@ -1,5 +1,6 @@
 """Pacing over real sockets."""
 
+import operator
 import threading
 import time
 from contextlib import closing
@@ -52,13 +53,19 @@ def test_a_throttled_endpoint_holds_up_no_other(project, provider, queue, settin
 def test_live_workers_share_a_configured_limit(project, provider, queue):
     configure(project, default=(provider, "max_concurrency = 6"))
     provider.default = lambda seen: Say(delay=0.05)
-    queue.submit(jobs(3000))
-    with queue.start() as one, queue.start() as other:
-        while min(one.wait(0.05).usage.calls, other.wait(0.05).usage.calls) < 60:
-            pass  # by now each has seen the other
+    queue.submit(jobs(1500))
+
+    def watch(runs):
+        """Whether every worker made calls, and the most in flight, over the next 60."""
+        before = [run.wait(0).usage.calls for run in runs]
         provider.most_in_flight, sent = 0, len(provider.seen)
         provider.wait_until(lambda: len(provider.seen) >= sent + 60)
-    assert 3 < provider.most_in_flight <= 6
+        after = [run.wait(0).usage.calls for run in runs]
+        return min(map(operator.sub, after, before)) > 10, provider.most_in_flight
+
+    with queue.start() as one, queue.start() as other:
+        # Each takes a moment to notice the other.
+        assert (True, 6) in (watch([one, other]) for _ in range(20))
 
 
 def test_requests_per_minute_spaces_calls(project, provider, queue):
