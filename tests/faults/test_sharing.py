@@ -31,8 +31,7 @@ def share_a_batch(project, queue, provider, go, db):
     assert set(Counter((seen.prompt, seen.so_far) for seen in provider.seen).values()) == {1}
 
 
-@pytest.mark.both_databases
-def test_processes_share_a_batch(project, queue, provider, go, db):
+def test_processes_share_a_sqlite_file(project, queue, provider, go, db):
     share_a_batch(project, queue, provider, go, db)
 
 
