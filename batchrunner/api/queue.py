@@ -73,7 +73,7 @@ class Queue:
         progress: Callable[[int], None] | None = None,
         **settings: Any,
     ) -> SubmitReport:
-        """Queue the rows of files, of any iterable of dicts or of a DataFrame: all of them, or none.
+        """Queue the rows of files, any iterable of dicts or a DataFrame: all of them, or none.
 
         `settings` are the keys of a job, such as `model` or `on_length`, and `schema`. A row's
         own keys beat them. `model` may be a list, to compare models. With a `template`, `system`

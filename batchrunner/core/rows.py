@@ -1,6 +1,7 @@
 """From a row as the user wrote it, and the settings beneath it, to a request and a policy."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ Settings = dict[str, Any]
 _LIFTED = (
     "model messages max_tokens max_completion_tokens stop response_format n stream stream_options"
 ).split()
+_DECIMAL = re.compile(r"-?[0-9]{1,15}[.,][0-9]{1,17}")
 _CANONICAL = msgspec.json.Encoder(order="sorted")
 
 
@@ -38,11 +40,7 @@ def digest(value: Any) -> str:
 
 def hashed_id(row: Mapping[str, Any]) -> str:
     """The id of a row that has none: the same in any format, however its columns are spelled."""
-    cells = {
-        plain_name(name): cell
-        for name, value in row.items()
-        if (cell := value.strip() if type(value) is str else _as_cell(value))
-    }
+    cells = {plain_name(name): cell for name, value in row.items() if (cell := _as_cell(value))}
     return digest(cells)
 
 
@@ -181,7 +179,11 @@ def _has_system(messages: list[dict[str, Any]]) -> bool:
 
 
 def _as_cell(value: Any) -> str | None:
-    """As a spreadsheet would save it."""
+    """One spelling for what spreadsheets save in several."""
+    if type(value) is str:
+        if not _DECIMAL.fullmatch(text := value.strip()):
+            return text
+        value = float(text.replace(",", "."))
     if type(value) is bool:
         return str(value).upper()
     if type(value) is float and value.is_integer():

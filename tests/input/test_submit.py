@@ -1,0 +1,144 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from batchrunner import InputError, Queue, UsageError
+
+both = pytest.mark.both_databases
+STORY = " ".join(f"Sentence {n} of the story." for n in range(8))
+
+
+def ask(**prompts):
+    return [{"id": name, "prompt": prompt} for name, prompt in prompts.items()]
+
+
+@both
+def test_the_three_shapes_are_one_job(queue):
+    body = {"model": "x", "max_tokens": 50, "messages": [{"role": "user", "content": "Hi"}]}
+    queue.submit([{"id": 7, "prompt": "Hi", "model": "x", "max_tokens": 50}])
+    for row in ({"id": "7", **body}, {"custom_id": 7, "url": "/v1/chat/completions", "body": body}):
+        assert queue.submit([row]).known == 1
+
+
+def test_a_row_beats_flags_which_beat_the_config(queue, stored):
+    Path("batchrunner.toml").write_text("[defaults]\nseed = 1\nmax_tokens = 1\ntemperature = 1\n")
+    queue.submit([{"prompt": "a", "seed": 3}], seed=2, max_tokens=2)
+    (request,) = stored("request")
+    assert (request["seed"], request["max_tokens"], request["temperature"]) == (3, 2, 1)
+
+
+@both
+def test_rows_without_ids_all_run_and_an_insertion_shifts_nothing(queue, stored):
+    rows = [{"prompt": "same", "note": "a\0b"}] * 2500
+    assert queue.submit(rows).added == 2500
+    again = queue.submit([{"prompt": "new"}, *rows])
+    assert (again.added, again.known) == (1, 2500)
+    assert stored("prompt")[-2:] == ["same", "new"]
+
+
+@both
+def test_each_result_names_its_model_and_sample(queue, stored):
+    queue.submit(ask(a="A"), model=["x", "y"], repeat=2)
+    assert stored("variant") == ["x#1", "x#2", "y#1", "y#2"]
+    assert stored("model") == ["x", "x", "y", "y"]
+
+
+@both
+@pytest.mark.parametrize(
+    ("on_conflict", "prompts", "statuses"),
+    [
+        ("skip", ["old", "old"], ["succeeded", "queued"]),
+        ("update", ["old", "new"], ["succeeded", "queued"]),
+        ("replace", ["new", "new"], ["queued", "queued"]),
+    ],
+)
+def test_a_changed_job_follows_on_conflict(queue, provider, stored, on_conflict, prompts, statuses):
+    queue.submit(ask(a="old", b="old"))
+    queue.run(limit=1)
+    with pytest.raises(InputError, match="row 2: job 'a' was submitted with another request"):
+        queue.submit(ask(c="more", a="new", b="new"))
+    assert queue.submit(ask(a="new", b="new"), on_conflict=on_conflict).changed == 2
+    assert (stored("prompt"), stored("status")) == (prompts, statuses)
+
+
+@both
+def test_update_mends_settings_and_buys_nothing_twice(queue, provider, stored):
+    provider.script("long", STORY)
+    rows = ask(a="hi", b="long")
+    queue.submit(rows, max_tokens=20, endpoint="openai")
+    assert "--on-conflict update" in queue.submit(rows, max_tokens=20).notes[0]
+    assert queue.submit(rows, max_tokens=20, on_conflict="update").overwritten == 2
+    assert stored("endpoint") == ["default", "default"]
+    queue.run()
+    mended = queue.submit(rows, max_tokens=20, on_length="continue", on_conflict="replace")
+    queue.run()
+    assert mended.overwritten == 1
+    assert stored("output") == ["Answer to hi", STORY]
+    assert [seen.so_far for seen in provider.seen].count("") == 2
+
+
+@both
+def test_one_bad_row_queues_none_unless_it_is_skipped(queue, stored):
+    queue.upgrade()
+    rows = [*ask(a="first"), *ask(a="second", b=" ")]
+    with pytest.raises(InputError, match="row 2: the id 'a' is also at input, row 1"):
+        queue.submit(rows)
+    assert stored("prompt") == []
+    assert queue.submit(rows, skip_invalid=True, repeat=2).invalid == 2
+    assert stored("prompt") == ["first", "first"]
+
+
+@both
+def test_two_submits_at_once_queue_each_job_once(db, stored):
+    def submit(_):
+        with Queue(db) as queue:
+            return queue.submit({"id": n, "prompt": "p"} for n in range(4500)).added
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sum(pool.map(submit, range(2))) == 4500
+    assert stored("custom_id") == [str(n) for n in range(4500)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"on_lenght": "continue"}, "looks like 'on_length'"),
+        ({"top_k": 5}, "vendor field"),
+        ({"n": 2}, "--repeat"),
+        ({"base_url": "x"}, "belongs in the config"),
+        ({"endpoint": "nowhere"}, "no endpoint 'nowhere'"),
+        ({"use_tools": ["absent"]}, "unknown tool"),
+        ({"checks": [{"function": "absent"}]}, "unknown check"),
+        ({"checks": [{"pattern": "("}]}, "bad pattern"),
+        ({"checks": [{"json_schema": {"type": 5}}]}, "bad JSON schema"),
+        ({"url": "/v1/embeddings", "body": {}}, "embeddings"),
+        ({"prompt": None, "messages": [{"role": "assistant", "content": "A"}]}, "assistant's turn"),
+        ({"prompt": None, "messages": [{"role": "user", "content": [{"type": "text"}]}]}, "empty"),
+    ],
+)
+def test_what_cannot_run_is_named(queue, keys, message):
+    with pytest.raises(InputError, match=f"row 1: .*{message}"):
+        queue.submit([{"prompt": "a"} | keys])
+
+
+def test_a_dry_run_bounds_the_cost_and_creates_no_database(queue, db):
+    Path("batchrunner.toml").write_text("[prices.m]\ninput = 0\noutput = 1000\n")
+
+    def most(**settings):
+        report = queue.submit(ask(a="One two"), dry_run=True, **settings)
+        assert report.first_request["messages"] == [{"role": "user", "content": "One two"}]
+        assert 2 <= report.estimated_input_tokens < 20
+        return report.max_output_tokens, report.max_cost_usd
+
+    assert most() == (None, None)
+    assert most(max_tokens=100, model="unpriced") == (100, None)
+    assert most(max_tokens=100, repeat=2) == pytest.approx((200, 0.2))
+    assert most(max_tokens=100, on_length="expand") == pytest.approx((700, 0.7))
+    assert most(max_tokens=100, on_length="continue")[0] == 700 + 8 * (400 + 267)
+    assert not Path(db).exists()
+
+
+def test_no_rows_is_an_error(queue):
+    with pytest.raises(UsageError, match="no rows"):
+        queue.submit([])

@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from batchrunner import UsageError
+
+JOBS = Path(__file__).parents[2] / "jobs"
+PNG = b"\x89PNG\r\n\x1a\n"
+
+
+def test_the_example_spreadsheet_is_rated(queue, provider, stored):
+    provider.default = lambda seen: '{"stars": 3, "sentiment": "mixed"}'
+    schema = json.loads((JOBS / "rating.json").read_text())
+    queue.submit(JOBS / "reviews.csv", template="Rate this review: {{ text }}", schema=schema)
+    assert queue.run("reviews").statuses == {"succeeded": 5}
+    assert stored("custom_id")[2] == "003"
+    assert stored("prompt")[2] == "Rate this review: Roomy and light, but the zips snag."
+
+
+@pytest.mark.both_databases
+def test_with_a_template_every_field_is_data_and_comes_back_in_order(queue, stored):
+    row = {"Review Text": "{{ 1 }}", "model": "T", "SKU": 0, "range": ["é"], "note": None}
+    template = '{{ review_text }} {{ row["Review Text"] }} {{ range }}{% if note %}!{% endif %}'
+    queue.submit([row], template=template, system="A {{ model }}", id_field="sku")
+    (job,) = queue.results()
+    assert [m["content"] for m in job["request"]["messages"]] == ["A T", '{{ 1 }} {{ 1 }} ["é"]']
+    assert (job["custom_id"], job["model"]) == ("0", "m")
+    assert list(job["metadata"].items()) == list(row.items())
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("Q {{ absent }}", "row 1: .*no field 'absent'"),
+        ("Q {{ null | upper }}", "row 1: the field 'null' is empty"),
+        ("Q {{ blank }}", "row 1: the field 'blank' is empty"),
+        ("Q {{ inner.null | upper }}", "row 1: the field 'null' is empty"),
+        ("Q {{ inner.__class__ }}", "row 1: .*unsafe"),
+        ("Q {{ a b }}", "fault on line 1"),
+        ("Q {blank}", "uses no field"),
+    ],
+)
+def test_a_gap_never_reaches_the_model(queue, template, message):
+    with pytest.raises(UsageError, match=message):
+        queue.submit([{"null": None, "blank": " ", "inner": {"null": None}}], template=template)
+
+
+def test_only_images_and_pdfs_under_the_inputs_folder_are_attached(queue, stored, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (tmp_path / "outside.png").write_bytes(PNG)
+    (folder / "link.png").symlink_to(tmp_path / "outside.png")
+    for name, data in {"a.png": PNG, "b.pdf": b"%PDF-", "text.png": b"hello"}.items():
+        (folder / name).write_bytes(data)
+    names = ["a.png", "b.pdf", "../outside.png", "link.png", "text.png", "absent.png"]
+    (folder / "a.csv").write_text("prompt,file\n" + "".join(f"Look,{name}\n" for name in names))
+
+    report = queue.submit(folder / "a.csv", attach_field="file", skip_invalid=True)
+
+    causes = ["is outside", "is outside", "not a PNG", "no such file"]
+    assert all(cause in problem for cause, problem in zip(causes, report.problems, strict=True))
+    image, pdf = (content[1] for content in stored("prompt"))
+    assert image["image_url"] == {"url": "data:image/png;base64,iVBORw0KGgo="}
+    assert pdf["file"] == {"filename": "b.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}
