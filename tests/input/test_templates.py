@@ -10,12 +10,12 @@ PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def test_the_example_spreadsheet_is_rated(queue, provider, stored):
-    provider.default = lambda seen: '{"stars": 3, "sentiment": "mixed"}'
+    provider.default = lambda seen: '{"stars": 3, "mood": "mixed"}'
     schema = json.loads((JOBS / "rating.json").read_text())
     queue.submit(JOBS / "reviews.csv", template="Rate this review: {{ text }}", schema=schema)
-    assert queue.run("reviews").statuses == {"succeeded": 5}
-    assert stored("custom_id")[2] == "003"
-    assert stored("prompt")[2] == "Rate this review: Roomy and light, but the zips snag."
+    assert queue.run("reviews").statuses == {"succeeded": 6}
+    assert stored("custom_id")[1] == "002"
+    assert stored("prompt")[1] == "Rate this review: The lid snapped off in the second week."
 
 
 @pytest.mark.both_databases
