@@ -102,11 +102,13 @@ def _tiers_of(model: "ModelInfo", when: float) -> _Tiers:
         return []
     steps = {-1, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}
     return [
-        (above, Price(*(rate if rate is None else _rate_above(rate, above) for rate in rates)))
+        (above, Price(*(_rate_above(rate, above) for rate in rates)))
         for above in sorted(steps, reverse=True)
     ]
 
 
 def _rate_above(rate: Any, tokens: int) -> Any:
+    if rate is None:
+        return None
     reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= tokens]
     return float(reached[-1] if reached else getattr(rate, "base", rate))

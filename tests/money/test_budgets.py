@@ -148,6 +148,14 @@ def test_an_unknown_worst_case_is_refused_before_any_call(
     assert not provider.seen
 
 
+def test_the_command_exits_4_at_a_budget_and_2_without_a_worst_case(project, queue):
+    submit(queue, 10)
+    project.cli("run", "b", "--max-cost", 20, status=4)
+    assert spent(project) == 12
+    submit(queue, 1, batch="other", model="unlisted")
+    assert 'prices."unlisted"' in project.cli("run", "other", "--max-cost", 20, status=2).stderr
+
+
 def test_the_running_total_of_a_broken_stream_is_not_taken_for_its_bill():
     stump = Reply("dropped", "Half", input_tokens=30, output_tokens=1, cost_usd=1)
     assert unaccounted(stump, Spend(10, 100)) == Spend(9, 69)
