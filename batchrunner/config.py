@@ -89,18 +89,17 @@ class Config:
         return name in self.endpoints or name in _BUILT_IN
 
     def endpoint(self, name: str) -> Endpoint:
-        if name in self.endpoints:
-            return self.endpoints[name]
         if not self.knows(name):
             known = ", ".join({**self.endpoints, **_BUILT_IN})
             raise UsageError(
                 f"there is no endpoint {name!r}: add [endpoints.{name}] to {self.path}, "
                 f"or use one of {known}"
             )
+        endpoint = self.endpoints.get(name) or _BUILT_IN[name]
         only_google_key = self._variable("GOOGLE_API_KEY") and not self._variable("GEMINI_API_KEY")
-        if name == "gemini" and only_google_key:
-            return msgspec.structs.replace(_BUILT_IN[name], api_key_env="GOOGLE_API_KEY")
-        return _BUILT_IN[name]
+        if only_google_key and _access(endpoint) == _access(_BUILT_IN["gemini"]):
+            return msgspec.structs.replace(endpoint, api_key_env="GOOGLE_API_KEY")
+        return endpoint
 
     def base_url(self, name: str) -> str | None:
         endpoint = self.endpoint(name)
@@ -236,6 +235,10 @@ class _Parser:
             later = range(line, len(self._lines))
             line = next((at for at in later if pattern.match(self._lines[at])), line)
         return UsageError(f"{self._file}:{line + 1}: {'.'.join(keys)}: {message}")
+
+
+def _access(endpoint: Endpoint) -> tuple[str | None, ...]:
+    return endpoint.base_url, endpoint.base_url_env, endpoint.api_key_env
 
 
 def _over_built_in(built_in: Endpoint, table: dict[str, Any]) -> dict[str, Any]:

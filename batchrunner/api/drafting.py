@@ -142,8 +142,8 @@ class Drafter:
         return self._toolbox.with_tools(job.request, tools) if tools else job.request
 
     def _vetted(self, request: Request, policy: Policy, endpoint: str | None) -> Request:
-        if policy.confidence and policy.confidence.logprob and "native" not in request:
-            request = request | {"logprobs": True}
+        if policy.confidence and policy.confidence.logprob:
+            request = _with_logprobs(request)
         if endpoint:
             offered = self.as_offered(Job(request, policy)) if policy.use_tools else request
             self._protocol(endpoint).check(offered)
@@ -158,6 +158,25 @@ class Drafter:
 
     def _find_protocol(self, endpoint: str) -> Protocol:
         return protocol_named(self._config.endpoint(endpoint).protocol)
+
+
+def _with_logprobs(request: Request) -> Request:
+    if "native" not in request:
+        return request | {"logprobs": True}
+    # A native line is sent as it is, so it has to ask for them itself.
+    body, advice = request["native"], "this protocol has none, so use a field or a function"
+    if request["protocol"] == "responses":
+        include = body.get("include")
+        if isinstance(include, list) and "message.output_text.logprobs" in include:
+            return request
+        advice = 'add "include": ["message.output_text.logprobs"] to its body'
+    elif request["protocol"] == "gemini":
+        config = body.get("generationConfig") or body.get("generation_config")
+        names = ("responseLogprobs", "response_logprobs")
+        if isinstance(config, dict) and any(map(config.get, names)):
+            return request
+        advice = 'add "responseLogprobs": true to its generationConfig'
+    raise UsageError(f"confidence.logprob needs the request to ask for log-probabilities: {advice}")
 
 
 def _policy_in(settings: Settings) -> bytes:

@@ -12,6 +12,8 @@ from batchrunner.core.parameters import checked, key_for, plain_name
 from batchrunner.core.text import one_line
 
 _TEXT_KEYS = ("id", "prompt", "system", "user")
+_WHOLE_NUMBERS = ("max_tokens", "seed", "priority")
+_THOUSANDS = re.compile(r"-?\d{1,3}([., ]\d{3})+")
 _DECIMAL_COMMA = re.compile(r"-?\d,\d\d?")
 
 
@@ -54,12 +56,16 @@ def _from_cell(key: str | None, value: Any) -> Any:
         return str(value)  # a spreadsheet makes a number of whatever looks like one
     if type(value) is not str or key is None:
         return value
+    if key == "stop" and not value.startswith('["'):
+        return value or None  # a space, a bracket or a quote is a stop sequence like any other
     if not value.strip():
-        return value if value and key in ("prompt", "stop") else None
+        return value if value and key == "prompt" else None
     if key in _TEXT_KEYS:
         return value
     spelled = value.strip()
-    if _DECIMAL_COMMA.fullmatch(spelled) and key != "stop":
+    if key in _WHOLE_NUMBERS and _THOUSANDS.fullmatch(spelled):
+        raise UsageError(f"bad {key}: {spelled!r} could be thousands: write it with digits alone")
+    if _DECIMAL_COMMA.fullmatch(spelled):
         spelled = spelled.replace(",", ".")
     try:
         parsed = msgspec.json.decode(spelled.lower() if spelled.isalpha() else spelled)

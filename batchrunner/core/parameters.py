@@ -84,6 +84,10 @@ _OTHER_NAMES = {
     "system_prompt": "system",
 }
 _SECRETS = frozenset({"api_key", "base_url", "api_base"})
+# Ordinary names for a column, though each is one slip from a key.
+_INNOCENT = frozenset("_id check message predictions review_no steam streak streams".split())
+# Keys that may well be someone's own column.
+_EVERYDAY = frozenset("body confidence prediction priority seed store stream tools user".split())
 _KEYS = ("id", *SETTINGS, *ALIASES)
 
 
@@ -100,6 +104,8 @@ def key_for(written: str) -> str | None:
     key = re.sub(r"[\s-]+", "_", written.strip().lower())
     if key in _KEYS:
         return ALIASES.get(key, key)
+    if key in _INNOCENT:
+        return None
     if key in VENDOR_FIELDS:
         raise UsageError(f'{written!r} is a vendor field: put it under "body" to send it')
     if key in _SECRETS:
@@ -123,9 +129,13 @@ def checked(key: str, value: Any) -> Any:
     try:
         msgspec.convert({key: value}, _holder(key))
     except msgspec.ValidationError as error:
-        choices = f"; use {', '.join(get_args(wanted))}" if get_origin(wanted) is Literal else ""
+        advice = f"; use {', '.join(get_args(wanted))}" if get_origin(wanted) is Literal else ""
+        if key in _EVERYDAY:
+            advice = "; if it is your own data, rename it or use --template"
         cause = str(error).removesuffix(f" - at `$.{key}`").replace("`$.", "`")
-        raise UsageError(f"bad {key}: {cause[0].lower()}{cause[1:300]}{choices}") from None
+        if cause.endswith("got `str`"):
+            cause += f" ({value!r:.60})"
+        raise UsageError(f"bad {key}: {cause[0].lower()}{cause[1:300]}{advice}") from None
     if key == "n" and value != 1:
         raise UsageError("n must be 1: for several samples of each prompt, use --repeat")
     return value

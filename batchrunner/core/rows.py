@@ -40,8 +40,8 @@ def digest(value: Any) -> str:
 
 def hashed_id(row: Mapping[str, Any]) -> str:
     """The id of a row that has none: the same in any format, however its columns are spelled."""
-    cells = {plain_name(name): cell for name, value in row.items() if (cell := _as_cell(value))}
-    return digest(cells)
+    cells = [(plain_name(name), cell) for name, value in row.items() if (cell := _as_cell(value))]
+    return digest(sorted(cells))
 
 
 def unwrap(row: dict[str, Any]) -> tuple[ProtocolName, dict[str, Any], dict[str, Any]] | None:
@@ -83,9 +83,11 @@ def sort_row(row: Mapping[str, Any]) -> Fields:
 
 def settings_from(given: Mapping[str, Any]) -> Settings:
     """Check the settings that a flag, the API or `[defaults]` gives to many jobs."""
-    for name in given:
+    for name, value in given.items():
         if key_for(name) in (None, "id", "prompt", "messages"):
             raise UsageError(f"{name!r} is not a setting: docs/job-files.md lists them")
+        if name == "metadata" and value is not None:
+            checked(name, value)  # only a row may have a plain column of that name
     fields = sort_row(given)
     return fields.settings | ({"metadata": fields.metadata} if fields.metadata else {})
 
@@ -182,10 +184,8 @@ def _as_cell(value: Any) -> str | None:
     """One spelling for what spreadsheets save in several."""
     if type(value) is str:
         if not _DECIMAL.fullmatch(text := value.strip()):
-            return text
+            return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
         value = float(text.replace(",", "."))
-    if type(value) is bool:
-        return str(value).upper()
     if type(value) is float and value.is_integer():
         value = int(value)
     return None if value is None else _CANONICAL.encode(value).decode()

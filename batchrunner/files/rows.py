@@ -53,6 +53,8 @@ def row_from_json(text: str) -> dict[str, Any] | UsageError:
     except UnicodeError:
         return UsageError(NOT_TEXT)
     except ValueError as error:
+        if ": NaN" in text:  # as Python's json.dumps writes it
+            return UsageError(f"{error}: JSON has no NaN, so write null")
         return UsageError(f"{error}: write one whole JSON object on each line")
     if type(row) is not dict:
         return UsageError(NOT_AN_OBJECT)

@@ -1,0 +1,142 @@
+import json
+from pathlib import Path
+
+import pandas
+import pytest
+
+from batchrunner import InputError, UsageError
+from batchrunner.core.parameters import SETTINGS, key_for
+
+DOCS = Path(__file__).parents[2] / "docs"
+HI = [{"role": "user", "content": "Hi"}]
+CONTENTS = [{"parts": [{"text": "Hi"}]}]
+NATIVE = {
+    "anthropic": {"custom_id": "a", "params": {"model": "x", "max_tokens": 50, "messages": HI}},
+    "gemini": {"key": "a", "request": {"contents": CONTENTS}},
+    "responses": {"custom_id": "a", "url": "/v1/responses", "body": {"input": "Hi"}},
+}
+
+
+@pytest.fixture
+def speak(provider):
+    def configure(protocol):
+        table = f'[endpoints.default]\nprotocol = "{protocol}"\nbase_url = "{provider.url}"\n'
+        Path("batchrunner.toml").write_text(table)
+
+    return configure
+
+
+@pytest.mark.parametrize("protocol", NATIVE)
+def test_a_native_line_runs_on_its_own_protocol(queue, speak, stored, protocol):
+    speak(protocol)
+    queue.submit([NATIVE[protocol]])
+    queue.run()
+    assert (stored("custom_id"), stored("output")) == (["a"], ["Answer to Hi"])
+    with pytest.raises(InputError, match="temperature cannot be added"):
+        queue.submit([NATIVE[protocol]], temperature=0)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "advice", "asking"),
+    [
+        ("anthropic", "has none", []),
+        (
+            "gemini",
+            "responseLogprobs",
+            [
+                {"request": {"contents": CONTENTS, "generationConfig": {"responseLogprobs": True}}},
+                {"request": {"contents": CONTENTS, "generation_config": {"response_logprobs": 1}}},
+            ],
+        ),
+        (
+            "responses",
+            "include",
+            [{"body": {"input": "Hi", "include": ["message.output_text.logprobs"]}}],
+        ),
+    ],
+)
+def test_a_native_line_must_itself_ask_for_logprobs(queue, speak, protocol, advice, asking):
+    speak(protocol)
+    line = NATIVE[protocol] | {"confidence": {"logprob": True, "min": 0.5}}
+    with pytest.raises(InputError, match=f"row 1: confidence.logprob .*{advice}"):
+        queue.submit([line])
+    for request in asking:
+        assert queue.submit([line | request], dry_run=True).added == 1
+
+
+def test_ordinary_columns_are_no_near_misses():
+    names = (
+        "_id message check review_no predictions streak score stock story text title label mode "
+        "modal users username prompt_id prompt2 model_name type top topic speed need tool url "
+        "method key date context input output answer question category promote max_score"
+    )
+    assert [name for name in names.split() if key_for(name)] == []
+
+
+@pytest.mark.parametrize(
+    "name", ["max_token", "maxTokens", "temprature", "promt", "modle", "system_prompt", "topP"]
+)
+def test_a_slip_is_a_near_miss(name):
+    with pytest.raises(UsageError, match="looks like"):
+        key_for(name)
+
+
+def test_any_text_is_a_stop_sequence(queue, stored):
+    stops = ["\n", " ", "[]", "{}", '"a"', "1,5", "true"]
+    queue.submit({"prompt": "a", "stop": stop} for stop in stops)
+    assert [request["stop"] for request in stored("request")] == stops
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "prompt;max_tokens\na;2.000", "'2.000' could be thousands"),
+        ("a.csv", "prompt,temperature\na,n/a", r"bad temperature: .*\('n/a'\)"),
+        ("a.csv", "prompt,priority\na,high", "your own data, rename it or use --template"),
+        ("a.jsonl", json.dumps({"prompt": "a", "note": float("nan")}), "no NaN, so write null"),
+    ],
+)
+def test_a_doubtful_value_is_named_not_guessed(queue, name, text, message):
+    Path(name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        queue.submit(name)
+
+
+def test_a_hashed_id_is_the_same_through_pandas_and_its_files(queue):
+    frame = pandas.DataFrame({"prompt": ["a", "b"], "done": [True, False], "count": [3, None]})
+    frame.to_csv("a.csv", index=False)
+    frame.to_json("a.jsonl", orient="records", lines=True)
+    frame[["count", "done", "prompt"]].to_excel("a.xlsx", index=False)
+    queue.submit(frame, batch="a")
+    assert [queue.submit(name).known for name in ("a.csv", "a.jsonl", "a.xlsx")] == [2, 2, 2]
+
+
+def test_columns_with_like_names_both_count_toward_the_id(queue):
+    rows = [{"prompt": "a", "C++": level, "C#": "some"} for level in ("none", "much")]
+    queue.submit(rows[:1])
+    assert queue.submit(rows[1:]).added == 1
+
+
+def test_a_hashed_id_never_changes(queue, stored):
+    """Or an upgrade would buy every batch again."""
+    queue.submit([{"prompt": "Hi", "count": 2}] * 2)
+    assert stored("custom_id") == ["1e12f99f3d7b1aec8e43", "1e12f99f3d7b1aec8e43-2"]
+
+
+@pytest.mark.both_databases
+def test_awkward_text_is_stored_as_it_is(queue, stored):
+    text = "nul\0 next\x85 line\u2028 \\u0000 '\"; %s :name 🙂"
+    queue.submit([{"id": "0 ' %s", "prompt": text, "key\0": 1}])
+    assert (stored("custom_id"), stored("prompt")) == (["0 ' %s"], [text])
+
+
+def test_standard_input_and_exit_statuses(project):
+    project.cli("submit", "-", input='{"prompt": "a"}\n{"prompt": "a"}\n')
+    refused = project.cli("submit", "-", input='{"prompt": "b"}\n\n{"prompt"\n', status=2)
+    assert "standard input:3: " in refused.stderr
+    assert project.sql("select batch, count(*) from results group by 1") == [("stdin", 2)]
+
+
+def test_the_manual_names_every_key():
+    page = (DOCS / "job-files.md").read_text()
+    assert [key for key in SETTINGS if f"`{key}`" not in page] == []
