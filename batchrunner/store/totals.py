@@ -1,6 +1,7 @@
 """Counts and sums for a batch, from indexes and the ledger alone."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -21,7 +22,7 @@ def counts(connection: Connection, batch_id: int) -> dict[tuple[str, str], int]:
     """Jobs by status and reason, which is empty until they end. One statement, so they add up."""
     kinds = (endings.c.status, endings.c.reason)
     ended = sa.select(*kinds, sa.func.count()).filter_by(batch_id=batch_id).group_by(*kinds)
-    rows = connection.execute(sa.union_all(ended, *_pending(batch_id)))
+    rows: Iterable[Any] = connection.execute(sa.union_all(ended, *_pending(batch_id)))
     return {(status, reason): count for status, reason, count in rows if count}
 
 
