@@ -59,7 +59,7 @@ def _from_cell(key: str | None, value: Any) -> Any:
     if key == "stop" and not value.startswith('["'):
         return value or None  # a space, a bracket or a quote is a stop sequence like any other
     if not value.strip():
-        return value if value and key == "prompt" else None
+        return value if key == "prompt" else None
     if key in _TEXT_KEYS:
         return value
     spelled = value.strip()

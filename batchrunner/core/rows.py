@@ -146,6 +146,10 @@ def native_request(adopted: Request, settings: Settings) -> Request:
                 f"{key} cannot be added to a request in the {adopted['protocol']} protocol: "
                 "put it in the request itself"
             )
+    body = adopted["native"]
+    turns = body.get("messages") or body.get("contents") or body.get("input")
+    if turns and isinstance(turns, list) and isinstance(turns[-1], dict):
+        _vet_last_turn(turns[-1])
     return {key: settings[key] for key in ("model", "max_tokens") if key in settings} | adopted
 
 
@@ -156,24 +160,29 @@ def messages_from(settings: Settings, usual_system: str | None = None) -> list[d
         if prompt is None:
             raise UsageError('no prompt: add "prompt" or "messages", or build one with --template')
         messages = [{"role": "user", "content": prompt}]
-    elif prompt is not None:
+    elif not _says_nothing(prompt):
         raise UsageError('both "prompt" and "messages": keep one of them')
-    role = messages[-1]["role"]
-    if role == "assistant":
-        raise UsageError("the conversation ends with the assistant's turn: remove that message")
-    if role == "user" and _says_nothing(messages[-1].get("content")):
-        raise UsageError("the prompt is empty: write one, or remove the row")
+    _vet_last_turn(messages[-1])
     if (system := settings.get("system", usual_system)) and not _has_system(messages):
         return [{"role": "system", "content": system}, *messages]
     return messages
 
 
-def _says_nothing(content: str | list[dict[str, Any]] | None) -> bool:
+def _vet_last_turn(turn: dict[str, Any]) -> None:
+    role = turn.get("role")
+    if role in ("assistant", "model"):
+        raise UsageError("the conversation ends with the assistant's turn: remove that message")
+    if role == "user" and _says_nothing(turn.get("content") or turn.get("parts")):
+        raise UsageError("the prompt is empty: write one, or remove the row")
+
+
+def _says_nothing(content: Any) -> bool:
     if isinstance(content, list):
-        return all(
-            p.get("type") == "text" and not str(p.get("text") or "").strip() for p in content
-        )
-    return not content or content.isspace()
+        return all(map(_says_nothing, content))
+    if isinstance(content, dict):
+        is_text = "text" in content or content.get("type") == "text"
+        return is_text and _says_nothing(content.get("text"))
+    return not content or str(content).isspace()
 
 
 def _has_system(messages: list[dict[str, Any]]) -> bool:

@@ -68,7 +68,7 @@ class _Feed:
 
 def _values(source: Source, feed: _Feed) -> Iterator[Row]:
     """The items of arrays, and objects that stand alone."""
-    import ijson
+    import ijson  # type: ignore[import-untyped]
 
     # Events, where `ijson.items` would do, let nesting be refused before it is built.
     number, depth, in_array, builder = 1, 0, False, ijson.ObjectBuilder()

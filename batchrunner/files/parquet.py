@@ -19,8 +19,8 @@ _BATCH_ROWS = 64  # few, since a row may hold megabytes
 
 def read(source: Source, file: IO[bytes]) -> Iterator[Row]:
     try:
-        import pyarrow
-        import pyarrow.parquet
+        import pyarrow  # type: ignore[import-untyped]
+        import pyarrow.parquet  # type: ignore[import-untyped]
     except ImportError:
         raise needs_extra(source, "parquet") from None
     try:

@@ -22,7 +22,7 @@ _SMALL = 32 * 2**20  # may be packed however tightly
 
 def read(source: Source, file: IO[bytes], wanted: Sequence[str]) -> Iterator[Row]:
     try:
-        import openpyxl
+        import openpyxl  # type: ignore[import-untyped]
     except ImportError:
         raise needs_extra(source, "xlsx") from None
     try:
@@ -89,6 +89,6 @@ def _as_typed(cell: Any) -> Any:
 
 
 def _unescaped(text: str) -> str:
-    from openpyxl.utils.escape import unescape
+    from openpyxl.utils.escape import unescape  # type: ignore[import-untyped]
 
     return storable(unescape(text)).replace("\r\n", "\n")

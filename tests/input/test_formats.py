@@ -114,3 +114,9 @@ def test_a_missing_library_is_named(queue, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(UsageError, match="pip install openpyxl"):
         queue.submit(name)
+
+
+def test_a_table_may_mix_prompts_and_conversations(queue, stored):
+    Path("a.csv").write_text('prompt,messages\nA,\n,"[{""role"":""user"",""content"":""B""}]"\n')
+    queue.submit("a.csv")
+    assert stored("prompt") == ["A", "B"]

@@ -64,6 +64,21 @@ def test_a_native_line_must_itself_ask_for_logprobs(queue, speak, protocol, advi
         assert queue.submit([line | request], dry_run=True).added == 1
 
 
+@pytest.mark.parametrize(
+    ("protocol", "line", "message"),
+    [
+        ("anthropic", {"params": {"messages": [*HI, {"role": "assistant"}]}}, "assistant's turn"),
+        ("anthropic", {"params": {"messages": [{"role": "user", "content": " "}]}}, "is empty"),
+        ("gemini", {"request": {"contents": [*CONTENTS, {"role": "model"}]}}, "assistant's turn"),
+        ("responses", {"url": "/v1/responses", "body": {"input": []}}, "bad input"),
+    ],
+)
+def test_a_native_line_must_ask_something(queue, speak, protocol, line, message):
+    speak(protocol)
+    with pytest.raises(InputError, match=message):
+        queue.submit([line])
+
+
 def test_ordinary_columns_are_no_near_misses():
     names = (
         "_id message check review_no predictions streak score stock story text title label mode "
