@@ -175,6 +175,7 @@ class RunReport:
     in_flight: int
     remaining: int  # queued or running in the batches that the run covers
     holds: list[str]
+    waiting_for: list[str]  # rate limits and budgets that are slowing it just now
     ceilings: dict[str, int]  # the endpoints that their concurrency ceiling held back
     stopped_by: str | None  # signal, deadline, budget, limit, blocked or exclusive
     exit_status: int | None  # None until the run has ended

@@ -204,6 +204,7 @@ class Run:
             in_flight=len(pool.flights) if pool else 0,
             remaining=remaining,
             holds=pool.board.holds if pool else [],
+            waiting_for=pool.waiting_for if pool and not final else [],
             ceilings={name: n for name, gate in gates.items() if (n := gate.pacer.at_ceiling)},
             stopped_by=stopped_by,
             exit_status=exit_status,

@@ -115,6 +115,8 @@ def _waiting(report: RunReport, left: int) -> list[str]:
         return [f"Stopping: waiting for {layout.count(report.in_flight, 'job')} in flight."]
     if report.holds:
         return [f"Waiting: {' '.join(hold.split())}" for hold in report.holds[:3]]
+    if report.waiting_for and left:
+        return [f"Waiting for {' and '.join(report.waiting_for)}."]
     if report.in_flight:
         return []
     return ["Waiting for a job to come due, or for other workers." if left else "Waiting for jobs."]

@@ -55,6 +55,10 @@ class Pacer:
         full = 2 * self._time_full > self._time_in_use and self._sent > ceiling
         return ceiling if full and 100 * self._turned_away < self._sent else None
 
+    def is_limiting(self, now: float) -> bool:
+        """Whether a rate limit, and not the window, is what the next call waits for."""
+        return self.wait(now, self._last_size) > 0
+
     def slots(self, now: float) -> int:
         """How many of this endpoint's jobs the worker should hold."""
         room = math.inf

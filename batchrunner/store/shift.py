@@ -148,7 +148,7 @@ class Shift:
         asking = {
             write.job_id: (at, write.reserve)
             for at, write in enumerate(group)
-            if write.reserve and verdicts[at] == "stored"
+            if write.reserve and not write.call and verdicts[at] == "stored"
         }
         if asking:
             asks = {job_id: ask for job_id, (_, ask) in asking.items()}

@@ -34,7 +34,7 @@ class Write(Struct, gc=False):
     call: Call | None = None
     then: Ending | Release | None = None  # None keeps the claim
     tool_results: tuple[ToolResult, ...] | None = None
-    reserve: Spend | None = None
+    reserve: Spend | None = None  # asked for; beside a call, what was reserved for that
     lost: bool = False  # the worker already knows that this claim is gone
 
 
@@ -70,7 +70,7 @@ def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> li
         verdicts.append("stored" if claim else "lost")
         if not claim:
             if call and _append_late(connection, row_for(job_id, write.lane, call, late=True)):
-                entries.add(write.batch_id, call.reply, None)
+                entries.add(write.batch_id, call.reply, write.reserve)
             continue
         _, orphaned, usd, tokens = claim
         if call:

@@ -46,6 +46,7 @@ class Flight:
     task: "asyncio.Task[None]"
     _aborted: str | None = None
     _timed_out = False
+    _reserved: money.Spend | None = None
     _trial = False  # the latest call went to a server that seemed down
 
     def __init__(self, pool: "Pool", gate: Gate, where: OpenLane, claim: Claim) -> None:
@@ -149,7 +150,7 @@ class Flight:
             self.gate.endpoint, self.gate.traits(lane.model), lane.model, input_tokens
         )
         write = self.write()
-        write.reserve = money.worst_case(input_tokens, send.max_tokens or 0, price)
+        write.reserve = self._reserved = money.worst_case(input_tokens, send.max_tokens or 0, price)
         while not pool.stopped_by:
             verdict = await pool.store(self, write)
             if verdict == "over_budget":
@@ -209,8 +210,9 @@ class Flight:
         elif call.reply.outcome in TURNED_AWAY or call.reply.outcome in BROKEN_OFF:
             used = replay(self._job, self._calls).used
             then = release_after(call.reply, used, random.uniform(0.5, 1.0), trial=self._trial)
-        held = await self.store(self.write(call, then))
-        return step if held and then is None else None
+        write = self.write(call, then)
+        write.reserve = self._reserved  # the queue's record of it goes with a cancelled job
+        return step if await self.store(write) and then is None else None
 
     async def _use_tools(self, step: UseTools) -> Step | None:
         results = None

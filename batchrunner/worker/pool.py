@@ -47,6 +47,7 @@ class Pool:
         self.lease = Lease(options.lease)
         self.stopped_by: StoppedBy | None = None
         self.flights: set[Flight] = set()
+        self.waiting_for: list[str] = []
         self._shift = Shift(database, options.batches, options.lease, self.budget)
         self._clerk = Clerk(self._shift, self.lease, max(options.patience_for(), 1.0))
         self._options = options
@@ -56,6 +57,7 @@ class Pool:
         self._by_job: dict[int, Flight] = {}
         self._pending: list[_Pending] = []
         self._money_moved = asyncio.Event()
+        self._short_of_money = False
         self._grace_ends = math.inf
         self._look_due = False
         self._internal_errors = 0
@@ -99,6 +101,7 @@ class Pool:
         return verdict
 
     async def money_moved(self) -> None:
+        self._short_of_money = True
         await self._money_moved.wait()
 
     def has_last_life_flight(self) -> bool:
@@ -268,8 +271,15 @@ class Pool:
             now = time.monotonic()
             if now - before < 4 * IDLE_TICK:  # after a freeze, read the sockets before blaming them
                 self._sweep(now)
+            self._note_waits(now)
             self._look_due = True
             self._wake.set()
+
+    def _note_waits(self, now: float) -> None:
+        limited = [name for name, gate in self.board.gates.items() if gate.pacer.is_limiting(now)]
+        waits = [f"the rate limit of {name!r}" for name in limited]
+        self.waiting_for = waits + ["room in the budget"] * self._short_of_money
+        self._short_of_money = False
 
     def _sweep(self, now: float) -> None:
         """Abort what has run out of time. One sweep costs less than a timer for every read."""

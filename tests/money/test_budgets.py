@@ -171,3 +171,14 @@ def test_the_bound_on_input_counts_bytes_images_and_tools():
     assert extra("語" * 100) == 300
     assert extra([{"type": "image_url", "image_url": {"url": "a.png"}}]) >= 50_000
     assert extra("", tools=[{"name": "a"}]) > 1000
+
+
+def test_a_call_that_is_cancelled_in_flight_counts_in_full(provider, queue):
+    provider.default = lambda seen: Say(drop="silence")
+    submit(queue, 5)
+    run = queue.start("b", max_cost=55)
+    provider.wait_until(lambda: provider.in_flight == 5)
+    queue.cancel("b")
+    run.wait()
+    queue.retry("b", reason="cancelled")
+    assert queue.run("b", max_cost=55).usage.calls == 0

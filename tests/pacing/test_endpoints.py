@@ -98,3 +98,12 @@ def test_concurrency_is_where_the_run_starts(provider, queue):
         go_on.set()
         run.wait()
     assert provider.most_in_flight == 40
+
+
+def test_a_run_says_which_limit_it_waits_for(project, provider, queue):
+    configure(project, default=(provider, "requests_per_minute = 1"))
+    queue.submit(jobs(3))
+    with queue.start() as run:
+        while not (waits := run.wait(0.05).waiting_for):
+            pass
+    assert waits == ["the rate limit of 'default'"]
