@@ -3,6 +3,8 @@
 `--help` must be quick, so these modules import nothing heavy until a command runs.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -54,6 +56,10 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Jobs make next to no cycles, yet at the usual threshold a quarter of a run goes on seeking
+    # them, and one last search delays the exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     # Unwinding removes a half-written export. A run puts its own handlers in place of this one.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for name in ("stdout", "stderr"):

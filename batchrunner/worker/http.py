@@ -71,7 +71,11 @@ class Client:
     async def post(self, path: str, body: bytes, traits: Traits, transfer: Transfer) -> Reply:
         try:
             response = await self._session.post(
-                self._url(path), data=body, headers=self._headers_for(traits), allow_redirects=False
+                self._url(path),
+                # Bare bytes would have their type looked up and guessed for every call.
+                data=aiohttp.BytesPayload(body, content_type="application/json"),
+                headers=self._headers_for(traits),
+                allow_redirects=False,
             )
             try:
                 transfer.headers = headers = response.headers
