@@ -84,11 +84,14 @@ class Reply(Struct, gc=False):
     retry_after: float | None = None
 
     @property
+    def has_output(self) -> bool:
+        return bool(self.text or self.reasoning or self.tool_calls)
+
+    @property
     def unbilled(self) -> bool:
         """Whether the server turned the call down before the model could start."""
-        return self.outcome in TURNED_AWAY or (
-            not self.text and 300 <= (self.http_status or 0) < 500 and self.http_status != 408
-        )
+        declined = 300 <= (self.http_status or 0) < 500 and self.http_status != 408
+        return (declined or self.outcome in TURNED_AWAY) and not self.has_output
 
     @property
     def arguments_parse(self) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from batchrunner.core import seams
 from batchrunner.core.call import BROKEN_OFF, NATURAL, TURNED_AWAY, Call, Reply
 from batchrunner.core.job import Doubt, Job, stop_sequences
@@ -75,12 +77,22 @@ def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
         elif reply.outcome in BROKEN_OFF:
             if _add_stump(chain, call) and resumes and not chain.prefill_rejected:
                 used.drops_in_a_row = 0
-            if reply.outcome == "dropped" and reply.cause != "down":
-                used.drops += 1
-                used.drops_in_a_row += 1
+            if reply.outcome == "dropped":
+                # An outage is free, unless it keeps coming while this job's text is being paid for.
+                used.drops += reply.cause != "down" or reply.has_output
+                used.drops_in_a_row += reply.cause != "down"
         else:
-            _add_piece(chain, call, used, job)
+            _add_piece(chain, _thinking_apart(call), used, job)
     return chain
+
+
+def _thinking_apart(call: Call) -> Call:
+    """A prompted piece is a new reply, so it may open with a `<think>` block of its own."""
+    if call.method != "prompt" or call.anchor.startswith("<think>"):
+        return call
+    thinking, text = split_thinking(call.reply.text)
+    reply = replace(call.reply, text=text, reasoning=call.reply.reasoning + thinking)
+    return replace(call, reply=reply)
 
 
 def _add_stump(chain: Chain, call: Call) -> bool:
@@ -167,8 +179,7 @@ def _seam_doubt(seam: seams.Seam, before: str, call: Call) -> Doubt | None:
     reply = call.reply
     if reply.tool_calls and not reply.text:
         return None
-    empty = seam.text == before if call.method == "prefill" else not reply.text.strip()
-    if not empty:
+    if seam.started_over or seams.stem(seam.text) != seams.stem(before):
         return seam.doubt
     already_whole = (
         call.method == "prefill"

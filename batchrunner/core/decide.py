@@ -11,7 +11,7 @@ from batchrunner.core import seams
 from batchrunner.core.call import NATURAL, Call
 from batchrunner.core.chain import Chain, replay
 from batchrunner.core.details import check_detail, detail, review_detail
-from batchrunner.core.doubts import doubts_about
+from batchrunner.core.doubts import MIN_TELLING_LIMIT, doubts_about
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job, Status, wants_json
 from batchrunner.core.steps import Ending, Send, Step, Turn, UseTools
@@ -37,7 +37,8 @@ def decide(job: Job, calls: Sequence[Call], traits: Traits) -> Step:
         return _end(chain, "failed", reason, calls[-1])
     if resumes and chain.stump:
         limit = chain.stump.opened_by.max_tokens
-        rest = limit and max(1, limit - chain.stump.tokens)
+        # Never so little that a stop at the limit would go undoubted.
+        rest = limit and max(min(limit, MIN_TELLING_LIMIT), limit - chain.stump.tokens)
         return Send("continuation", rest, chain.turns, chain.stump.turn, "prefill")
     return step
 

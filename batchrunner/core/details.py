@@ -12,8 +12,8 @@ _DETAILS = {
     "run, name them in `use_tools`.",
     "output_limit": "The answer was cut at {limit}; finish it with `batchrunner retry "
     "--on-length continue`, or raise `--max-tokens`.",
-    "context_full": "The model's context window is full{said}; shorten the prompt, or use a "
-    "model or server with a larger window.",
+    "context_full": "The model's context window is full{said}; shorten the prompt, or use "
+    "`batchrunner retry --reason context_full` with a larger `--model` or a lower `--max-tokens`.",
     "continuation_limit": "The answer was still cut when `max_continuations`, `max_expansions` or "
     "`max_output_tokens` was reached; go on with `batchrunner retry --on-length continue`, or "
     "raise `--max-tokens`.",

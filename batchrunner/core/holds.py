@@ -13,6 +13,7 @@ from batchrunner.core.job import Lane
 MAX_SAME_ERROR = 20
 MAX_FORBIDDEN = 3  # in a row, on a model that has not passed yet
 _ALONGSIDE = 0.1  # seconds within which calls count as sent together
+_MAY_BE_A_SETTING = ("rejected", "server_error", "unknown_finish")
 
 _FIXES: dict[Cause, str] = {
     "key": "did not accept the key{said}. Check {key}.",
@@ -83,9 +84,9 @@ class Holds:
             model.unknown = model.unknown or self.explain(reply, lane.model)
         elif reply.outcome == "blocked" and reply.cause != "down":
             self.hold_all(reply)
-        elif reply.outcome in ("rejected", "server_error") and reply.cause is None:
+        elif reply.outcome in _MAY_BE_A_SETTING and reply.cause is None:
             self.count_failure(lane, call)
-        elif reply.outcome in ("refused", "context_full", "unknown_finish"):
+        elif reply.outcome in ("refused", "context_full"):
             self._break_streak(lane, call)
 
     def count_failure(self, lane: Lane, call: Call) -> None:

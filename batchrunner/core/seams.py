@@ -15,6 +15,7 @@ MIN_REPEAT = 64
 
 _NEW_REPLY = re.compile(
     r"\s*(?:<anchor>|(?:sorry|apologies|my apologies|i apologi[sz]e|i['\u2019]m sorry|i am sorry"
+    r"|i can(?:no|['\u2019])t|i(?:['\u2019]m| am) unable|unfortunately"
     r"|sure|certainly|of course|okay|continuing|here(?:['\u2019]s| is) the (?:rest|contin\w+))\b)",
     re.IGNORECASE,
 )
@@ -51,7 +52,7 @@ def join_prefill(text: str, piece: str, *, echoed: bool = False) -> Seam:
     if echoed:
         piece = "" if sent.startswith(piece) else piece.removeprefix(sent)
     # A server that ignores prefill answers afresh. Real text repeats too, so this only doubts.
-    afresh = _starts_over(sent, piece, MIN_REPEAT)
+    afresh = _starts_over(sent, piece, max(MIN_OVERLAP, min(MIN_REPEAT, len(sent.lstrip()))))
     return Seam(_append(text, piece), "broken_seam" if afresh else None)
 
 
@@ -79,7 +80,8 @@ def join_prompt(text: str, piece: str, anchor: str) -> Seam:
         return Seam(text, started_over=True)
     if len(piece) >= MIN_OVERLAP and anchor.startswith(piece):
         return Seam(text, "broken_seam")
-    return Seam(_append(text, piece), "broken_seam" if new_reply else "unverified_seam")
+    broken = new_reply or _misquotes(anchor, piece)
+    return Seam(_append(text, piece), "broken_seam" if broken else "unverified_seam")
 
 
 def has_open_fence(text: str) -> bool:
@@ -115,6 +117,13 @@ def _starts_over(text: str, piece: str, length: int) -> bool:
         and piece.lstrip().startswith(opening)
         and _occurs_once(opening, text)
     )
+
+
+def _misquotes(anchor: str, piece: str) -> bool:
+    """Whether the piece opens with the anchor but for a slip, which leaves one end of it whole."""
+    opening = piece[: len(anchor) + MIN_OVERLAP]
+    ends = anchor[:MIN_RESTART], anchor[-MIN_RESTART:]
+    return len(anchor) >= MIN_RESTART and any(end in opening for end in ends)
 
 
 def _opens_like_a_reply(text: str, piece: str) -> bool:

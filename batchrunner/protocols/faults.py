@@ -61,7 +61,10 @@ _NO_MODEL = re.compile(
 _NO_OBJECT = re.compile(r"with id .* not found|file not found: |no such file|endpoints found that")
 # Validation errors quote the request, and a prompt's words must not be taken for the server's.
 _QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
-_MODERATED = re.compile(r"flagged|requires moderation|content management policy")
+_MODERATED = re.compile(
+    r"(?:prompt|input|content|message|request)s? (?:was|were|is|has been) flagged"
+    r"|requires moderation|content management policy"
+)
 _TOO_LONG = re.compile(
     r"maximum context length|prompt is too long|exceed context limit"
     r"|exceeds the available context size|exceeds the maximum number of tokens allowed"

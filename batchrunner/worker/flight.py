@@ -43,6 +43,7 @@ class Flight:
     lost = False  # the claim is no longer this flight's
     term = 0  # of the worker's lease, when a commit last found the claim held
     on_last_life = False
+    unstored: Call | None = None  # paid for, so kept even if this code then fails
     task: "asyncio.Task[None]"
     _aborted: str | None = None
     _timed_out = False
@@ -77,6 +78,7 @@ class Flight:
 
     async def store(self, write: Write) -> bool:
         """Wait for the group commit. Return whether the claim still held."""
+        self.unstored = None
         return await self._pool.store(self, write) == "stored"
 
     def write(self, call: Call | None = None, then: Ending | Release | None = None) -> Write:
@@ -116,11 +118,13 @@ class Flight:
         try:
             path, fields = gate.protocol.encode(request, send, traits)
         except UsageError as error:  # the endpoint's protocol was changed after the submit
+            unsent = self._call(send, Reply("rejected", error=str(error)), time.time())
+            gate.holds.count_failure(lane, unsent)
             return Ending("failed", "rejected", detail=f"The request cannot be sent: {error}.")
         body = _encode(fields)
 
-        if self._pool.budget and not await self._reserve(send, money.most_input_tokens(fields)):
-            return await self._release()
+        if self._pool.budget and (release := await self._reserve(self._pool.budget, send, fields)):
+            return await self._release(release)
         ticket = await self._wait_for_turn(len(body) // 4 + (send.max_tokens or 0))
         if ticket is None:
             return await self._release()
@@ -134,31 +138,35 @@ class Flight:
             if reply.outcome == "dropped" and not self._timed_out:
                 reply.outcome = "interrupted"
         now = time.monotonic()
-        gate.pacer.settle(ticket, reply, now, quota_in(transfer.headers, started_at))
-
-        call = self._call(send, reply, started_at)
+        self.unstored = call = self._call(send, reply, started_at)
         call.duration_ms = round((now - ticket.sent_at) * 1000)
+
+        gate.pacer.settle(ticket, reply, now, quota_in(transfer.headers, started_at))
         if reply.outcome != "finished" or send.method:
             await self._reconsider(call)
         gate.observe(self.job_id, lane, call, self._calls[-1] if self._calls else None)
         self._price(reply)
         return await self._record(call)
 
-    async def _reserve(self, send: Send, input_tokens: int) -> bool:
+    async def _reserve(self, budget: money.Budget, send: Send, fields: object) -> Release | None:
+        """Reserve the call's worst case, or say how the job goes back to the queue."""
         pool, lane = self._pool, self.where.lane
+        input_tokens = money.most_input_tokens(fields)
         price = pool.prices.highest(
             self.gate.endpoint, self.gate.traits(lane.model), lane.model, input_tokens
         )
         write = self.write()
         write.reserve = self._reserved = money.worst_case(input_tokens, send.max_tokens or 0, price)
+        if not budget.covers(write.reserve):
+            return pool.set_aside(self.job_id)
         while not pool.stopped_by:
             verdict = await pool.store(self, write)
             if verdict == "over_budget":
                 pool.stop("budget")
             if verdict != "wait_for_budget":
-                return verdict == "stored"
+                return None if verdict == "stored" else Release()
             await self._abortable("waiting", pool.money_moved())
-        return False
+        return Release()
 
     async def _wait_for_turn(self, tokens: int) -> Ticket | None:
         if not self._may_send():
@@ -234,8 +242,8 @@ class Flight:
         await self.store(self.write(then=judged or Release()))
         return None
 
-    async def _release(self) -> Step | None:
-        await self.store(self.write(then=Release()))
+    async def _release(self, how: Release | None = None) -> Step | None:
+        await self.store(self.write(then=how or Release()))
         return None
 
     def _needs_judging(self, step: Step | None) -> bool:

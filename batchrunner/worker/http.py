@@ -167,9 +167,12 @@ class Client:
         return reply
 
     def _redact(self, text: str) -> str:
-        """Some servers quote the key back in their errors."""
+        """Some servers quote the key back in their errors, and a long error is cut anywhere."""
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
+            at = text.rfind(secret[:_SHORTEST_SECRET])
+            if at >= 0 and secret.startswith(text[at:].removesuffix("...")):
+                text = f"{text[:at]}[hidden]"
         return storable(text)
 
 

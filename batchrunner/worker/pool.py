@@ -14,6 +14,7 @@ from batchrunner.config import Config
 from batchrunner.core.details import detail
 from batchrunner.core.errors import BatchrunnerError
 from batchrunner.core.process import Activity
+from batchrunner.core.release import Release
 from batchrunner.core.steps import Ending
 from batchrunner.store.claims import Claim
 from batchrunner.store.database import Database
@@ -32,6 +33,7 @@ StoppedBy = Literal["signal", "deadline", "budget", "limit", "blocked", "exclusi
 TICK = 0.25
 IDLE_TICK = 0.5
 MAX_INTERNAL_ERRORS = 5
+MAX_SET_ASIDE = 100  # then it is the budget that is too small
 _GROUP_CHARACTERS = 16_000_000
 _LAST_PATIENCE = 5.0  # for the database, once the calls in flight have been given up
 
@@ -58,6 +60,7 @@ class Pool:
         self._pending: list[_Pending] = []
         self._money_moved = asyncio.Event()
         self._short_of_money = False
+        self._set_aside: set[int] = set()
         self._grace_ends = math.inf
         self._look_due = False
         self._internal_errors = 0
@@ -103,6 +106,19 @@ class Pool:
     async def money_moved(self) -> None:
         self._short_of_money = True
         await self._money_moved.wait()
+
+    def set_aside(self, job_id: int) -> Release:
+        """A job that alone is over the budget waits behind the others, and stops the run last."""
+        if not self._set_aside:
+            why = "a job could use more than the whole budget, so it stays queued"
+            log.event(logging.WARNING, why, job_id=job_id)
+        again = job_id in self._set_aside
+        self._set_aside.add(job_id)
+        if len(self._set_aside) > MAX_SET_ASIDE or (
+            again and self._by_job.keys() <= self._set_aside
+        ):
+            self.stop("budget")
+        return Release(TICK, to_back=not again)
 
     def has_last_life_flight(self) -> bool:
         return any(flight.on_last_life for flight in self.flights)
@@ -211,7 +227,7 @@ class Pool:
             if self._internal_errors >= MAX_INTERNAL_ERRORS:
                 self.stop("blocked", self._options.grace)
             ending = Ending("failed", "internal_error", detail=detail("internal_error"))
-            await flight.store(flight.write(then=ending))
+            await flight.store(flight.write(flight.unstored, ending))
         if flight in self.flights:
             self._land(flight)
             self._wake.set()

@@ -119,6 +119,21 @@ def test_extra_headers_and_query_are_sent_and_no_secret_is_kept(project, provide
     assert not any(secret in kept for secret in (b"test-key-123", b"-secret"))
 
 
+def test_an_error_that_is_cut_inside_the_key_keeps_none_of_it(queue, provider):
+    provider.default = Raw(400, f"{'x' * 186} test-key-123 is wrong", content_type="text/plain")
+    queue.submit([{"id": "a", "prompt": "p"}])
+    queue.run()
+    assert queue.job("a").calls[0].error.endswith("x [hidden]")
+
+
+def test_a_fault_of_our_own_keeps_the_paid_call(queue, provider, monkeypatch):
+    monkeypatch.setattr("batchrunner.worker.prices.Prices.find", lambda *_: 1 / 0)
+    queue.submit([{"id": "a", "prompt": "p"}])
+    queue.run()
+    job = queue.job("a")
+    assert (job.result["reason"], job.calls[0].text) == ("internal_error", "Answer to p")
+
+
 def test_a_redirect_is_not_followed(queue, provider):
     provider.script("p", Raw(307, headers={"Location": f"{provider.url}/chat/completions"}))
     queue.submit([{"id": "a", "prompt": "p"}])

@@ -33,6 +33,12 @@ def test_only_a_call_sent_after_the_errors_began_lifts_a_pause():
     assert not after(*outage, passed(101)).on(LANE)
 
 
+def test_a_server_whose_finish_reason_is_unknown_pauses_the_batch():
+    odd = [Call(Reply("unknown_finish", finish_reason="done"), started_at=n) for n in range(20)]
+
+    assert "finish reason done" in after(*odd).on(LANE)
+
+
 def test_errors_that_differ_or_have_a_pass_between_them_pause_nothing():
     assert not after(*(failed(n, 500 + n % 2) for n in range(40))).on(LANE)
     assert not after(*[failed(1)] * 19, passed(0), *[failed(2)] * 19).on(LANE)

@@ -96,11 +96,12 @@ def test_a_chain_stops_between_pieces_and_goes_on_later(project, provider, queue
 
 def test_calls_in_flight_finish(project, provider, queue):
     go_on = threading.Event()
-    provider.script("job 0", Say(hold=go_on))
-    submit(queue, 1)
+    provider.script("job 1", Say(hold=go_on))
+    submit(queue, 2)
+    queue.run("b", limit=1)
     with queue.start("b", max_cost=50, grace=0) as run:
-        provider.wait_until(lambda: provider.seen)
-        queue.submit([{"prompt": "too dear"}], batch="b", max_tokens=51)
+        provider.wait_until(lambda: len(provider.seen) == 2)
+        queue.submit([{"prompt": "too dear"}], batch="b", max_tokens=47)
         while run.wait(0.05).stopped_by is None:
             pass
         go_on.set()
@@ -182,3 +183,20 @@ def test_a_call_that_is_cancelled_in_flight_counts_in_full(provider, queue):
     run.wait()
     queue.retry("b", reason="cancelled")
     assert queue.run("b", max_cost=55).usage.calls == 0
+
+
+@pytest.mark.parametrize("concurrency", [1, None])
+def test_a_job_that_is_over_the_whole_budget_stops_no_other(project, queue, concurrency):
+    queue.submit([{"prompt": "huge"}], batch="b", max_tokens=5000)
+    submit(queue, 40)
+    report = queue.run("b", max_cost=1000, concurrency=concurrency)
+    assert (report.stopped_by, report.statuses, report.remaining) == (
+        "budget",
+        {"succeeded": 40},
+        1,
+    )
+
+
+def test_a_call_that_wrote_before_the_credit_ran_out_counts_against_the_budget():
+    reserved = Spend(1.0, 100)
+    assert unaccounted(Reply("blocked", "Half", http_status=200), reserved) == reserved

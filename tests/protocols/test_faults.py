@@ -50,6 +50,8 @@ ERRORS = [
     (400, AZURE, "refused"),
     (400, {"code": "cyber_policy"}, "refused"),
     (403, {"code": 403, "message": "a/b requires moderation. Your input was flagged"}, "refused"),
+    (403, {"message": "This account was flagged for review."}, "blocked forbidden"),
+    (400, {"message": "Unknown field: flagged"}, "rejected"),
     (400, {"code": "context_length_exceeded"}, "context_full"),
     (400, {"message": "The input is longer than the model's context length"}, "context_full"),
     (400, {"message": "Provider error", "metadata": {"raw": "prompt is too long"}}, "context_full"),
