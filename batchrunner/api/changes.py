@@ -46,7 +46,10 @@ class Scope:
                 b.name for b in self.batches if any(reads.pages_of_ids(self.database, b.id, which))
             ]
             if not names:
-                raise UsageError(f"There is no job {custom_id!r}: check the id and the batch.")
+                job = repr(custom_id) + (
+                    f" with the variant {self.variant!r}" if self.variant else ""
+                )
+                raise UsageError(f"There is no job {job}: `batchrunner export` lists them all.")
             if len(names) > 1:
                 raise UsageError(
                     f"Several batches have a job {custom_id!r} ({', '.join(names[-5:])}): "
@@ -125,7 +128,7 @@ def delete(scope: Scope, before: datetime | None, *, dry_run: bool) -> int:
 
 def _left(scope: Scope, taken: Collection[str]) -> list[Left]:
     counts: Counter[tuple[str, str]] = Counter()
-    if scope.ids:
+    if scope.ids or scope.variant is not None:
         for _, page in scope.pages():
             results = reads.results_of(scope.database, page)
             counts.update((r["status"], r["reason"]) for r in results if r["reason"])

@@ -66,6 +66,7 @@ class Drafter:
         policy, _, _ = self._policy(_policy_in(self._settings))
         for check in checks.checks_of(self._settings, policy):
             checks.vet(check)
+        checks.vet_confidence(self._settings, policy)
 
     def drafts(self, batch: str, custom_id: str, fields: Fields, variants: Variants) -> list[Draft]:
         """The row's job, once for each model and sample."""
@@ -112,6 +113,7 @@ class Drafter:
         settings["model"] = checked("model", model)
         _vet_format(settings)
         policy, text, functions = self._policy(_policy_in(settings))
+        checks.vet_confidence(settings, policy)
         lane = Lane(batch, endpoint, model, priority, functions, "max_tokens" in settings)
         handling = rows.digest([endpoint, priority, text])[:8]
         return _Plan(settings, rows.parameters_from(settings), lane, policy, text, handling)
@@ -131,6 +133,7 @@ class Drafter:
         # The stored endpoint may be defined only on the machine that will run the job.
         known_here = "endpoint" in given or self._config.knows(endpoint)
         _vet_format(request)
+        checks.vet_confidence(request, policy)
         request = self._vetted(request, policy, endpoint if known_here else None)
         priority = given.get("priority", lane.priority)
         limited = "max_tokens" in request

@@ -11,6 +11,7 @@ from batchrunner.config import Config
 from batchrunner.core import money
 from batchrunner.core.decide import decide
 from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
+from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Draft, Job, Policy
 from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
@@ -32,6 +33,7 @@ class Estimate:
         self.input_tokens = 0
         self.max_output_tokens: int | None = 0
         self.max_cost_usd: float | None = 0.0
+        self.notes: list[str] = []
         self._config = config
         self._drafter = drafter
         self._prices = Prices(config)
@@ -63,6 +65,10 @@ class Estimate:
     def _first_call(self, draft: Draft) -> tuple[Job, Endpoint, Traits, Send]:
         name = draft.lane.endpoint
         if name not in self._servers:
+            try:
+                self._config.address(name)
+            except UsageError as error:
+                self.notes.append(f"Endpoint {name!r} cannot be called from here yet: {error}.")
             url = self._config.base_url(name)
             endpoint = msgspec.structs.replace(self._config.endpoint(name), base_url=url)
             limit = protocol_named(endpoint.protocol).DEFAULT_LIMIT

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, cast, get_args
 
 from batchrunner.api import changes, status
 from batchrunner.api.changes import Scope
+from batchrunner.api.comparison import Comparison
 from batchrunner.api.drafting import Drafter, Variants
 from batchrunner.api.estimate import Estimate
 from batchrunner.api.reports import (
@@ -20,7 +21,7 @@ from batchrunner.api.reports import (
     SubmitReport,
 )
 from batchrunner.api.shaping import Shaper
-from batchrunner.api.submission import Comparison, Submission, batch_name
+from batchrunner.api.submission import Submission, batch_name
 from batchrunner.config import Config, load_config
 from batchrunner.core import checks, retry, rows
 from batchrunner.core.errors import UsageError
@@ -218,14 +219,21 @@ class Queue:
         return status.job_report(self._database, cast(Result, first))
 
     def retry(
-        self, batch: Names = None, *, reason: Names = None, id: Names = None, **settings: Any
+        self,
+        batch: Names = None,
+        *,
+        reason: Names = None,
+        id: Names = None,
+        variant: str | None = None,
+        **settings: Any,
     ) -> RetryReport:
         """Queue a new attempt for failed jobs. Here `settings` beat the job's own."""
         given = _settings(settings)
         if "metadata" in given:
             raise UsageError("A retry cannot change metadata.")
         reasons = retry.reasons_taken(_listed(reason), given, by_id=bool(_listed(id)))
-        return changes.retry_jobs(self._scope(batch, id), reasons, Drafter(self._config, given))
+        scope = self._scope(batch, id, variant)
+        return changes.retry_jobs(scope, reasons, Drafter(self._config, given))
 
     def approve(
         self,
@@ -242,15 +250,15 @@ class Queue:
         """Fail answers that are in review. Return how many were."""
         return changes.discard(self._scope(batch, id, variant))
 
-    def cancel(self, batch: Names = None, *, id: Names = None) -> int:
+    def cancel(self, batch: Names = None, *, id: Names = None, variant: str | None = None) -> int:
         """End queued and running jobs, and so their calls in flight. Return how many."""
-        return changes.cancel(self._scope(batch, id))
+        return changes.cancel(self._scope(batch, id, variant))
 
     def delete(
         self, batch: Names = None, *, before: datetime | None = None, dry_run: bool = False
     ) -> int:
         """Remove a batch, or the jobs that ended `before` a time, for good. Return how many."""
-        if not _listed(batch) and before is None:
+        if batch is None and before is None:
             raise UsageError("Name a batch to delete, or an age with --older-than.")
         return changes.delete(self._scope(batch), before, dry_run=dry_run)
 
@@ -299,7 +307,7 @@ def _settings(settings: dict[str, Any]) -> rows.Settings:
         raise UsageError(f"Bad settings: {given}")
     if (schema := given.pop("schema", None)) is not None:
         if not isinstance(schema, dict):
-            raise UsageError("The schema must be a JSON object.")
+            raise UsageError("The schema must be a JSON object; in Python, a dict.")
         given["response_format"] = checks.response_format(schema)
     return rows.settings_from(given)
 
@@ -309,6 +317,8 @@ def _listed(names: Names) -> list[str]:
 
 
 def _batch_names(names: Names) -> tuple[str, ...]:
+    if names is not None and not _listed(names):  # a filter that found none must not mean all
+        raise UsageError("The list of batches is empty: name one, or pass None for all.")
     return tuple(batch_name(name) for name in _listed(names))
 
 

@@ -74,7 +74,7 @@ def on_endings(
 
 def _by_example(shell: Shell, batches: Sequence[str], reason: str, number: int) -> Iterator[Step]:
     """These reasons have no one fix: it lies in what the server or the check said."""
-    if job := next(shell.queue.results(batches, status="failed", reason=reason), None):
+    if job := next(shell.queue.results(batches or None, status="failed", reason=reason), None):
         yield Step(
             f"{count(number, 'job')} failed as {reason}. See {'why' if number == 1 else 'one'}:",
             shell.command_on(job, "show"),

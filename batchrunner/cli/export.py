@@ -15,7 +15,7 @@ from batchrunner.cli.progress import RowProgress
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner.api.export import ExportReport
+    from batchrunner import ExportReport
 
 
 @click.command(
@@ -55,14 +55,16 @@ def export(shell: Shell, /, batches: list[str], output: str | None, **options: A
         # Whatever reads the pipe may write to this terminal, so progress is only for a file.
         is_file = sys.stdout.seekable() and not sys.stdout.isatty()
         progress = RowProgress(shell.console, "Exporting") if is_file else None
-        report = shell.queue.export(sys.stdout.buffer, batches, progress=progress, **options)
+        report = shell.queue.export(
+            sys.stdout.buffer, batches or None, progress=progress, **options
+        )
         sys.stdout.flush()
         _warn(shell, report)
 
 
 def to_file(shell: Shell, path: str, batches: Sequence[str], **options: Any) -> None:
     progress = RowProgress(shell.console, "Exporting")
-    report = shell.queue.export(path, batches, progress=progress, **options)
+    report = shell.queue.export(path, batches or None, progress=progress, **options)
     _warn(shell, report)
     line = f"Wrote {count(report.rows, 'row')} to {click.format_filename(path)}."
     shell.console.note("exported", [line], rows=report.rows, unfinished=report.unfinished)

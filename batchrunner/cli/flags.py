@@ -51,6 +51,9 @@ def batch_option(help: str, **attributes: Any) -> click.Option:
     )
 
 
+variant = click.option("--variant", help="Only this variant, such as one of several models.")
+
+
 def _batches(named: tuple[str, ...] = (), batch: tuple[str, ...] = ()) -> list[str]:
     from batchrunner.api.submission import batch_name
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batchrunner.api.reports import Usage
+    from batchrunner import Usage
 
 # Every status, in the order in which they are listed, with its style.
 STATUSES = {

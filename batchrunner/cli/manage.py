@@ -22,17 +22,21 @@ from batchrunner.core.errors import UsageError
 )
 @flags.batches
 @click.option("--id", type=values.NAME, multiple=True, help="Only this job. Repeatable.")
+@flags.variant
 @click.option("--all", is_flag=True, help="The jobs of every batch.")
 @click.pass_obj
-def cancel(shell: Shell, batches: list[str], id: tuple[str, ...], all: bool) -> None:
+def cancel(
+    shell: Shell, batches: list[str], id: tuple[str, ...], variant: str | None, all: bool
+) -> None:
     """Cancel jobs that have not ended, and their calls in flight. Answers are kept."""
     if bool(batches or id) == all:
         raise click.UsageError("Name a batch or an --id, or give --all, but not both.")
-    number = shell.queue.cancel(batches, id=id or None)
+    number = shell.queue.cancel(batches or None, id=id or None, variant=variant)
     lines: list[Line] = ["Nothing to cancel: these jobs have ended."]
     if number:
-        ids = [word for one in id for word in ("--id", one)]
-        undo = shell.command("retry", batches, *ids, "--reason", "cancelled")
+        which = [word for one in id for word in ("--id", one)]
+        which += [] if variant is None else ["--variant", variant]
+        undo = shell.command("retry", batches, *which, "--reason", "cancelled")
         lines = [f"Cancelled {count(number, 'job')}.", *advice.lines([advice.Step("Undo:", undo)])]
     shell.console.note("cancelled", lines, jobs=number)
 
@@ -53,13 +57,13 @@ def delete(shell: Shell, batches: list[str], older_than: datetime | None, yes: b
     """Delete jobs with their answers and calls. It asks first, and cannot be undone."""
     number = 0
     if yes or _confirmed(shell, batches, older_than):
-        number = shell.queue.delete(batches, before=older_than)
+        number = shell.queue.delete(batches or None, before=older_than)
     shell.console.note("deleted", [f"Deleted {count(number, 'job')}."], jobs=number)
 
 
 def _confirmed(shell: Shell, batches: list[str], before: datetime | None) -> bool:
     """False if there is nothing to delete. Any answer but yes ends the command."""
-    if number := shell.queue.delete(batches, before=before, dry_run=True):
+    if number := shell.queue.delete(batches or None, before=before, dry_run=True):
         where = ", ".join(map(repr, batches)) or "all batches"
         doomed = f"{count(number, 'job')} from {where}, answers included"
         if not (sys.stdin and sys.stdin.isatty()):

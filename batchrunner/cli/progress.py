@@ -119,4 +119,6 @@ def _waiting(report: RunReport, left: int) -> list[str]:
         return [f"Waiting for {' and '.join(report.waiting_for)}."]
     if report.in_flight:
         return []
-    return ["Waiting for a job to come due, or for other workers." if left else "Waiting for jobs."]
+    return [
+        "Waiting for a job to come due, or for other workers." if left else "Nothing is queued."
+    ]

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 @flags.batches
 @click.option("--reason", type=values.NAME, multiple=True, help="Jobs that ended so. Repeatable.")
 @click.option("--id", type=values.NAME, multiple=True, help="This job. Repeatable.")
+@flags.variant
 @flags.settings
 @run.then_run
 @click.pass_obj
@@ -35,6 +36,7 @@ def retry(
     batches: list[str],
     reason: tuple[str, ...],
     id: tuple[str, ...],
+    variant: str | None,
     settings: dict[str, Any],
     plan: run.Plan | None,
 ) -> None:
@@ -47,7 +49,9 @@ def retry(
     if isinstance(settings.get("model"), list):
         raise click.UsageError("A retry takes one --model. To compare several, use `submit`.")
     reasons = [one.lower() for one in reason]
-    report = shell.queue.retry(batches, reason=reasons, id=id or None, **settings)
+    report = shell.queue.retry(
+        batches or None, reason=reasons, id=id or None, variant=variant, **settings
+    )
     batches = batches or report.batches  # never every batch: others may be held back on purpose
     lines = _lines(report)
     if report.queued and not plan:

@@ -52,15 +52,16 @@ _jobs = flags.gathered(
 @flags.batches
 @click.pass_obj
 def list_(shell: Shell, batches: list[str]) -> None:
-    """List the answers in review, each with its doubt and its end."""
-    results = shell.queue.results(batches, status="review")
+    """List the answers in review, each with its doubt and the ends of its prompt and text."""
+    results = shell.queue.results(batches or None, status="review")
     if (first := next(results, None)) is None:
         shell.console.note("review", ["No answer is in review."])
         return
     shell.console.data(_listing(chain([first], results)))
     steps = [
         advice.Step("Read one in full:", shell.command_on(first, "show")),
-        advice.Step("Then approve it, or discard it:", shell.command_on(first, "review approve")),
+        advice.Step("Then approve it:", shell.command_on(first, "review approve")),
+        advice.Step("Or discard it:", shell.command_on(first, "review discard")),
     ]
     shell.console.note("review", advice.lines(steps))
 
@@ -90,6 +91,9 @@ def discard(shell: Shell, jobs: dict[str, Any]) -> None:
 
 
 def _listing(results: Iterable[Result]) -> Iterator[Line]:
+    from batchrunner.core.conversation import conversation
+    from batchrunner.core.details import without_the_way_out
+
     for result in results:
         name: list[Line] = [
             Span(result["custom_id"], "bold"),
@@ -97,8 +101,14 @@ def _listing(results: Iterable[Result]) -> Iterator[Line]:
             f"in {result['batch']}",
         ]
         yield joined([joined(name, " "), Span(", ".join(result["doubts"]), "doubt")], ": ")
-        text = result["partial_output"] or ""
-        yield f"  {'...' if len(text) > _TAIL else ''}{' '.join(text[-_TAIL:].split())}"
+        yield Span(f"  {without_the_way_out(result['detail'] or '')}", "dim")
+        for message in conversation(result["request"])[-1:]:
+            yield f"  prompt: {_tail(message.text)}"
+        yield f"  answer: {_tail(result['partial_output'] or '')}"
+
+
+def _tail(text: str) -> str:
+    return ("..." if len(text) > _TAIL else "") + " ".join(text[-_TAIL:].split())
 
 
 def _tell(shell: Shell, verdict: str, number: int, ids: tuple[str, ...] | None) -> None:

@@ -73,7 +73,9 @@ _FLAGS = [
     ),
     _flag("--lease", type=values.DURATION, help="How long a silent worker keeps its jobs (30s)."),
     _flag("-o", "--output", type=values.PATH, help="Export the results to this file at the end."),
-    _flag("--expand-json", is_flag=True, help="There, give a JSON answer's fields own columns."),
+    _flag(
+        "--expand-json", is_flag=True, help="With -o, give each field of a JSON answer a column."
+    ),
     _flag("--json", is_flag=True, help="Print the run's report as JSON."),
 ]
 
@@ -107,7 +109,9 @@ def work(shell: Shell, batches: Sequence[str], plan: Plan) -> None:
     """Run to the end, say how it went, and exit with the run's status."""
     for name in ("max_cost", "max_total_tokens"):
         if name in plan.options:
-            shell.budget += [f"--{name.replace('_', '-')}", str(plan.options[name])]
+            shell.run_flags += [f"--{name.replace('_', '-')}", str(plan.options[name])]
+    if plan.output:
+        shell.run_flags += ["-o", plan.output] + ["--expand-json"] * plan.expand_json
     report = _watch(shell, batches, plan)
     summary.tell(shell, report, batches, exporting=bool(plan.output))
     if plan.output and report.stopped_by != "exclusive":
@@ -143,7 +147,7 @@ def _stopped_by_signals(shell: Shell, batches: Sequence[str], plan: Plan) -> Ite
     # In place before the worker starts, so that no signal finds it holding jobs unguarded.
     before = {number: signal.signal(number, stop) for number in numbers}
     try:
-        with (started := shell.queue.start(batches, follow=False, **plan.options)):
+        with (started := shell.queue.start(batches or None, follow=False, **plan.options)):
             for _ in early:
                 started.stop()
             yield started

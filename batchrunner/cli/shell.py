@@ -17,7 +17,7 @@ class Shell:
     def __init__(self) -> None:
         self.db: str | None = None
         self.config: str | None = None
-        self.budget: list[str] = []  # this run's flags, which no advice to run again may drop
+        self.run_flags: list[str] = []  # those that no advice to run again may drop
         self.console = Console()
 
     @cached_property
@@ -33,7 +33,7 @@ class Shell:
             parts += ["--batch", batch]
         parts += more
         if words == "run" or "--run" in more:
-            parts += self.budget
+            parts += self.run_flags
         if self.db:
             parts += ["--db", str(self.queue) if _PASSWORD.search(self.db) else self.db]
         if self.config:

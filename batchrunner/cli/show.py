@@ -13,8 +13,7 @@ from batchrunner.cli.layout import STATUSES, Cell, Line, Span, indented, joined,
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import JobReport, Result
-    from batchrunner.api.reports import CallReport
+    from batchrunner import CallReport, JobReport, Result
 
 _EXCERPT = 1000
 _WHOLE = ("finished", "stop_sequence", "tool_use", "paused")

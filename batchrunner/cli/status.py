@@ -14,8 +14,7 @@ from batchrunner.cli.layout import STATUSES, Cell, Line, Span, count, indented, 
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import BatchReport, StatusReport
-    from batchrunner.api.reports import WorkerReport
+    from batchrunner import BatchReport, StatusReport, WorkerReport
 
 _ADVISED = 3  # of many batches, the newest that need something
 _UNFINISHED_CALLS = {
@@ -39,7 +38,7 @@ _UNFINISHED_CALLS = {
 @click.pass_obj
 def status(shell: Shell, batches: list[str], json: bool) -> None:
     """Show a batch by status and reason, with its usage, cost and workers; or list all."""
-    report = shell.queue.status(batches)
+    report = shell.queue.status(batches or None)
     if json:
         shell.console.json(report)
     else:

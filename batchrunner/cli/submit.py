@@ -130,7 +130,7 @@ def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
     lines: list[Line] = [[Span(head, "bold"), f" to {where} {names}{again}."]]
     if report.changed and not dry_run:
         kept = report.changed - report.overwritten
-        lines.append(f"Of the changed, {report.overwritten:,} took the new request; {kept:,} not.")
+        lines.append(f"Changed jobs: {report.overwritten:,} updated, {kept:,} left as they were.")
     if report.known and not (report.added or report.changed):
         lines.append("Known jobs are not asked again; a new --batch runs them afresh.")
     if report.metadata_keys:

@@ -44,6 +44,21 @@ def vet(check: Check) -> None:
         _search(check.pattern)
 
 
+def vet_confidence(request: Request, policy: Policy) -> None:
+    """Raise UsageError if a schema rules out the score's field: all would go to review."""
+    if not (field := policy.confidence and policy.confidence.field):
+        return
+    for check in checks_of(request, policy):
+        schema = check.json_schema or {}
+        names = schema.get("properties")
+        closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+        if closed and names and field not in names and field.split(".")[0] not in names:
+            raise UsageError(
+                f"the schema has no field {field!r} for confidence: use one of "
+                f"{one_line(', '.join(names))}"
+            )
+
+
 def json_in(text: str) -> Any:
     """The answer as JSON; a single code fence around it is allowed. Raises ValueError."""
     fenced = _FENCED.fullmatch(text)

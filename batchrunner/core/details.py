@@ -60,6 +60,11 @@ def review_detail(doubt: Doubt, note: str = "") -> str:
     )
 
 
+def without_the_way_out(review: str) -> str:
+    """A `review_detail`, for a place that offers the verdicts itself."""
+    return f"{review.rsplit('; read it', 1)[0]}."
+
+
 def check_detail(miss: str) -> str:
     return (
         f"The answer failed a check ({one_line(miss)}); mend the prompt or the check, or use "

@@ -88,6 +88,7 @@ _SECRETS = frozenset({"api_key", "base_url", "api_base"})
 _INNOCENT = frozenset("_id check message predictions review_no steam streak streams".split())
 # Keys that may well be someone's own column.
 _EVERYDAY = frozenset("body confidence prediction priority seed store stream tools user".split())
+_SHAPES = {"confidence": '{"field": "confidence", "min": 0.8}', "checks": '[{"pattern": "..."}]'}
 _KEYS = ("id", *SETTINGS, *ALIASES)
 
 
@@ -132,6 +133,8 @@ def checked(key: str, value: Any) -> Any:
         advice = f"; use {', '.join(get_args(wanted))}" if get_origin(wanted) is Literal else ""
         if key in _EVERYDAY:
             advice = "; if it is your own data, rename it or use --template"
+        if key in _SHAPES:
+            advice = f"; write it like {_SHAPES[key]}{advice}"
         cause = str(error).removesuffix(f" - at `$.{key}`").replace("`$.", "`")
         if cause.endswith("got `str`"):
             cause += f" ({value!r:.60})"

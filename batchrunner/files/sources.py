@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.text import one_line
 from batchrunner.files import delimited, json_rows, parquet, workbook
 from batchrunner.files.rows import NOT_TEXT, Row, Source, rows_from_objects
 
@@ -109,7 +110,10 @@ def _rows(source: Source, path: Path | None, format: str, reading: Reading) -> I
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise UsageError(f"{source.name}: not a whole gzip file ({error}): pack it again") from None
     except OSError as error:
-        raise UsageError(f"{source.name}: cannot read it: {error.strerror or error}") from None
+        name, cause = one_line(source.name), error.strerror or error
+        a_prompt = path and " " in source.name and not path.suffix.strip(".")
+        hint = ' (a prompt goes in a row: {"prompt": "..."})' if a_prompt else ""
+        raise UsageError(f"{name}: cannot read it: {cause}{hint}") from None
 
 
 def _open(stack: ExitStack, path: Path | None) -> Any:

@@ -19,6 +19,8 @@ MAX_COLUMNS = 2000
 
 OnConflict = Literal["error", "skip", "update", "replace"]
 
+_UNANSWERED = endings.c.status.in_(["failed", "cancelled"])
+
 
 class Known(Struct, array_like=True, gc=False):
     """A stored job with the identity of the draft at `index`."""
@@ -26,9 +28,14 @@ class Known(Struct, array_like=True, gc=False):
     index: int
     job_id: int
     fingerprint: str
+    metadata: str | None
 
     def asks_the_same_as(self, draft: Draft) -> bool:
         return self.fingerprint.split()[0] == draft.fingerprint.split()[0]
+
+    def has_the_metadata_of(self, draft: Draft) -> bool:
+        mine, theirs = self.metadata or "null", draft.metadata or "null"
+        return mine == theirs or msgspec.json.decode(mine) == msgspec.json.decode(theirs)
 
 
 class Attempt(Struct, gc=False):
@@ -118,9 +125,9 @@ def overwrite(
         return 0
     new = {job.job_id: drafts[job.index] for job in known}
     same = {job.job_id for job in known if job.asks_the_same_as(new[job.job_id])}
-    won = _win(connection, same, answered_too=False)
+    won = _win(connection, same, _UNANSWERED & (endings.c.reason != "discarded"))
     inheriting = _inheriting(connection, won, new)
-    won |= _win(connection, new.keys() - same, answered_too=answered_too)
+    won |= _win(connection, new.keys() - same, None if answered_too else _UNANSWERED)
     if won:
         taken = {job_id: new[job_id] for job_id in won}
         ids = {lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(taken.values())}
@@ -128,12 +135,13 @@ def overwrite(
             Attempt(i, ids[d.lane], d.request, d.policy, i in inheriting) for i, d in taken.items()
         ]
         restart(connection, attempts)
-        marks = [
-            {"id": i, "fingerprint": d.fingerprint, "metadata": msgspec.Raw(d.metadata or "null")}
-            for i, d in taken.items()
-        ]
-        connection.execute(_remark(sql.is_postgres(connection)), {"records": sql.as_json(marks)})
+        _mark(connection, [(i, d.fingerprint, d.metadata) for i, d in taken.items()])
     return len(won)
+
+
+def relabel(connection: Connection, drafts: Sequence[Draft], known: Sequence[Known]) -> None:
+    """Give stored jobs the metadata of their drafts, and change nothing else."""
+    _mark(connection, [(job.job_id, job.fingerprint, drafts[job.index].metadata) for job in known])
 
 
 def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
@@ -144,18 +152,30 @@ def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
     connection.execute(_enqueue(sql.among(postgres, jobs.c.id)), {"ids": ids})
 
 
-def _win(connection: Connection, job_ids: Iterable[int], *, answered_too: bool) -> dict[int, str]:
+def _mark(connection: Connection, marks: Sequence[tuple[int, str, str | None]]) -> None:
+    if marks:
+        rows = [
+            {"id": job_id, "fingerprint": fingerprint, "metadata": msgspec.Raw(metadata or "null")}
+            for job_id, fingerprint, metadata in marks
+        ]
+        connection.execute(_remark(sql.is_postgres(connection)), {"records": sql.as_json(rows)})
+
+
+def _win(
+    connection: Connection, job_ids: Iterable[int], only: sa.ColumnElement[bool] | None
+) -> dict[int, str]:
     """Take jobs' queue rows or endings, and so the jobs, from workers and other commands.
 
-    Return why each stopped. One that waits was, if it has begun at all, broken off as by a drop.
+    With `only`, leave running jobs and other endings. Return why each stopped: one that waits
+    was, if it has begun at all, broken off as by a drop.
     """
     postgres = sql.is_postgres(connection)
     ids = {"ids": sql.as_json(sorted(job_ids))}
     waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
     ended = endings.delete().where(sql.among(postgres, endings.c.job_id))
-    if not answered_too:
+    if only is not None:
         waiting = waiting.where(queue.c.worker_id.is_(None))
-        ended = ended.where(endings.c.status.in_(["failed", "cancelled"]))
+        ended = ended.where(only)
     won = dict.fromkeys(connection.scalars(waiting.returning(queue.c.job_id), ids), "dropped")
     rows = connection.execute(ended.returning(endings.c.job_id, endings.c.reason), ids)
     return won | {row.job_id: row.reason for row in rows}
@@ -196,7 +216,9 @@ def _find(postgres: bool) -> sql.Query:
         same.c.custom_id == keys.c.id,
         same.c.variant == keys.c.variant,
     )
-    return sa.select(sql.Gather(keys.c.at, jobs.c.id, jobs.c.fingerprint)).join_from(
+    # || makes it plain text: SQLite would nest a value that it remembers to be JSON.
+    metadata = sa.cast(jobs.c.metadata, sa.Text) + ""
+    return sa.select(sql.Gather(keys.c.at, jobs.c.id, jobs.c.fingerprint, metadata)).join_from(
         keys, jobs, jobs.c.id == job_id.scalar_subquery()
     )
 

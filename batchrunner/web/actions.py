@@ -11,13 +11,13 @@ from batchrunner.web.wording import counted, run_command
 
 def continue_cut(site: Site, fields: Fields) -> web.Response:
     report = site.queue.retry(
-        fields["batch"], id=fields.get("id"), reason=sorted(CUT), on_length="continue"
+        fields["batch"], **_which(fields), reason=sorted(CUT), on_length="continue"
     )
     return _queued(site, fields, report)
 
 
 def retry(site: Site, fields: Fields) -> web.Response:
-    report = site.queue.retry(fields["batch"], id=fields.get("id"), reason=fields.get("reason"))
+    report = site.queue.retry(fields["batch"], **_which(fields), reason=fields.get("reason"))
     return _queued(site, fields, report)
 
 
@@ -48,6 +48,11 @@ def review(site: Site, fields: Fields) -> web.Response:
     late = f"Somebody else decided on {custom_id} first, so your verdict was not applied."
     onward = {key: fields.get(key) for key in ("within", "cursor")}
     return site.changed(f"{done} {custom_id}." if changed else late, "/review", **onward)
+
+
+def _which(fields: Fields) -> dict[str, str | None]:
+    """One job, or with no id the whole batch."""
+    return {"id": fields["id"], "variant": fields.get("variant") or ""} if "id" in fields else {}
 
 
 def _queued(site: Site, fields: Fields, report: RetryReport) -> web.Response:

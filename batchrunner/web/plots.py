@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from batchrunner.web.wording import compact, number
 
 if TYPE_CHECKING:
-    from batchrunner.api.charts import Charts
+    from batchrunner import Charts
 
 STATUSES = ("succeeded", "review", "failed", "refused", "cancelled", "running", "queued")
 

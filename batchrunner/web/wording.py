@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from batchrunner import Result
 from batchrunner.core.conversation import conversation
+from batchrunner.core.details import without_the_way_out
 from batchrunner.core.text import one_line
 
 UNKNOWN = "\N{EN DASH}"
@@ -82,6 +83,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(number, compact, counted, percent, money, duration),
-        *(sentence, run_command, prompt, conversation, one_line, as_json),
+        *(sentence, run_command, prompt, conversation, one_line, as_json, without_the_way_out),
     )
 }

@@ -1,7 +1,23 @@
 import re
+import shlex
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "python.md"
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "python.md"
+README = (ROOT / "README.md").read_text()
+
+
+def test_the_readme_runs_as_written(project, provider, capsys):
+    (project.folder / "jobs").symlink_to(ROOT / "jobs")
+    provider.default = lambda seen: '{"stars": 4, "mood": "pleased"}'
+    for command in re.findall(r"^batchrunner (.*)", README, re.MULTILINE):
+        project.cli(*shlex.split(command))
+    rows = project.sql(re.search(r'^sqlite3 \S+ "(.*)"', README, re.MULTILINE)[1])
+    exec(re.search(r"```python\n(.*?)```", README, re.DOTALL)[1], {})
+
+    assert {status for _, status, _, _ in rows} == {"succeeded"}
+    assert ",4,pleased" in (project.folder / "rated.csv").read_text()
+    assert capsys.readouterr().out.count("succeeded {") == 2
 
 
 def test_the_examples_run_as_written(provider, capsys):

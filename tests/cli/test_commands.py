@@ -38,7 +38,10 @@ def test_following_the_advice_finishes_the_batch(project, mixed):
     project.cli(*again, status=3)
     assert "error: Unsupported parameter" in project.cli(*show).stdout
     listed = project.cli(*review)
-    assert listed.stdout == "doubt in Ann's jobs: stop_at_limit\n  It may go on\n"
+    name, why, *ends = listed.stdout.splitlines()
+    assert name == "doubt in Ann's jobs: stop_at_limit"
+    assert "used its whole output limit" in why
+    assert ends == ["  prompt: doubt", "  answer: It may go on"]
     project.cli(*advised(listed.stderr)[1], "--text", "It ends.")
     project.cli(*export)
 
@@ -115,7 +118,7 @@ def test_a_trial_reports_as_json_exports_and_keeps_its_budget_in_the_advice(proj
     assert events["worker started"]["level"] == "debug"
     summary = events["run ended"]["message"]
     assert "$0.40 so far, about $1.00 in all" in summary
-    assert advised(summary) == [["run", "--batch", "jobs", "--max-cost", "50.0"]]
+    assert advised(summary) == [["run", "--batch", "jobs", "--max-cost", "50.0", "-o", "out.jsonl"]]
 
 
 def test_quiet_speaks_only_when_a_person_is_needed(project, queue, provider):

@@ -142,3 +142,52 @@ def test_a_dry_run_bounds_the_cost_and_creates_no_database(queue, db):
 def test_no_rows_is_an_error(queue):
     with pytest.raises(UsageError, match="no rows"):
         queue.submit([])
+
+
+@both
+def test_new_metadata_is_told_and_taken_on_update_without_a_call(queue, provider, stored):
+    queue.submit([{"id": "a", "prompt": "p", "tag": "old", "n_o": 1}, *ask(b="q")])
+    queue.run()
+    assert not queue.submit([{"n_o": 1, "tag": "old", "id": "a", "prompt": "p"}, *ask(b="q")]).notes
+    edited = [{"id": "a", "prompt": "p", "tag": "new"}, *ask(b="q")]
+    assert "metadata differs for 1 of the known jobs: kept" in queue.submit(edited).notes[0]
+    assert stored("metadata")[0]["tag"] == "old"
+    queue.submit(edited, on_conflict="update")
+    assert (stored("metadata"), stored("status")) == ([{"tag": "new"}, {}], ["succeeded"] * 2)
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_jobs_that_the_input_no_longer_has_are_counted(queue, provider, dry_run):
+    queue.submit([{"prompt": "a"}, {"prompt": "b"}])
+    (note,) = queue.submit([{"prompt": "a"}, {"prompt": "b, edited"}], dry_run=dry_run).notes
+    assert "not in this input, and kept: 1." in note
+
+
+def test_a_new_policy_does_not_buy_a_discarded_answer_again(queue, provider, stored):
+    queue.submit(ask(a="p"), confidence={"field": "sure", "min": 0.9})
+    queue.run()
+    queue.discard("a")
+    queue.submit(ask(a="p"), confidence={"field": "sure", "min": 0.5}, on_conflict="update")
+    assert stored("reason") == ["discarded"]
+
+
+def test_a_confidence_field_that_the_schema_rules_out_is_an_error(queue):
+    schema = {"type": "object", "properties": {"sure": {}}, "additionalProperties": False}
+    with pytest.raises(UsageError, match="no field 'shure' for confidence: use one of sure"):
+        queue.submit(ask(a="p"), schema=schema, confidence={"field": "shure", "min": 0.8})
+
+
+def test_columns_that_are_read_as_settings_are_named(queue):
+    Path("weather.csv").write_text("prompt,Temperature,city\nDescribe it.,1,Oslo\n")
+    assert queue.submit("weather.csv").notes == [
+        "Columns of weather.csv read as settings: temperature."
+    ]
+
+
+def test_a_dry_run_names_an_endpoint_that_is_not_set_up(queue):
+    assert "LLM_BASE_URL" in queue.submit(ask(a="p"), dry_run=True).notes[0]
+
+
+def test_a_bare_prompt_is_not_just_called_a_missing_file(queue):
+    with pytest.raises(UsageError, match="a prompt goes in a row"):
+        queue.submit(["Name a colour."])

@@ -43,6 +43,14 @@ def test_each_button_queues_as_many_jobs_as_it_says(server, queue, mixed):
     assert "Queued 1 job." in words(server.follow(server.post("/retry", batch="b", id="cut")))
 
 
+def test_a_jobs_button_leaves_its_other_variants_alone(server, queue):
+    queue.submit([{"id": "a", "prompt": "p"}], batch="b", model=["x", "y"])
+    queue.cancel()
+    page = server.get("/job", batch="b", id="a", variant="y")
+    server.post(html.unescape(re.search(r'action="(/retry[^"]*)"', page.text)[1]))
+    assert [result["status"] for result in queue.results()] == ["cancelled", "queued"]
+
+
 @pytest.mark.both_databases
 def test_of_several_verdicts_at_once_only_one_counts(server, queue, mixed):
     def correct(text):
