@@ -155,6 +155,10 @@ class Client:
         traits = traits or Traits(dialect=dialect_of(self._address.endpoint, Listing()))
         if (headers := self._headers.get(traits.dialect)) is None:
             headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "batchrunner"})
+            if traits.dialect == "llamacpp":
+                # It offers to keep a connection, then hangs up after each stream: a quick next
+                # call on that connection would be dropped.
+                headers["Connection"] = "close"
             headers.update(self._protocol.headers(self._address.key, traits))
             headers.update(self._address.endpoint.headers)
             self._headers[traits.dialect] = headers

@@ -95,6 +95,14 @@ def test_a_connection_closed_just_as_it_is_reused_costs_no_answer(queue, monkeyp
     assert asyncio.run(main()).statuses == {"succeeded": 1}
 
 
+@pytest.mark.parametrize(("owner", "asked"), [("llamacpp", "close"), ("vllm", None)])
+def test_only_a_server_that_hangs_up_unannounced_is_asked_to_close(queue, provider, owner, asked):
+    provider.pose_as(owner)
+    queue.submit([{"prompt": "p"}])
+    queue.run()
+    assert [seen.headers.get("Connection") for seen in provider.seen] == [asked]
+
+
 def test_extra_headers_and_query_are_sent_and_no_secret_is_kept(project, provider, monkeypatch):
     monkeypatch.setenv("GATEWAY", "gateway-secret")
     configure(
