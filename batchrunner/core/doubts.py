@@ -14,8 +14,8 @@ EXPLANATIONS: dict[Doubt, str] = {
     "looks_unfinished": "A stop sequence may have ended the answer early, since the text breaks "
     "off",
     "unverified_seam": "A continuation did not repeat its anchor, so the join could not be checked",
-    "broken_seam": "A continuation added nothing, misquoted the text before it or opened like a "
-    "new reply, so the join may be wrong",
+    "broken_seam": "A continuation added nothing, misquoted the text before it, read like a new "
+    "reply or copied the anchor's tags, so the join may be wrong",
     "low_confidence": "The confidence score is missing or under its minimum",
 }
 

@@ -19,6 +19,8 @@ _NEW_REPLY = re.compile(
     r"|sure|certainly|of course|okay|continuing|here(?:['\u2019]s| is) the (?:rest|contin\w+))\b)",
     re.IGNORECASE,
 )
+_TAG = re.compile(r"</?anchor>")
+_CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
 _FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
 _FENCE_OPENING = re.compile(r"\s*```(?:\w|[ \t]*\n.*```)", re.DOTALL)
 
@@ -57,6 +59,16 @@ def join_prefill(text: str, piece: str, *, echoed: bool = False) -> Seam:
 
 
 def join_prompt(text: str, piece: str, anchor: str) -> Seam:
+    seam = _match(text, piece, anchor)
+    # A model that closes the quote and begins a new line has often begun a new reply.
+    only_quoted = _CLOSED_QUOTE.match(piece.partition(anchor)[2])
+    tag_left = _TAG.search(seam.text, len(stem(text))) and not _TAG.search(text)
+    if (only_quoted or tag_left) and not seam.started_over:
+        seam.doubt = "broken_seam"
+    return seam
+
+
+def _match(text: str, piece: str, anchor: str) -> Seam:
     sent = stem(text)
     start = piece.find(anchor)
     rest = piece[start + len(anchor) :].removeprefix("</anchor>")

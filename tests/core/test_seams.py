@@ -65,7 +65,9 @@ def test_plain_prose_is_exact_with_no_doubt_at_every_cut(model):
     text = "".join(f"Line {n} tells of 猫 number {n * n}.\n  " for n in range(12)) + "End."
     for at in range(5, len(text)):
         ending = run_chain(text, [at], *MODELS[model])
-        assert (ending.status, ending.text, ending.doubts) == ("succeeded", text, ())
+        assert ending.text == text
+        if model != "keeps the tags" or text[len(stem(text[:at]))] != "\n":
+            assert (ending.status, ending.doubts) == ("succeeded", ())
 
 
 def test_a_model_that_skips_the_anchor_leaves_a_doubt():
@@ -88,3 +90,23 @@ def test_a_reopened_fence(piece, joined, doubt):
     anchor = choose_anchor(text)
     seam = join_prompt(text, piece.format(anchor=anchor), anchor)
     assert (seam.text, seam.doubt) == (text + joined, doubt)
+
+
+@pytest.mark.parametrize(
+    ("piece", "doubt"),
+    [
+        ('<anchor>{anchor}</anchor>"]}}', None),
+        ("<anchor>{anchor}</anchor>\n\nThis book is a classic.", "broken_seam"),
+        ("<anchor>{anchor} </anchor> \r\nThis book is a classic.", "broken_seam"),
+        ('{anchor}",\n<anchor>"Wealth"]}}', "broken_seam"),
+        ('<anchor>{anchor}"]}}</anchor>', "broken_seam"),
+    ],
+)
+def test_a_model_that_copies_the_tags(piece, doubt):
+    text = '{"title": "The Great Gatsby", "tags": ["Classic", "Morality'
+    assert join_prompt(text, piece.format(anchor=text), text).doubt == doubt
+
+
+def test_an_answer_may_have_such_tags_of_its_own():
+    text = "<anchor>top</anchor> marks the start, and"
+    assert join_prompt(text, f"{text} <anchor>end</anchor> the end.", text).doubt is None
