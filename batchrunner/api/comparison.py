@@ -23,23 +23,27 @@ _ON_CONFLICT = (
 class Comparison:
     """A submission set against the jobs that are stored."""
 
-    def __init__(self, submission: Submission, on_conflict: OnConflict) -> None:
+    def __init__(self, submission: Submission, on_conflict: OnConflict, stored: int = 0) -> None:
         self._submission = submission
         self._on_conflict = on_conflict
         self._overwrites = on_conflict in ("update", "replace")
         self._report = replace(submission.report, notes=[*submission.report.notes])
         self._conflicts: list[str] = []
-        self._set_otherwise = self._labelled_otherwise = self._stored = 0
+        self._stored = stored
+        self._set_otherwise = self._labelled_otherwise = 0
 
     def rehearse(self, database: Database, estimate: Estimate | None = None) -> SubmitReport:
         """Count what queuing would do, writing nothing."""
-        report = self._report
-        if stored := migrate.exists(database):
+        if migrate.exists(database):
             migrate.prepare(database, create=False)
             self._count_stored(database)
+        return self._rehearse(database, estimate)
+
+    def _rehearse(self, database: Database, estimate: Estimate | None = None) -> SubmitReport:
+        report = self._report
         for drafts, places in self._submission.spool.chunks():
             known: Sequence[Known] = ()
-            if stored:
+            if self._stored:
                 with database.read() as connection:
                     if batch := intake.batch_id(connection, drafts[0].lane.batch):
                         known = intake.find(connection, batch, drafts)
@@ -62,7 +66,7 @@ class Comparison:
         migrate.prepare(database, create=True)
         self._count_stored(database)
         if self._stored and self._on_conflict == "error":
-            rehearsal = Comparison(submission, "error").rehearse(database)
+            rehearsal = Comparison(submission, "error", self._stored)._rehearse(database)
             if not rehearsal.added:
                 return rehearsal
         ours: dict[int, int] = {}  # the last position of each batch that holds only this input
