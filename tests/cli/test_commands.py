@@ -38,10 +38,13 @@ def test_following_the_advice_finishes_the_batch(project, mixed):
     project.cli(*again, status=3)
     assert "error: Unsupported parameter" in project.cli(*show).stdout
     listed = project.cli(*review)
-    name, why, *ends = listed.stdout.splitlines()
-    assert name == "doubt in Ann's jobs: stop_at_limit"
-    assert "used its whole output limit" in why
-    assert ends == ["  prompt: doubt", "  answer: It may go on"]
+    assert listed.stdout == (
+        "doubt in Ann's jobs: stop_at_limit\n"
+        "  The server reported a natural stop, but the answer used its whole output limit and "
+        "may be cut.\n"
+        "  prompt: doubt\n"
+        "  answer: It may go on\n"
+    )
     project.cli(*advised(listed.stderr)[1], "--text", "It ends.")
     project.cli(*export)
 

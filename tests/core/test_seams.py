@@ -61,13 +61,13 @@ def test_a_join_is_exact_or_says_otherwise(model, case):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_plain_prose_is_exact_with_no_doubt_at_every_cut(model):
+def test_plain_prose_is_exact_at_every_cut(model):
     text = "".join(f"Line {n} tells of 猫 number {n * n}.\n  " for n in range(12)) + "End."
     for at in range(5, len(text)):
         ending = run_chain(text, [at], *MODELS[model])
-        assert ending.text == text
-        if model != "keeps the tags" or text[len(stem(text[:at]))] != "\n":
-            assert (ending.status, ending.doubts) == ("succeeded", ())
+        quotes_only = model == "keeps the tags" and text[len(stem(text[:at]))] == "\n"
+        status, doubts = ("review", ("broken_seam",)) if quotes_only else ("succeeded", ())
+        assert (ending.status, ending.text, ending.doubts) == (status, text, doubts)
 
 
 def test_a_model_that_skips_the_anchor_leaves_a_doubt():
