@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks [NAME...]. With no name it runs all, in about 40 minutes."""
+"""Usage: python -m benchmarks [NAME...]. With no name it runs all, in about half an hour."""
 
 import subprocess
 import sys
