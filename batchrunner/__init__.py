@@ -22,27 +22,28 @@ if TYPE_CHECKING:
         RetryReport,
         RunReport,
         StatusReport,
-        SubmitReport,
         ToolUse,
         Usage,
         WorkerReport,
     )
     from batchrunner.api.run import Run
+    from batchrunner.intake.report import SubmitReport
 else:
     _MODULES = {
-        "Charts": "charts",
-        "ExportReport": "export",
-        "Page": "browse",
-        "Queue": "queue",
-        "Run": "run",
+        "Charts": "api.charts",
+        "ExportReport": "api.export",
+        "Page": "api.browse",
+        "Queue": "api.queue",
+        "Run": "api.run",
+        "SubmitReport": "intake.report",
     }
 
     def __getattr__(name: str) -> object:
         # Imported on first use, so that `batchrunner --help` need not load SQLAlchemy.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = _MODULES.get(name, "reports")
-        return getattr(import_module(f"batchrunner.api.{module}"), name)
+        module = _MODULES.get(name, "api.reports")
+        return getattr(import_module(f"batchrunner.{module}"), name)
 
 
 __all__ = [

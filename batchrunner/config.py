@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from batchrunner.core.endpoint import Count, Endpoint, Positive
 from batchrunner.core.errors import UsageError
 from batchrunner.core.money import Price
-from batchrunner.core.rows import Settings, settings_from
+from batchrunner.core.settings import Settings, settings_from
 
 DEFAULT_FILE = "batchrunner.toml"
 
@@ -48,7 +48,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 S = TypeVar("S", bound=Struct)
 
 
-class Function(Struct, frozen=True, forbid_unknown_fields=True):
+class FunctionEntry(Struct, frozen=True, forbid_unknown_fields=True):
     function: Annotated[str, Meta(pattern=r"^[\w.]+:[\w.]+$")]
     timeout: Positive = 60
     max_result_size: Count = 100_000  # characters
@@ -70,8 +70,8 @@ class Config:
     defaults: Settings = field(default_factory=dict)
     endpoints: dict[str, Endpoint] = field(default_factory=dict)
     prices: dict[str, Price] = field(default_factory=dict)
-    tools: dict[str, Function] = field(default_factory=dict)
-    checks: dict[str, Function] = field(default_factory=dict)
+    tools: dict[str, FunctionEntry] = field(default_factory=dict)
+    checks: dict[str, FunctionEntry] = field(default_factory=dict)
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
 
     def default_endpoint(self) -> str:
@@ -174,8 +174,8 @@ class _Parser:
             settings_from(defaults),
             endpoints,
             self._each(document, "prices", Price),
-            self._each(document, "tools", Function),
-            self._each(document, "checks", Function),
+            self._each(document, "tools", FunctionEntry),
+            self._each(document, "checks", FunctionEntry),
         )
 
     def _each(self, document: dict[str, Any], section: str, kind: type[S]) -> dict[str, S]:

@@ -8,8 +8,8 @@ from typing import cast
 
 import msgspec
 
-from batchrunner.api.changes import Scope
 from batchrunner.api.reports import Result
+from batchrunner.api.scope import Scope
 from batchrunner.core.conversation import conversation
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import storable

@@ -1,60 +1,19 @@
-"""Retry, review, cancel and delete, a page of jobs to each transaction."""
+"""Retry, cancel and delete, a page of jobs to each transaction."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
 from datetime import datetime
 from typing import cast
 
-from batchrunner.api.drafting import Drafter
+from batchrunner.answer import retry
+from batchrunner.answer.decide import given_up
 from batchrunner.api.reports import Left, RetryReport
-from batchrunner.core import retry
+from batchrunner.api.scope import Scope
 from batchrunner.core.call import Call
-from batchrunner.core.decide import given_up
-from batchrunner.core.details import detail
-from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Lane, Status
 from batchrunner.core.steps import Ending
-from batchrunner.core.text import storable
+from batchrunner.intake.drafting import Drafter
 from batchrunner.store import reads, totals, transitions
-from batchrunner.store.database import Database
-from batchrunner.store.reads import Selection
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The jobs that a command names: by batch, by id, or all."""
-
-    database: Database
-    batches: Sequence[reads.Batch]
-    ids: Sequence[str] = ()
-    variant: str | None = None
-
-    def pages(
-        self, statuses: Sequence[str] = (), reasons: Sequence[str] = ()
-    ) -> Iterator[tuple[int, list[int]]]:
-        which = Selection(statuses, reasons, self.ids, self.variant)
-        for batch in self.batches:
-            for page in reads.pages_of_ids(self.database, batch.id, which):
-                yield batch.id, page
-
-    def check_ids(self) -> None:
-        """An id must name jobs in exactly one batch."""
-        for custom_id in self.ids:
-            which = Selection(ids=[custom_id], variant=self.variant)
-            names = [
-                b.name for b in self.batches if any(reads.pages_of_ids(self.database, b.id, which))
-            ]
-            if not names:
-                job = repr(custom_id) + (
-                    f" with the variant {self.variant!r}" if self.variant else ""
-                )
-                raise UsageError(f"There is no job {job}: `batchrunner export` lists them all.")
-            if len(names) > 1:
-                raise UsageError(
-                    f"Several batches have a job {custom_id!r} ({', '.join(names[-5:])}): "
-                    "name one with --batch."
-                )
 
 
 def retry_jobs(scope: Scope, reasons: Collection[str], drafter: Drafter) -> RetryReport:
@@ -77,29 +36,6 @@ def retry_jobs(scope: Scope, reasons: Collection[str], drafter: Drafter) -> Retr
         names |= {lane.batch: None for _, _, lane, _ in attempts}
         inheriting += sum(inherits for *_, inherits in attempts)
     return RetryReport(batches=list(names), queued=queued, inheriting=inheriting, left=left)
-
-
-def approve(scope: Scope, text: str | None) -> int:
-    if text is not None:
-        if not text.strip():
-            raise UsageError("The corrected text is empty: discard the answer instead.")
-        if sum(len(page) for _, page in scope.pages(["review"])) > 1:
-            raise UsageError("A corrected text is for one job: name its id, and its --variant.")
-    count = 0
-    for _, page in scope.pages(["review"]):
-        with scope.database.write() as connection:
-            count += transitions.approve(
-                connection, page, detail("approved"), text and storable(text)
-            )
-    return count
-
-
-def discard(scope: Scope) -> int:
-    count = 0
-    for _, page in scope.pages(["review"]):
-        with scope.database.write() as connection:
-            count += transitions.discard(connection, page, detail("discarded"))
-    return count
 
 
 def cancel(scope: Scope) -> int:

@@ -8,8 +8,8 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
-from batchrunner.api.changes import Scope
-from batchrunner.core.retry import CUT
+from batchrunner.answer.retry import CUT
+from batchrunner.api.scope import Scope
 from batchrunner.store import browse as store
 from batchrunner.store.browse import SampledCall
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, TypeVar
 
-from batchrunner.api.changes import Scope
+from batchrunner import exports
+from batchrunner.api.scope import Scope
 from batchrunner.core.errors import BatchrunnerError, UsageError
-from batchrunner.files import exports
-from batchrunner.files.exports import destination, jsonl, openai
-from batchrunner.files.exports.columns import Expander, Row
-from batchrunner.files.exports.table import Table
+from batchrunner.exports import destination, jsonl, openai
+from batchrunner.exports.columns import Expander, Row
+from batchrunner.exports.table import Table
 from batchrunner.store import reads, totals
 
 T = TypeVar("T")

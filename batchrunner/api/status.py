@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy.engine import Connection
 
+from batchrunner.answer.chain import replay
 from batchrunner.api.reports import (
     BatchReport,
     CallReport,
@@ -18,7 +19,6 @@ from batchrunner.api.reports import (
     Usage,
     WorkerReport,
 )
-from batchrunner.core.chain import replay
 from batchrunner.store import lanes, reads, totals, workers
 from batchrunner.store.database import Database
 from batchrunner.worker import host

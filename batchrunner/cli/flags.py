@@ -55,7 +55,7 @@ variant = click.option("--variant", help="Only this variant, such as one of seve
 
 
 def _batches(named: tuple[str, ...] = (), batch: tuple[str, ...] = ()) -> list[str]:
-    from batchrunner.api.submission import batch_name
+    from batchrunner.intake.submission import batch_name
 
     # {date} is filled in once, so that a run which passes midnight exports the batch that it ran.
     return list(dict.fromkeys(map(batch_name, (*named, *batch))))

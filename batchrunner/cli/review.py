@@ -91,8 +91,8 @@ def discard(shell: Shell, jobs: dict[str, Any]) -> None:
 
 
 def _listing(results: Iterable[Result]) -> Iterator[Line]:
+    from batchrunner.answer.details import without_the_way_out
     from batchrunner.core.conversation import conversation
-    from batchrunner.core.details import without_the_way_out
 
     for result in results:
         name: list[Line] = [

@@ -1,1 +1,1 @@
-"""Jobs, calls and every decision about them. Pure: no I/O, and the time is an argument."""
+"""The things that every other part speaks of: jobs, calls, steps, endpoints and money."""

@@ -9,18 +9,18 @@ _INSTRUCTIONS = ("system", "instructions", "systemInstruction", "system_instruct
 _TURNS = ("messages", "input", "contents")
 
 
-class Message(NamedTuple):
+class Utterance(NamedTuple):
     role: str
     text: str
 
 
-def conversation(request: Request) -> list[Message]:
+def conversation(request: Request) -> list[Utterance]:
     body = request.get("native", request)
-    messages = [Message("system", _text(body[key])) for key in _INSTRUCTIONS if body.get(key)]
+    messages = [Utterance("system", _text(body[key])) for key in _INSTRUCTIONS if body.get(key)]
     turns: Any = next((body[key] for key in _TURNS if key in body), [])
     for turn in turns if isinstance(turns, list) else [turns]:
         role = turn.get("role", turn.get("type", "user")) if isinstance(turn, dict) else "user"
-        messages.append(Message(str(role), _text(turn)))
+        messages.append(Utterance(str(role), _text(turn)))
     return messages
 
 

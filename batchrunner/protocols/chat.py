@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from batchrunner.answer.seams import stem
 from batchrunner.core.endpoint import Dialect, Traits
 from batchrunner.core.job import Request
 from batchrunner.core.parameters import PARAMETERS
-from batchrunner.core.seams import stem
 from batchrunner.core.steps import Send, Turn
 from batchrunner.protocols.chat_reader import ChatReader
 from batchrunner.protocols.translation import check_protocol, merged, streams

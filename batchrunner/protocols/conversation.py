@@ -6,11 +6,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from batchrunner.answer.seams import stem
 from batchrunner.core.call import ToolCall, ToolResult
 from batchrunner.core.endpoint import ProtocolName
 from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import Object
-from batchrunner.core.seams import stem
 from batchrunner.core.steps import Send, Turn
 from batchrunner.protocols.translation import Uncarried, only
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 
-from batchrunner.core.allowances import Left, Quota
+from batchrunner.pacing.allowances import Quota, Remaining
 
 _LONGEST = 7 * 86400.0
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -36,11 +36,11 @@ def quota_in(headers: Mapping[str, str], now: float) -> Quota | None:
     return Quota(requests, next((part for part in parts if part and not part.amount), both))
 
 
-def _left(headers: Mapping[str, str], form: str, limit: str, now: float) -> Left | None:
+def _left(headers: Mapping[str, str], form: str, limit: str, now: float) -> Remaining | None:
     amount = headers.get(form.format(limit=limit, field="remaining"), "")
     reset = _reset(headers.get(form.format(limit=limit, field="reset"), "")[:64], now)
     if amount.isdecimal() and len(amount) < 19 and reset is not None and reset > 0:
-        return Left(int(amount), reset)
+        return Remaining(int(amount), reset)
     return None
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core import retry
+from batchrunner.answer import retry
 from batchrunner.core.job import Draft, Lane
 from batchrunner.store import lanes, sql
 from batchrunner.store.claims import job_from

@@ -30,7 +30,7 @@ INSERT INTO repeats SELECT * FROM (
 ) WHERE occurrence > 1;
 """
 
-Place = tuple[int, int]  # the number of the source, and of the row in it
+Origin = tuple[int, int]  # the number of the source, and of the row in it
 
 
 class _Entry(Struct, array_like=True, gc=False):
@@ -41,12 +41,12 @@ class _Entry(Struct, array_like=True, gc=False):
     policy: str
     metadata: str | None
     fingerprint: str
-    place: Place
+    place: Origin
     hashed: bool
 
 
 _Repeats = dict[
-    int, tuple[int, Place]
+    int, tuple[int, Origin]
 ]  # by index in a chunk: which occurrence, and the first's place
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -64,7 +64,7 @@ class Spool:
         self._entries: list[_Entry] = []
         self._size = 0
 
-    def add(self, draft: Draft, place: Place, hashed: bool) -> None:
+    def add(self, draft: Draft, place: Origin, hashed: bool) -> None:
         """`hashed` says that the id is not the user's, so that its row may be there twice."""
         full = len(self._entries) >= _CHUNK_ROWS or self._size > _CHUNK_CHARACTERS
         if full or draft.lane.batch != self._batch:
@@ -85,7 +85,7 @@ class Spool:
             )
         )
 
-    def finish(self) -> Iterator[tuple[str, Place, Place]]:
+    def finish(self) -> Iterator[tuple[str, Origin, Origin]]:
         """Yield each row that repeats a given id, with its place and that of the first."""
         self._flush()
         with _errors():
@@ -99,7 +99,7 @@ class Spool:
                 if not entry.hashed and entry.place != last:  # once for all of a row's variants
                     yield entry.custom_id, (last := entry.place), first
 
-    def chunks(self) -> Iterator[tuple[list[Draft], list[Place]]]:
+    def chunks(self) -> Iterator[tuple[list[Draft], list[Origin]]]:
         """The drafts in input order, a transaction's worth at a time, each of a single batch.
 
         The repeats of a hashed id are numbered, and those of a given id left out.

@@ -1,4 +1,4 @@
-"""What people do to jobs: retry, review, cancel and delete. Each names its precondition."""
+"""What people do to jobs: retry, cancel and delete. Each names its precondition."""
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
@@ -61,17 +61,6 @@ def retry(
     intake.restart(connection, attempts)
 
 
-def approve(connection: Connection, job_ids: Sequence[int], detail: str, text: str | None) -> int:
-    output = sa.func.coalesce(endings.c.partial_output, "") if text is None else text
-    verdict = _review(job_ids).values(status="succeeded", reason="approved", detail=detail)
-    return connection.execute(verdict.values(output=output, partial_output=None)).rowcount
-
-
-def discard(connection: Connection, job_ids: Sequence[int], detail: str) -> int:
-    verdict = _review(job_ids).values(status="failed", reason="discarded", detail=detail)
-    return connection.execute(verdict).rowcount
-
-
 def cancel(
     connection: Connection,
     batch_id: int,
@@ -105,8 +94,3 @@ def delete_batch_if_empty(connection: Connection, batch_id: int) -> None:
         for table in (ledger, schema.lanes):
             connection.execute(table.delete().where(table.c.batch_id == batch_id))
         connection.execute(batches.delete().where(batches.c.id == batch_id))
-
-
-def _review(job_ids: Sequence[int]) -> sa.Update:
-    waiting = endings.update().where(endings.c.job_id.in_(job_ids), endings.c.status == "review")
-    return waiting.values(finished_at=sql.TimeAt(sql.Clock()))

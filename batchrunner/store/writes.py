@@ -13,10 +13,10 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
+from batchrunner.answer.release import Release
 from batchrunner.core.call import Call, ToolResult
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
-from batchrunner.core.release import Release
 from batchrunner.core.steps import Ending
 from batchrunner.store import ledger, sql
 from batchrunner.store.call_rows import CallRow, row_for

@@ -3,30 +3,30 @@
 from aiohttp import web
 
 from batchrunner import RetryReport
-from batchrunner.core.retry import CUT
+from batchrunner.answer.retry import CUT
 from batchrunner.web.pages import named_job
-from batchrunner.web.site import Fields, Site
+from batchrunner.web.site import Form, Site
 from batchrunner.web.wording import counted, run_command
 
 
-def continue_cut(site: Site, fields: Fields) -> web.Response:
+def continue_cut(site: Site, fields: Form) -> web.Response:
     report = site.queue.retry(
         fields["batch"], **_which(fields), reason=sorted(CUT), on_length="continue"
     )
     return _queued(site, fields, report)
 
 
-def retry(site: Site, fields: Fields) -> web.Response:
+def retry(site: Site, fields: Form) -> web.Response:
     report = site.queue.retry(fields["batch"], **_which(fields), reason=fields.get("reason"))
     return _queued(site, fields, report)
 
 
-def cancel(site: Site, fields: Fields) -> web.Response:
+def cancel(site: Site, fields: Form) -> web.Response:
     count = site.queue.cancel(fields["batch"])
     return site.changed(f"Cancelled {counted(count, 'job')}.", "/batch", name=fields["batch"])
 
 
-def review(site: Site, fields: Fields) -> web.Response:
+def review(site: Site, fields: Form) -> web.Response:
     verdict = fields["verdict"]
     if verdict not in ("approve", "correct", "discard"):
         raise web.HTTPBadRequest(text="The verdict must be approve, correct or discard.")
@@ -50,12 +50,12 @@ def review(site: Site, fields: Fields) -> web.Response:
     return site.changed(f"{done} {custom_id}." if changed else late, "/review", **onward)
 
 
-def _which(fields: Fields) -> dict[str, str | None]:
+def _which(fields: Form) -> dict[str, str | None]:
     """One job, or with no id the whole batch."""
     return {"id": fields["id"], "variant": fields.get("variant") or ""} if "id" in fields else {}
 
 
-def _queued(site: Site, fields: Fields, report: RetryReport) -> web.Response:
+def _queued(site: Site, fields: Form, report: RetryReport) -> web.Response:
     batch = fields["batch"]
     notice = f"Queued {counted(report.queued, 'job')}."
     if "id" not in fields:

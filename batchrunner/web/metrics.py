@@ -10,17 +10,17 @@ from prometheus_client.registry import Collector
 
 from batchrunner import BatchrunnerError, StatusReport
 from batchrunner.core.job import Status
-from batchrunner.web.site import Fields, Site
+from batchrunner.web.site import Form, Site
 
 
-def metrics(site: Site, _: Fields) -> web.Response:
+def metrics(site: Site, _: Form) -> web.Response:
     registry = CollectorRegistry()
     registry.register(_Figures(site.status(None)))
     headers = {"Content-Type": CONTENT_TYPE_LATEST}
     return web.Response(body=generate_latest(registry), headers=headers)
 
 
-def health(site: Site, _: Fields) -> web.Response:
+def health(site: Site, _: Form) -> web.Response:
     """Open to anyone, so it does not say where the database is."""
     try:
         site.queue.browse(size=1)

@@ -5,16 +5,16 @@ from collections.abc import Collection
 from aiohttp import web
 
 from batchrunner import BatchReport, JobReport
-from batchrunner.core.doubts import EXPLANATIONS
-from batchrunner.core.retry import CUT, MAY_PASS_UNCHANGED, RETRYABLE
+from batchrunner.answer.doubts import EXPLANATIONS
+from batchrunner.answer.retry import CUT, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.web.download import formats
 from batchrunner.web.links import job_url, url
-from batchrunner.web.site import Fields, Site, redirect
+from batchrunner.web.site import Form, Site, redirect
 
 BATCHES_A_PAGE = 50
 
 
-def batches(site: Site, fields: Fields) -> web.Response:
+def batches(site: Site, fields: Form) -> web.Response:
     report = site.status(None)
     # Work in hand comes first, so that an old batch which is held is not lost among newer ones.
     ordered = sorted(report.batches, key=lambda one: _pending(one) > 0)[::-1]
@@ -31,7 +31,7 @@ def batches(site: Site, fields: Fields) -> web.Response:
     )
 
 
-def batch(site: Site, fields: Fields) -> web.Response:
+def batch(site: Site, fields: Form) -> web.Response:
     name = fields["name"]
     report = site.status(name)
     (found,) = report.batches
@@ -57,7 +57,7 @@ def batch(site: Site, fields: Fields) -> web.Response:
     )
 
 
-def job(site: Site, fields: Fields) -> web.Response:
+def job(site: Site, fields: Form) -> web.Response:
     report = named_job(site, fields)
     result = report.result
     return site.page(
@@ -71,7 +71,7 @@ def job(site: Site, fields: Fields) -> web.Response:
     )
 
 
-def review(site: Site, fields: Fields) -> web.Response:
+def review(site: Site, fields: Form) -> web.Response:
     """The job that `id` names, or else the first after `cursor` that waits for a verdict."""
     within, cursor = fields.get("within") or None, fields.get("cursor") or None
     page = site.queue.browse(within, status="review", cursor=cursor, size=1)
@@ -100,7 +100,7 @@ def review(site: Site, fields: Fields) -> web.Response:
     )
 
 
-def named_job(site: Site, fields: Fields) -> JobReport:
+def named_job(site: Site, fields: Form) -> JobReport:
     return site.queue.job(fields["id"], batch=fields.get("batch"), variant=fields.get("variant"))
 
 

@@ -14,12 +14,12 @@ from batchrunner import DatabaseError, Queue, UsageError
 from batchrunner.core.text import storable
 from batchrunner.web import actions, guards, metrics, pages
 from batchrunner.web.download import Downloads
-from batchrunner.web.site import Fields, Site
+from batchrunner.web.site import Form, Site
 
 MAX_FORM_BYTES = 32 * 2**20
 _THREADS = 8
 
-View = Callable[[Site, Fields], web.Response]
+View = Callable[[Site, Form], web.Response]
 
 
 def serve(
@@ -99,7 +99,7 @@ def _threaded(site: Site, view: View) -> Handler:
 
     async def handle(request: web.Request) -> web.Response:
         given = [*(await guards.form(request)).items(), *request.query.items()]
-        return await asyncio.to_thread(view, site, Fields((k, storable(v)) for k, v in given))
+        return await asyncio.to_thread(view, site, Form((k, storable(v)) for k, v in given))
 
     return handle
 

@@ -13,7 +13,7 @@ from batchrunner.web.cache import Cache
 from batchrunner.web.links import job_url, url
 
 
-class Fields(dict[str, str]):
+class Form(dict[str, str]):
     """A request's query and form."""
 
     def __missing__(self, name: str) -> str:
@@ -44,7 +44,7 @@ class Site:
         html = self._templates.get_template(template).render(values, http_status=status)
         return web.Response(status=status, text=html, content_type="text/html")
 
-    def page(self, template: str, fields: Fields, /, **values: Any) -> web.Response:
+    def page(self, template: str, fields: Form, /, **values: Any) -> web.Response:
         notice = dict(self._notices.copy()).get(fields.get("notice", ""))
         return self.render(template, notice=notice, database=str(self.queue), **values)
 

@@ -8,8 +8,8 @@ from typing import Any
 from markupsafe import Markup
 
 from batchrunner import Result
+from batchrunner.answer.details import without_the_way_out
 from batchrunner.core.conversation import conversation
-from batchrunner.core.details import without_the_way_out
 from batchrunner.core.text import one_line
 
 UNKNOWN = "\N{EN DASH}"

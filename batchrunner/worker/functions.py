@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from batchrunner.config import Config, Function
+from batchrunner.config import Config, FunctionEntry
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
 
@@ -25,7 +25,7 @@ class FunctionFailed(Exception):
     """The function raised, or ran out of time."""
 
 
-def load(config: Config, table: str) -> tuple[Callable[..., Any], Function]:
+def load(config: Config, table: str) -> tuple[Callable[..., Any], FunctionEntry]:
     """The function that a config table such as `tools.lookup` names."""
     section, _, name = table.partition(".")
     entry = (config.tools if section == "tools" else config.checks).get(name)

@@ -10,22 +10,22 @@ from functools import partial
 from typing import Literal
 
 from batchrunner import log
+from batchrunner.answer.details import detail
+from batchrunner.answer.release import Release
 from batchrunner.config import Config
-from batchrunner.core.details import detail
 from batchrunner.core.errors import BatchrunnerError
 from batchrunner.core.process import Activity
-from batchrunner.core.release import Release
 from batchrunner.core.steps import Ending
 from batchrunner.store.claims import Claim
 from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
-from batchrunner.store.shift import Group, Outlook, Shift
+from batchrunner.store.worker_store import Group, Snapshot, WorkerStore
 from batchrunner.store.writes import Verdict, Write
 from batchrunner.worker import host
-from batchrunner.worker.board import Board
-from batchrunner.worker.clerk import Clerk, Lease
-from batchrunner.worker.flight import Flight
+from batchrunner.worker.database_thread import DatabaseThread, Lease
+from batchrunner.worker.job_runner import JobRunner
 from batchrunner.worker.options import Options
+from batchrunner.worker.scheduler import Scheduler
 from batchrunner.worker.tally import Tally
 
 StoppedBy = Literal["signal", "deadline", "budget", "limit", "blocked", "exclusive"]
@@ -37,26 +37,26 @@ MAX_SET_ASIDE = 100  # then it is the budget that is too small
 _GROUP_CHARACTERS = 16_000_000
 _LAST_PATIENCE = 5.0  # for the database, once the calls in flight have been given up
 
-_Pending = tuple[Flight, Write, "asyncio.Future[Verdict]"]
+_Pending = tuple[JobRunner, Write, "asyncio.Future[Verdict]"]
 
 
 class Pool:
     def __init__(self, database: Database, config: Config, options: Options, tally: Tally) -> None:
         self._wake = asyncio.Event()
-        self.board = Board(config, options, self._wake.set)
+        self.board = Scheduler(config, options, self._wake.set)
         self.toolbox, self.prices = self.board.toolbox, self.board.prices
         self.budget = options.budget
         self.lease = Lease(options.lease)
         self.stopped_by: StoppedBy | None = None
-        self.flights: set[Flight] = set()
+        self.flights: set[JobRunner] = set()
         self.waiting_for: list[str] = []
-        self._shift = Shift(database, options.batches, options.lease, self.budget)
-        self._clerk = Clerk(self._shift, self.lease, max(options.patience_for(), 1.0))
+        self._shift = WorkerStore(database, options.batches, options.lease, self.budget)
+        self._clerk = DatabaseThread(self._shift, self.lease, max(options.patience_for(), 1.0))
         self._options = options
         self._tally = tally
         self._loop = asyncio.get_running_loop()
         self._me = host.this_process()
-        self._by_job: dict[int, Flight] = {}
+        self._by_job: dict[int, JobRunner] = {}
         self._pending: list[_Pending] = []
         self._money_moved = asyncio.Event()
         self._short_of_money = False
@@ -97,7 +97,7 @@ class Pool:
         self._sweep(time.monotonic())
         self._wake.set()
 
-    def store(self, flight: Flight, write: Write) -> "asyncio.Future[Verdict]":
+    def store(self, flight: JobRunner, write: Write) -> "asyncio.Future[Verdict]":
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
         self._pending.append((flight, write, verdict))
         self._wake.set()
@@ -187,7 +187,7 @@ class Pool:
         taken, self._pending = self._pending[:count], self._pending[count:]
         return taken
 
-    def _stored(self, flight: Flight, write: Write, verdict: Verdict) -> None:
+    def _stored(self, flight: JobRunner, write: Write, verdict: Verdict) -> None:
         then = write.then
         if write.call:
             self._tally.count_call(write.call.reply)
@@ -204,10 +204,10 @@ class Pool:
         if then:
             self._land(flight)
 
-    def _launch(self, where: OpenLane, claim: Claim) -> Flight:
+    def _launch(self, where: OpenLane, claim: Claim) -> JobRunner:
         if earlier := self._by_job.get(claim.job_id):
             earlier.lost = True  # the job was taken from it, and has come round again
-        flight = Flight(self, self.board.gates[where.lane.endpoint], where, claim)
+        flight = JobRunner(self, self.board.gates[where.lane.endpoint], where, claim)
         flight.gate.claimed += 1
         self.board.running[where.id] += 1
         self.flights.add(flight)
@@ -215,7 +215,7 @@ class Pool:
         flight.task = self._loop.create_task(self._fly(flight))
         return flight
 
-    async def _fly(self, flight: Flight) -> None:
+    async def _fly(self, flight: JobRunner) -> None:
         try:
             await flight.fly()
         except Exception:
@@ -232,7 +232,7 @@ class Pool:
             self._land(flight)
             self._wake.set()
 
-    def _land(self, flight: Flight) -> None:
+    def _land(self, flight: JobRunner) -> None:
         self.flights.remove(flight)
         flight.gate.claimed -= 1
         self.board.running[flight.where.id] -= 1
@@ -265,7 +265,7 @@ class Pool:
         self._shift.activity = Activity(self._tally.rates, tuple(in_use))
         self._stir_money()
 
-    async def _take_over(self, outlook: Outlook) -> bool:
+    async def _take_over(self, outlook: Snapshot) -> bool:
         gone = [peer.id for peer in outlook.peers if host.is_gone(self._me, peer.process)]
         lapsed = [p.id for p in outlook.peers if not p.live and self.lease.others_could_renew]
         if not gone and not lapsed:

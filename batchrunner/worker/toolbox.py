@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from batchrunner.config import Config, Function
-from batchrunner.core import checks
+from batchrunner.answer import checks
+from batchrunner.config import Config, FunctionEntry
 from batchrunner.core.call import Call, ToolCall, ToolResult
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Check, Confidence, Job, Request
@@ -27,7 +27,7 @@ _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider 
 
 
 class _Tool:
-    def __init__(self, name: str, function: Callable[..., Any], entry: Function) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], entry: FunctionEntry) -> None:
         if not _TOOL_NAME.fullmatch(name):
             raise UsageError(
                 f"bad tool name {name!r}: use a letter, then up to 63 letters, digits, _ and -"
@@ -72,7 +72,7 @@ class Toolbox:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._tools: dict[str, _Tool] = {}
-        self._checks: dict[str, tuple[Callable[..., Any], Function]] = {}
+        self._checks: dict[str, tuple[Callable[..., Any], FunctionEntry]] = {}
 
     def load(self, tables: Iterable[str]) -> None:
         """Import what `Policy.functions` names, or raise UsageError."""

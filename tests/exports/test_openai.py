@@ -8,7 +8,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
 from batchrunner import UsageError
-from batchrunner.files.exports.openai import line_for
+from batchrunner.exports.openai import line_for
 from tests.support.provider import Say, error
 
 

@@ -5,7 +5,7 @@ import math
 import random
 from collections import deque
 
-from batchrunner.core.allowances import Left, Quota
+from batchrunner.pacing.allowances import Quota, Remaining
 
 
 class Unlimited:
@@ -46,7 +46,7 @@ class FixedWindow(Unlimited):
 
 class Announcing(FixedWindow):
     def quota(self, now):
-        return Quota(requests=Left(self.count - self.used, self.ends - now))
+        return Quota(requests=Remaining(self.count - self.used, self.ends - now))
 
 
 class SlidingWindow(Unlimited):

@@ -7,7 +7,7 @@ from collections import deque
 
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint
-from batchrunner.core.pacer import Pacer
+from batchrunner.pacing.pacer import Pacer
 from tests.pacing.servers import RETRY_AFTER
 
 NETWORK = 0.003  # each way

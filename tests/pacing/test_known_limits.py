@@ -4,10 +4,10 @@ from bisect import bisect_left
 
 import pytest
 
-from batchrunner.core.allowances import Left, Quota
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint
-from batchrunner.core.pacer import Pacer
+from batchrunner.pacing.allowances import Quota, Remaining
+from batchrunner.pacing.pacer import Pacer
 from batchrunner.protocols.limits import quota_in, retry_after
 from tests.pacing.servers import Announcing, Bucket, Slots, Unlimited
 from tests.pacing.simulation import Simulation
@@ -90,7 +90,7 @@ def test_a_limit_in_the_headers_is_never_run_into():
 def test_announced_tokens_count_the_calls_sent_since_and_never_hold_past_a_minute():
     pacer = Pacer(Endpoint(), None, 100)
     first, _ = pacer.depart(0, 100), pacer.depart(0, 400)
-    pacer.settle(first, Reply("finished"), 1, Quota(tokens=Left(500, reset=86_400)))
+    pacer.settle(first, Reply("finished"), 1, Quota(tokens=Remaining(500, reset=86_400)))
     assert pacer.wait(1, 100) == 0
     assert pacer.wait(1, 101) == pytest.approx(59, abs=0.1)
     assert pacer.slots(1) == 1
@@ -110,23 +110,23 @@ def anthropic(limit, left, reset):
     ("headers", "quota"),
     [
         ({}, None),
-        (openai("59", "6m0s"), Quota(Left(59, 360))),
-        (openai("0", "1h2m3.5s"), Quota(Left(0, 3723.5))),
-        (openai("1", "250ms"), Quota(Left(1, 0.25))),
-        (openai("1", "7"), Quota(Left(1, 7))),
+        (openai("59", "6m0s"), Quota(Remaining(59, 360))),
+        (openai("0", "1h2m3.5s"), Quota(Remaining(0, 3723.5))),
+        (openai("1", "250ms"), Quota(Remaining(1, 0.25))),
+        (openai("1", "7"), Quota(Remaining(1, 7))),
         (
             {"x-ratelimit-remaining-tokens": "900", "x-ratelimit-reset-tokens": "2s"},
-            Quota(tokens=Left(900, 2)),
+            Quota(tokens=Remaining(900, 2)),
         ),
         (
             anthropic("requests", "4", "09") | anthropic("tokens", "8000", "30"),
-            Quota(Left(4, 9), Left(8000, 30)),
+            Quota(Remaining(4, 9), Remaining(8000, 30)),
         ),
         (
             anthropic("requests", "4", "09")
             | anthropic("tokens", "8000", "30")
             | anthropic("output-tokens", "0", "20"),
-            Quota(Left(4, 9), Left(0, 20)),
+            Quota(Remaining(4, 9), Remaining(0, 20)),
         ),
         (openai("-1", "1s"), Quota()),
         (openai("9" * 5000, "1s"), Quota()),

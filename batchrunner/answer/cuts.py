@@ -1,0 +1,58 @@
+"""Telling apart cuts that a reply alone does not: this takes the request and earlier calls."""
+
+import re
+from collections.abc import Sequence
+
+from batchrunner.answer.doubts import stopped_at_limit
+from batchrunner.core.call import PASSED, Call, Reply
+from batchrunner.core.endpoint import Traits
+
+_NO_PREFILL = re.compile(
+    r"prefill|continue_final_message|add_generation_prompt|ending with a model turn"
+    r"|(?:last|final) (?:message|role)|must end with a user|prefix",
+    re.IGNORECASE,
+)
+_INSTRUCTION_TOKENS = 100
+
+
+def reread(call: Call, earlier: Sequence[Call], traits: Traits) -> None:
+    """Correct `call.reply` in the light of what was asked, before it is stored."""
+    reply = call.reply
+    if reply.outcome == "rejected":
+        if call.method == "prefill" and _NO_PREFILL.search(reply.error or ""):
+            reply.cause = "prefill"
+    elif call.method and reply.outcome in PASSED and _input_shrank(call, earlier):
+        reply.outcome = "context_full"
+        reply.error = "the server dropped part of the conversation to make it fit"
+    elif reply.outcome == "output_limit" and _at_window(call, traits.context_window):
+        reply.outcome = "context_full"
+        reply.error = f"input and output reached {traits.context_window:,} tokens"
+    elif reply.outcome == "tool_use" and stopped_at_limit(call) and _ends_inside_a_tool_call(reply):
+        reply.outcome = "output_limit"
+
+
+def _ends_inside_a_tool_call(reply: Reply) -> bool:
+    # One cut right after its name looks like a call with no arguments.
+    return not reply.arguments_parse or reply.tool_calls[-1].arguments == "{}"
+
+
+def _at_window(call: Call, window: int | None) -> bool:
+    used = (call.reply.input_tokens or 0) + (call.reply.output_tokens or 0)
+    return window is not None and used >= window - 1  # some servers keep one token spare
+
+
+def _input_shrank(call: Call, earlier: Sequence[Call]) -> bool:
+    now = call.reply.input_tokens
+    if not now:
+        return False
+    for before in reversed(earlier):
+        if before.reply.outcome == "output_limit" and before.reply.input_tokens:
+            # The earlier anchor is no longer quoted, and may have been the costlier one.
+            slack = len(before.anchor.encode())
+            if before.method == "prompt" and call.method == "prefill":
+                slack += _INSTRUCTION_TOKENS
+            if now < before.reply.input_tokens - slack:
+                return True
+        if before.method is None and before.reply.text:
+            break
+    return False

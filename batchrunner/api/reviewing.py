@@ -1,0 +1,51 @@
+"""`Queue`'s ways of looking through answers and passing a verdict on them."""
+
+from typing import TYPE_CHECKING, get_args
+
+from batchrunner.api import review
+from batchrunner.api.arguments import Names, listed, one_of
+from batchrunner.api.base import Base
+from batchrunner.core.job import Status
+
+if TYPE_CHECKING:
+    from batchrunner.api.browse import Page
+    from batchrunner.api.charts import Charts
+
+
+class Reviewing(Base):
+    def browse(
+        self,
+        batch: Names = None,
+        *,
+        status: str | None = None,
+        reason: str | None = None,
+        search: str | None = None,
+        cursor: str | None = None,
+        size: int = 50,
+    ) -> "Page":
+        """One page of results. `cursor` comes from an earlier page."""
+        from batchrunner.api.browse import browse
+
+        one_of("status", listed(status), get_args(Status))
+        return browse(self._scope(batch), status, reason, search, cursor, size)
+
+    def charts(self, batch: str) -> "Charts":
+        """The spread of a batch's output tokens, and its throughput over time."""
+        from batchrunner.api.charts import charts
+
+        return charts(self._scope(batch))
+
+    def approve(
+        self,
+        id: Names = None,
+        *,
+        batch: Names = None,
+        variant: str | None = None,
+        text: str | None = None,
+    ) -> int:
+        """Accept answers that are in review, or with `text` a correction. Return how many were."""
+        return review.approve(self._scope(batch, id, variant), text)
+
+    def discard(self, id: Names = None, *, batch: Names = None, variant: str | None = None) -> int:
+        """Fail answers that are in review. Return how many were."""
+        return review.discard(self._scope(batch, id, variant))

@@ -1,0 +1,65 @@
+"""What a result holds beyond its own columns, and the names that those parts go by."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from batchrunner.answer.checks import json_in
+from batchrunner.core.job import Request
+
+Row = Mapping[str, Any]  # of `results`
+
+
+def free_names(wanted: Iterable[str], taken: Iterable[str], prefix: str) -> list[str]:
+    """`wanted`, with `prefix` on those that clash. Case is ignored, as SQL engines ignore it."""
+    wanted = list(wanted)
+    own = {name.casefold() for name in wanted}
+    used = {name.casefold() for name in taken}
+    names = []
+    for name in wanted:
+        free = name
+        while free.casefold() in used or (free != name and free.casefold() in own):
+            free = prefix + free
+        used.add(free.casefold())
+        names.append(free)
+    return names
+
+
+class Expander:
+    """Reads the fields of whole answers, and counts the answers that have none."""
+
+    def __init__(self) -> None:
+        self._others = 0
+
+    def fields(self, result: Row) -> dict[str, Any]:
+        if result["output"] is None:
+            return {}
+        try:
+            value = json_in(result["output"])
+        except ValueError:
+            value = None
+        if isinstance(value, dict):
+            return value
+        self._others += 1
+        return {}
+
+    def warnings(self) -> list[str]:
+        warning = f"Answers that are not JSON objects are only in `output`: {self._others:,}."
+        return [warning] if self._others else []
+
+
+def prompt_of(request: Request) -> str:
+    """The text of the last thing that the user said, in any protocol's form."""
+    body = request.get("native", request)
+    turns = body.get("messages") or body.get("contents") or body.get("input")
+    if not isinstance(turns, list):
+        return _text_in(turns)
+    said = (t for t in reversed(turns) if isinstance(t, dict) and t.get("role", "user") == "user")
+    return next(filter(None, map(_text_in, said)), "")
+
+
+def _text_in(part: Any) -> str:
+    if isinstance(part, list):
+        return "\n".join(filter(None, map(_text_in, part)))
+    if isinstance(part, dict) and part.get("type") != "tool_result":
+        return _text_in(part.get("content") or part.get("parts") or part.get("text"))
+    return part if isinstance(part, str) else ""

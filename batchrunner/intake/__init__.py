@@ -1,0 +1,1 @@
+"""From rows to jobs: sources, templates, settings, conflicts and estimates."""

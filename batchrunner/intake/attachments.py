@@ -1,0 +1,64 @@
+"""Images and PDFs that a row names, as parts of a Chat message."""
+
+import base64
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from batchrunner.core.errors import UsageError
+from batchrunner.intake.rows import MAX_ROW_SIZE
+
+MAX_ATTACHED = MAX_ROW_SIZE * 3 // 4  # which base64 makes a row's worth
+
+# By content, not by name, so that no other kind of file can be sent off as a picture.
+_KINDS = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "application/pdf": re.compile(rb"%PDF-"),
+}
+
+
+def parts_for(folder: Path, names: Iterable[Any]) -> list[dict[str, Any]]:
+    parts: list[dict[str, Any]] = []
+    room = MAX_ATTACHED
+    for name in names:
+        if not isinstance(name, str):
+            raise UsageError(f"cannot attach {str(name)[:100]}: give a file's path, as text")
+        try:
+            path = _inside(folder, name)
+            data = _read(path, room)
+            parts.append(_part(path.name, data))
+        except (OSError, ValueError, RuntimeError) as error:  # the last is a loop of links
+            cause = getattr(error, "strerror", None) or error
+            raise UsageError(f"cannot attach {name[:200]!r}: {cause}") from None
+        room -= len(data)
+    return parts
+
+
+def _inside(folder: Path, name: str) -> Path:
+    root = folder.resolve()
+    path = (root / name.strip().replace("\\", "/")).resolve()
+    if not path.is_relative_to(root):
+        raise ValueError(f"it is outside {root}: move it there")
+    if not path.is_file():
+        raise ValueError(f"there is no such file in {root}")
+    return path
+
+
+def _read(path: Path, room: int) -> bytes:
+    if path.stat().st_size > room:
+        raise ValueError(f"a row's files may take {MAX_ATTACHED >> 20} MiB: use smaller ones")
+    return path.read_bytes()
+
+
+def _part(name: str, data: bytes) -> dict[str, Any]:
+    kind = next((kind for kind, opening in _KINDS.items() if opening.match(data)), None)
+    if kind is None:
+        raise ValueError("it is not a PNG, JPEG, GIF, WebP or PDF: convert it to one")
+    url = f"data:{kind};base64,{base64.b64encode(data).decode()}"
+    if kind == "application/pdf":
+        return {"type": "file", "file": {"filename": name, "file_data": url}}
+    return {"type": "image_url", "image_url": {"url": url}}

@@ -1,0 +1,202 @@
+"""From rows to drafts: settings in their order, and all that can be checked before a call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from batchrunner.answer import checks
+from batchrunner.config import Config
+from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Draft, Job, Lane, Policy, Request
+from batchrunner.core.parameters import POLICY, checked
+from batchrunner.core.settings import Fields, Settings, layered
+from batchrunner.core.text import storable_json
+from batchrunner.intake import requests
+from batchrunner.protocols import Protocol, protocol_named
+from batchrunner.worker.toolbox import Toolbox
+
+MAX_REPEAT = 10_000
+
+_TEXT = ("prompt", "messages", "system")
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True)
+class Variants:
+    """The jobs to make of each row. `models` is empty unless there are several."""
+
+    models: Sequence[str] = ()
+    repeat: int = 1
+
+    def __post_init__(self) -> None:
+        if type(self.repeat) is not int or not 1 <= self.repeat <= MAX_REPEAT:
+            raise UsageError(f"--repeat must be from 1 to {MAX_REPEAT:,}.")
+        for model in self.models:
+            checked("model", model)
+        if len(set(self.models)) < len(self.models):
+            raise UsageError("A model is named twice: for several samples of one, use --repeat.")
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """What follows from a row's settings, whatever its text. Most rows share one."""
+
+    settings: Settings
+    parameters: Request
+    lane: Lane
+    policy: Policy
+    policy_text: str
+    handling: str  # a digest of the endpoint, the priority and the policy
+
+
+class Drafter:
+    def __init__(self, config: Config, given: Settings) -> None:
+        self._config = config
+        self._settings = layered({"endpoint": config.default_endpoint()}, config.defaults)
+        self._settings = layered(self._settings, given)
+        self._given = given
+        self._toolbox = Toolbox(config)
+        self._policy = lru_cache(maxsize=256)(self._read_policy)
+        self._protocol = lru_cache(maxsize=256)(self._find_protocol)
+        self._plan = lru_cache(maxsize=64)(self._make_plan)
+        # A wrong flag is reported once, not on every row.
+        self._protocol(self._settings["endpoint"])
+        policy, _, _ = self._policy(_policy_in(self._settings))
+        for check in checks.checks_of(self._settings, policy):
+            checks.vet(check)
+        checks.vet_confidence(self._settings, policy)
+
+    def drafts(self, batch: str, custom_id: str, fields: Fields, variants: Variants) -> list[Draft]:
+        """The row's job, once for each model and sample."""
+        if not variants.models:
+            by_model = [self._draft(batch, custom_id, fields, None)]
+        elif "model" in fields.settings or "model" in (fields.adopted or ()):
+            raise UsageError("the row names its own model: remove that, to compare several")
+        else:
+            by_model = [self._draft(batch, custom_id, fields, model) for model in variants.models]
+        if variants.repeat == 1:
+            return by_model
+        return [
+            msgspec.structs.replace(draft, variant=f"{draft.variant}#{sample}".lstrip("#"))
+            for draft in by_model
+            for sample in range(1, variants.repeat + 1)
+        ]
+
+    def _draft(self, batch: str, custom_id: str, fields: Fields, model: str | None) -> Draft:
+        own = {key: value for key, value in fields.settings.items() if key not in _TEXT}
+        if model:
+            own["model"] = model
+        if adopted := fields.adopted:
+            own |= {key: adopted[key] for key in ("model", "max_tokens") if key in adopted}
+        plan = self._plan(batch, _encode(own))
+        if adopted:
+            request = requests.native_request(adopted, plan.settings | fields.settings)
+            _vet_format(request)
+        else:
+            messages = requests.messages_from(fields.settings, plan.settings.get("system"))
+            request = plan.parameters | {"messages": messages}
+        # In two parts, so that another setting can be told from another request.
+        fingerprint = f"{requests.digest(request)} {plan.handling}"
+        text = _encode(self._vetted(request, plan.policy, plan.lane.endpoint)).decode()
+        metadata = _metadata(fields, plan.settings.get("metadata"))
+        return Draft(
+            custom_id, model or "", plan.lane, text, plan.policy_text, metadata, fingerprint
+        )
+
+    def _make_plan(self, batch: str, own: bytes) -> _Plan:
+        settings = layered(self._settings, msgspec.json.decode(own))
+        endpoint, priority = settings["endpoint"], settings.get("priority", 0)
+        if not (model := settings.get("model") or self._config.default_model(endpoint)):
+            raise UsageError('no model: pass --model, set LLM_MODEL, or add "model" to the row')
+        settings["model"] = checked("model", model)
+        _vet_format(settings)
+        policy, text, functions = self._policy(_policy_in(settings))
+        checks.vet_confidence(settings, policy)
+        lane = Lane(batch, endpoint, model, priority, functions, "max_tokens" in settings)
+        handling = requests.digest([endpoint, priority, text])[:8]
+        return _Plan(settings, requests.parameters_from(settings), lane, policy, text, handling)
+
+    def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
+        """A stored job under the given settings, which for a retry beat the job's own."""
+        given, request = self._given, job.request
+        if "native" in request:
+            request = requests.native_request(request, given)
+            request |= {key: given[key] for key in ("model", "max_tokens") if key in given}
+        else:
+            if "system" in given and request["messages"][0]["role"] in ("system", "developer"):
+                request = request | {"messages": request["messages"][1:]}
+            request = requests.request_from(layered(request, given))
+        policy, _, functions = self._policy(_policy_in(msgspec.to_builtins(job.policy) | given))
+        endpoint = given.get("endpoint", lane.endpoint)
+        # The stored endpoint may be defined only on the machine that will run the job.
+        known_here = "endpoint" in given or self._config.knows(endpoint)
+        _vet_format(request)
+        checks.vet_confidence(request, policy)
+        request = self._vetted(request, policy, endpoint if known_here else None)
+        priority = given.get("priority", lane.priority)
+        limited = "max_tokens" in request
+        lane = Lane(lane.batch, endpoint, request["model"], priority, functions, limited)
+        return Job(request, policy, job.attempt + 1), lane
+
+    def as_offered(self, job: Job) -> Request:
+        tools = job.policy.use_tools
+        return self._toolbox.with_tools(job.request, tools) if tools else job.request
+
+    def _vetted(self, request: Request, policy: Policy, endpoint: str | None) -> Request:
+        if policy.confidence and policy.confidence.logprob:
+            request = _with_logprobs(request)
+        if endpoint:
+            offered = self.as_offered(Job(request, policy)) if policy.use_tools else request
+            self._protocol(endpoint).check(offered)
+        return request
+
+    def _read_policy(self, encoded: bytes) -> tuple[Policy, str, str]:
+        policy = msgspec.json.decode(encoded, type=Policy)
+        for check in policy.checks:
+            checks.vet(check)
+        self._toolbox.load(policy.functions())
+        return policy, _encode(policy).decode(), ",".join(policy.functions())
+
+    def _find_protocol(self, endpoint: str) -> Protocol:
+        return protocol_named(self._config.endpoint(endpoint).protocol)
+
+
+def _with_logprobs(request: Request) -> Request:
+    if "native" not in request:
+        return request | {"logprobs": True}
+    # A native line is sent as it is, so it has to ask for them itself.
+    body, advice = request["native"], "this protocol has none, so use a field or a function"
+    if request["protocol"] == "responses":
+        include = body.get("include")
+        if isinstance(include, list) and "message.output_text.logprobs" in include:
+            return request
+        advice = 'add "include": ["message.output_text.logprobs"] to its body'
+    elif request["protocol"] == "gemini":
+        config = body.get("generationConfig") or body.get("generation_config")
+        names = ("responseLogprobs", "response_logprobs")
+        if isinstance(config, dict) and any(map(config.get, names)):
+            return request
+        advice = 'add "responseLogprobs": true to its generationConfig'
+    raise UsageError(f"confidence.logprob needs the request to ask for log-probabilities: {advice}")
+
+
+def _policy_in(settings: Settings) -> bytes:
+    return _encode({key: value for key, value in settings.items() if key in POLICY})
+
+
+def _vet_format(request: Request) -> None:
+    for check in checks.checks_of(request, Policy()):
+        checks.vet(check)
+
+
+def _metadata(fields: Fields, shared: dict[str, Any] | None) -> str | None:
+    """Give the row what all rows share, after its own columns, and encode the whole."""
+    if shared:
+        fields.metadata |= shared | fields.metadata
+    if not fields.metadata:
+        return None
+    text = _encode(fields.metadata).decode()
+    return _encode(storable_json(fields.metadata)).decode() if "\\u0000" in text else text

@@ -1,0 +1,115 @@
+"""What a dry run says of tokens and money."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from batchrunner.answer.decide import decide
+from batchrunner.config import Config
+from batchrunner.core import money
+from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
+from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Draft, Job, Policy
+from batchrunner.core.steps import Send
+from batchrunner.core.text import estimate_tokens
+from batchrunner.intake.drafting import Drafter
+from batchrunner.protocols import protocol_named
+from batchrunner.store.claims import job_from
+from batchrunner.worker.prices import Prices
+
+_ANCHOR_TOKENS = 267  # the most by which a prompted continuation's limit is raised
+_INSTRUCTION_TOKENS = 1100  # and the most that its added user turn can take
+_USUAL_FILE_TOKENS = 1000
+_USUAL_TEMPLATE_TOKENS = 5
+_ENCODED = re.compile(r"data:[\w/.+-]+;base64,|[A-Za-z0-9+/]{1000}")
+
+
+class Estimate:
+    """Sums over jobs. One job without a limit or a price makes that sum unknown."""
+
+    def __init__(self, config: Config, drafter: Drafter) -> None:
+        self.input_tokens = 0
+        self.max_output_tokens: int | None = 0
+        self.max_cost_usd: float | None = 0.0
+        self.notes: list[str] = []
+        self._config = config
+        self._drafter = drafter
+        self._prices = Prices(config)
+        self._servers: dict[str, tuple[Endpoint, Traits]] = {}
+
+    def first_request(self, draft: Draft) -> dict[str, Any]:
+        job, endpoint, traits, send = self._first_call(draft)
+        protocol = protocol_named(endpoint.protocol)
+        return protocol.encode(self._drafter.as_offered(job), send, traits)[1]
+
+    def add(self, draft: Draft) -> None:
+        job, endpoint, traits, send = self._first_call(draft)
+        request = self._drafter.as_offered(job)
+        read = request.get("native") or [request["messages"], request.get("tools")]
+        self.input_tokens += _USUAL_TEMPLATE_TOKENS + _usual_tokens(read)
+        if not send.max_tokens or self.max_output_tokens is None:
+            self.max_output_tokens = self.max_cost_usd = None
+            return
+        results = [self._config.tools[name].max_result_size for name in job.policy.use_tools]
+        turns = job.policy.max_turns if results or _may_pause(job, endpoint) else 0
+        first = (money.most_input_tokens(request), send.max_tokens)
+        calls = list(_longest_chain(first, job.policy, traits, turns, max(results, default=0)))
+        self.max_output_tokens += sum(limit for _, limit in calls)
+        if self.max_cost_usd is not None:
+            price = self._prices.highest(endpoint, traits, draft.lane.model, max(calls)[0])
+            cost = sum(money.worst_case(*call, price).usd for call in calls)
+            self.max_cost_usd = self.max_cost_usd + cost if price else None
+
+    def _first_call(self, draft: Draft) -> tuple[Job, Endpoint, Traits, Send]:
+        name = draft.lane.endpoint
+        if name not in self._servers:
+            try:
+                self._config.address(name)
+            except UsageError as error:
+                self.notes.append(f"Endpoint {name!r} cannot be called from here yet: {error}.")
+            url = self._config.base_url(name)
+            endpoint = msgspec.structs.replace(self._config.endpoint(name), base_url=url)
+            limit = protocol_named(endpoint.protocol).DEFAULT_LIMIT
+            self._servers[name] = endpoint, traits_of(endpoint, Listing(), limit)
+        endpoint, traits = self._servers[name]
+        job = job_from(draft.request, draft.policy, 1)
+        send = decide(job, [], traits)
+        assert isinstance(send, Send)
+        return job, endpoint, traits, send
+
+
+def _longest_chain(
+    first: tuple[int, int], policy: Policy, traits: Traits, turns: int, result_size: int
+) -> Iterator[tuple[int, int]]:
+    """The most input and output tokens of each call that the policy allows a job."""
+    prompt, own = first
+    ceiling = max(own, traits.max_output_tokens or 10**12)
+    limits, limit = [own] * turns, own
+    for _ in range(0 if policy.on_length == "fail" else policy.max_expansions):
+        if limit < ceiling:
+            limits.append(limit := min(2 * limit, ceiling))
+    continues = policy.on_length == "continue"
+    if continues:
+        limits += [min(limit + _ANCHOR_TOKENS, ceiling)] * policy.max_continuations
+    yield first
+    written = own
+    # The longest come first, since each later call may have to read what they wrote.
+    for number, limit in enumerate(sorted(limits, reverse=True), 1):
+        earlier = written + min(number, turns) * result_size if continues or turns else 0
+        yield prompt + earlier + continues * _INSTRUCTION_TOKENS, limit
+        written += limit
+
+
+def _may_pause(job: Job, endpoint: Endpoint) -> bool:
+    parts = (job.request, job.request.get("native", {}), job.request.get("body", {}))
+    return endpoint.protocol == "anthropic" and any("tools" in part for part in parts)
+
+
+def _usual_tokens(value: Any) -> int:
+    if isinstance(value, str):
+        return _USUAL_FILE_TOKENS if _ENCODED.match(value) else estimate_tokens(value)
+    if isinstance(value, dict | list):
+        return sum(map(_usual_tokens, value.values() if isinstance(value, dict) else value))
+    return 0

@@ -1,0 +1,91 @@
+"""JSON lines, and JSON arrays of any length."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import TextIO
+
+from batchrunner.core.errors import UsageError
+from batchrunner.core.text import one_line
+from batchrunner.intake.rows import (
+    MAX_NESTING,
+    MAX_ROW_SIZE,
+    TOO_DEEP,
+    TOO_LONG,
+    Row,
+    Source,
+    row_from_json,
+    row_from_object,
+)
+
+_BLANK = "\ufeff \t\r\n\x1a"
+_BLOCK = 2**16
+_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+
+def read(source: Source, text: TextIO) -> Iterator[Row]:
+    """The first line tells the layout, since people give either name to either."""
+    source.has_cells = False
+    number, line = 1, text.readline(_BLOCK)
+    while line and not line.strip(_BLANK):
+        number, line = number + line.endswith("\n"), text.readline(_BLOCK)
+    opening = line.strip(_BLANK)
+    if opening.startswith("[") or opening == "{":
+        return _values(source, _Feed(line.lstrip(_BLANK), text))
+    source.has_lines = True
+    if not line.endswith("\n"):
+        line += text.readline(MAX_ROW_SIZE)
+    return _lines(source, text, number, line)
+
+
+def _lines(source: Source, text: TextIO, number: int, line: str) -> Iterator[Row]:
+    while line:
+        if len(line) > MAX_ROW_SIZE:  # there may be no end to it, so it cannot be skipped
+            raise UsageError(f"{source.at(number)}: {TOO_LONG}")
+        if line := line.strip(_BLANK):
+            yield number, row_from_json(line)
+        number, line = number + 1, text.readline(MAX_ROW_SIZE + 1)
+
+
+class _Feed:
+    """Text as the bytes that ijson reads, counted since the last whole row."""
+
+    def __init__(self, opening: str, text: TextIO) -> None:
+        self.pending = 0
+        self._opening = opening
+        self._text = text
+
+    def read(self, size: int) -> bytes:
+        if not size:
+            return b""
+        if self.pending > MAX_ROW_SIZE + _BLOCK:
+            raise UsageError(TOO_LONG)
+        # ijson scans an unfinished string afresh with each block, so the blocks must grow.
+        block = self._opening or self._text.read(max(size, self.pending // 4))
+        self._opening = ""
+        self.pending += len(block)
+        return block.encode()
+
+
+def _values(source: Source, feed: _Feed) -> Iterator[Row]:
+    """The items of arrays, and objects that stand alone."""
+    import ijson  # type: ignore[import-untyped]
+
+    # Events, where `ijson.items` would do, let nesting be refused before it is built.
+    number, depth, in_array, builder = 1, 0, False, ijson.ObjectBuilder()
+    try:
+        for event, value in ijson.basic_parse(feed, multiple_values=True):
+            if depth == 0 and event == ("end_array" if in_array else "start_array"):
+                in_array = not in_array
+                continue
+            depth += _STEPS.get(event, 0)
+            if depth > MAX_NESTING:
+                raise UsageError(TOO_DEEP)
+            builder.event(event, float(value) if type(value) is Decimal else value)
+            if depth == 0:
+                yield number, row_from_object(builder.value)
+                number, feed.pending, builder = number + 1, 0, ijson.ObjectBuilder()
+    except UsageError as error:
+        raise UsageError(f"{source.at(number)}: {error}") from None
+    except (ijson.JSONError, ArithmeticError) as error:
+        cause = one_line(str(error), 160)
+        raise UsageError(f"{source.at(number)}: mend the JSON here: {cause}") from None

@@ -1,0 +1,22 @@
+"""What `submit` returns. Fields may be added in later releases; none is removed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(kw_only=True)
+class SubmitReport:
+    batches: list[str] = field(default_factory=list)
+    added: int = 0
+    known: int = 0
+    changed: int = 0  # same id, another request
+    overwritten: int = 0  # of those, the ones that took the new request
+    invalid: int = 0
+    problems: list[str] = field(default_factory=list)  # the first of the invalid rows
+    metadata_keys: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was passed over, in sentences
+    # The rest is set only by a dry run, for the jobs that it would queue. None is unknown.
+    first_request: dict[str, Any] | None = None  # as it would be sent
+    estimated_input_tokens: int | None = None  # of each job's first call
+    max_output_tokens: int | None = None  # if every job went as far as its policy allows
+    max_cost_usd: float | None = None  # likewise

@@ -1,0 +1,90 @@
+"""Limits that are known, from the config or from response headers, and what is left of them."""
+
+import math
+from collections import deque
+
+from msgspec import Struct
+
+_MINUTE = 60.0
+_LATENESS = 0.05  # how far a timer or a call may run behind
+
+
+class Ticket(Struct, gc=False):
+    """A call that has departed."""
+
+    sent_at: float
+    tokens: int  # the most that it may use, until it is known what it did
+    number: int  # the calls sent so far, this one included
+    tokens_so_far: int
+    turned_away: bool = False
+
+
+class Remaining(Struct, frozen=True, gc=False):
+    amount: int
+    reset: float  # seconds until the limit is whole again
+
+
+class Quota(Struct, frozen=True, gc=False):
+    """What a response's headers say is left of the rate limits."""
+
+    requests: Remaining | None = None
+    tokens: Remaining | None = None
+
+
+class Spacing:
+    """Calls at even intervals. Lateness is made up for, but idle time is not saved up."""
+
+    def __init__(self) -> None:
+        self.due = -math.inf
+
+    def take(self, now: float, interval: float) -> None:
+        behind = now - self.due
+        self.due = (self.due if behind < _LATENESS else now) + interval
+
+
+class TokenMinute:
+    """The tokens of the calls sent in the last minute."""
+
+    def __init__(self) -> None:
+        self._tickets: deque[Ticket] = deque()
+        self._total = 0
+
+    def wait(self, now: float, tokens: int, limit: float) -> float:
+        """A request larger than the whole limit goes once it has the minute to itself."""
+        if self.left(now, limit) >= tokens or not self._total:
+            return 0.0
+        return self._tickets[0].sent_at + _MINUTE + _LATENESS - now
+
+    def left(self, now: float, limit: float) -> float:
+        tickets = self._tickets
+        while tickets and tickets[0].sent_at + _MINUTE + _LATENESS <= now:
+            self._total -= tickets.popleft().tokens
+        return limit - self._total
+
+    def take(self, ticket: Ticket) -> None:
+        self._tickets.append(ticket)
+        self._total += ticket.tokens
+
+    def correct(self, ticket: Ticket, used: int) -> None:
+        if self._tickets and ticket.number >= self._tickets[0].number:
+            self._total += used - ticket.tokens
+            ticket.tokens = used
+
+
+class Announced:
+    """One limit in the headers, as the running total that may be reached before it resets."""
+
+    def __init__(self) -> None:
+        self._most = self._until = -math.inf
+        self._heard_from = 0
+
+    def hear(self, ticket: Ticket, total: int, left: Remaining, workers: int) -> None:
+        """The server said `left` when the running total, with this ticket, was `total`."""
+        if ticket.number > self._heard_from:
+            self._heard_from = ticket.number
+            self._most = total + math.ceil(left.amount / workers)
+            # A limit comes back bit by bit, so a distant reset is not worth waiting for.
+            self._until = ticket.sent_at + min(left.reset, _MINUTE) + _LATENESS
+
+    def wait(self, now: float, total: int) -> float:
+        return self._until - now if total > self._most else 0.0

@@ -1,0 +1,186 @@
+"""The whole decision as one table: a job, its stored calls, and what must come next."""
+
+# ruff: noqa: E501 - one case to a line
+
+import msgspec
+import pytest
+
+from batchrunner.answer.decide import decide
+from batchrunner.core.call import Call, Reply, ToolCall, ToolResult
+from batchrunner.core.endpoint import Traits
+from batchrunner.core.job import Job, Policy
+from batchrunner.core.steps import Ending, Send, UseTools
+
+PROMPT = Traits("prompt")
+PREFILL = Traits("prefill", "vllm")
+LOOKUP = (ToolCall("1", "lookup", '{"q": 1}'),)
+RESULT = (ToolResult("found"),)
+OPENING = "The first part of a long answer, which goes on"
+JSON = {"type": "json_object"}
+
+
+def job(attempt=1, **keys):
+    policy = {key: keys.pop(key) for key in list(keys) if key in Policy.__struct_fields__}
+    return Job({"max_tokens": 20, **keys}, Policy(**policy), attempt)
+
+
+def call(outcome, text="", **keys):
+    asked = {key: keys.pop(key) for key in list(keys) if key in Call.__struct_fields__}
+    if asked.get("method"):
+        asked.setdefault("kind", "continuation")
+    return Call(Reply(outcome, text, **keys), **{"max_tokens": 20, **asked})
+
+
+def cut(text=OPENING, **keys):
+    return call("output_limit", text, **keys)
+
+
+def prefilled(outcome, text, **keys):
+    return call(outcome, text, method="prefill", **keys)
+
+
+def prompted(outcome, text, **keys):
+    return call(outcome, text, method="prompt", anchor=OPENING, **keys)
+
+
+def ends(status, reason, text="", doubts=()):
+    return "end", status, reason, text, doubts
+
+
+def sends(kind, limit, so_far=None, method=None):
+    return "send", kind, limit, so_far, method
+
+
+def whole(text, *doubts):
+    return ends("succeeded", "finished", text, doubts)
+
+
+def doubted(doubt, text):
+    return ends("review", doubt, text, (doubt,))
+
+
+GO_ON = job(on_length="continue")
+EXPAND = job(on_length="expand")
+TOOLS = job(use_tools=("lookup",), max_turns=2)
+DROP = call("dropped")
+LOST = call("interrupted", cause="worker_lost")
+PASSED_OVER = call("busy", cause="passed_over")
+ROUND = call("tool_use", tool_calls=LOOKUP, tool_results=RESULT)
+LONG = "x" * 64
+
+# fmt: off
+TABLE = {
+    "a new job": (job(), [], PROMPT, sends("first", 20)),
+    "a protocol's default limit": (job(max_tokens=None), [], Traits(default_limit=9), sends("first", 9)),
+    "a natural stop": (job(), [call("finished", "Hi")], PROMPT, whole("Hi")),
+    "a stop sequence": (job(), [call("stop_sequence", "Hi")], PROMPT, ends("succeeded", "stop_sequence", "Hi")),
+    "no text": (job(), [call("finished", " \n")], PROMPT, ends("failed", "empty", " \n")),
+    "thinking is not the answer": (job(), [call("finished", "<think>hm</think>\nHi")], PROMPT, whole("Hi")),
+    "thinking never closed": (job(), [call("finished", "<think>hm")], PROMPT, ends("failed", "empty")),
+    "a refusal": (GO_ON, [call("refused", "No.")], PROMPT, ends("refused", "refused", "No.")),
+    **{
+        f"{outcome} is final": (GO_ON, [call(outcome, "Hi")], PREFILL, ends("failed", outcome, "Hi"))
+        for outcome in ("context_full", "rejected", "server_error", "unknown_finish")
+    },
+    "a failed continuation keeps the text": (GO_ON, [cut(), prompted("server_error", "")], PROMPT, ends("failed", "server_error", OPENING)),
+
+    "a stop at the limit": (job(), [call("finished", "Hi", output_tokens=20)], PROMPT, doubted("stop_at_limit", "Hi")),
+    "a stop at a tiny limit": (job(), [call("finished", "Hi", output_tokens=15, max_tokens=15)], PROMPT, whole("Hi")),
+    "a doubt not under review": (job(review_on=()), [call("finished", "Hi", output_tokens=21)], PROMPT, whole("Hi", "stop_at_limit")),
+    "a trailing colon": (job(stop="\n"), [call("finished", "Here:")], PROMPT, doubted("looks_unfinished", "Here:")),
+    "an open fence": (job(stop=["#"]), [call("finished", "```\na")], PROMPT, doubted("looks_unfinished", "```\na")),
+    "half a JSON document": (job(stop="}", response_format=JSON), [call("finished", "{")], PROMPT, doubted("looks_unfinished", "{")),
+    "a colon with no stop sequences": (job(), [call("finished", "Here:")], PROMPT, whole("Here:")),
+
+    "a cut fails by default": (job(), [cut()], PREFILL, ends("failed", "output_limit", OPENING)),
+    "continue by prefill": (GO_ON, [cut()], PREFILL, sends("continuation", 20, OPENING, "prefill")),
+    "continue by prompt, with room for the anchor": (GO_ON, [cut()], PROMPT, sends("continuation", 35, OPENING, "prompt")),
+    "a prefilled piece": (GO_ON, [cut("One "), prefilled("finished", "two")], PREFILL, whole("One two")),
+    "a piece with its own space": (GO_ON, [cut("One "), prefilled("finished", " two")], PREFILL, whole("One two")),
+    "a known echo": (GO_ON, [cut("One"), prefilled("finished", "One two", echoed=True)], PREFILL, whole("One two")),
+    "real text repeats": (GO_ON, [cut("ha ha"), prefilled("finished", "ha ha")], PREFILL, whole("ha haha ha")),
+    "half a character is asked again": (GO_ON, [cut("a\ufffd"), prefilled("finished", "é")], PREFILL, whole("aé")),
+    "proof that it was whole": (GO_ON, [cut(), prefilled("finished", "", output_tokens=1)], PREFILL, whole(OPENING)),
+    "an empty piece without proof": (GO_ON, [cut(), prefilled("finished", "")], PREFILL, doubted("broken_seam", OPENING)),
+    "an empty prompted piece": (GO_ON, [cut(), prompted("finished", "", output_tokens=1)], PROMPT, doubted("broken_seam", OPENING)),
+    "a repeated anchor": (GO_ON, [cut(), prompted("finished", f"Sure!\n{OPENING} so.")], PROMPT, whole(f"{OPENING} so.")),
+    "an overlap": (GO_ON, [cut(), prompted("finished", "answer, which goes on so.")], PROMPT, whole(f"{OPENING} so.")),
+    "no anchor": (GO_ON, [cut(), prompted("finished", " so.")], PROMPT, whole(f"{OPENING} so.", "unverified_seam")),
+    "an apology": (GO_ON, [cut(), prompted("finished", "Sorry, so.")], PROMPT, doubted("broken_seam", f"{OPENING}Sorry, so.")),
+    "the anchor and no more": (GO_ON, [cut(), prompted("finished", OPENING)], PROMPT, doubted("broken_seam", OPENING)),
+    "a piece that declines": (GO_ON, [cut(), prompted("finished", "I cannot go on.")], PROMPT, doubted("broken_seam", f"{OPENING}I cannot go on.")),
+    "a misquoted anchor": (GO_ON, [cut(), prompted("finished", f"A{OPENING[3:]} so.")], PROMPT, doubted("broken_seam", f"{OPENING}A{OPENING[3:]} so.")),
+    "prefill that is ignored": (GO_ON, [cut(), prefilled("finished", f"{OPENING} so.")], PREFILL, doubted("broken_seam", f"{OPENING}{OPENING} so.")),
+    "a piece thinks first": (GO_ON, [cut(), prompted("finished", f"<think>{OPENING}?</think>{OPENING} so.")], PROMPT, whole(f"{OPENING} so.")),
+    "a piece only thinks": (GO_ON, [cut(), prompted("output_limit", "<think>hm")], PROMPT, sends("expansion", 40)),
+    "a stop sequence across a seam": (job(on_length="continue", stop="END"), [cut("One EN"), prefilled("output_limit", "D two")], PREFILL, ends("succeeded", "stop_sequence", "One ")),
+    "prefill rejected": (GO_ON, [cut(), prefilled("rejected", "", cause="prefill")], PREFILL, sends("continuation", 35, OPENING, "prompt")),
+
+    "starting over": (GO_ON, [cut(), prompted("finished", OPENING[:35] + " again")], PROMPT, ends("failed", "no_progress", OPENING)),
+    "adding nothing": (GO_ON, [cut(), prefilled("output_limit", "")], PREFILL, ends("failed", "no_progress", OPENING)),
+    "the same piece again": (GO_ON, [cut(LONG), prefilled("output_limit", LONG)], PREFILL, ends("failed", "no_progress", LONG * 2, ("broken_seam",))),
+    "too many continuations": (job(on_length="continue", max_continuations=1), [cut("a"), prefilled("output_limit", "b")], PREFILL, ends("failed", "continuation_limit", "ab")),
+
+    "expand": (EXPAND, [cut()], PREFILL, sends("expansion", 40)),
+    "expand twice": (EXPAND, [cut(), cut(kind="expansion", max_tokens=40)], PROMPT, sends("expansion", 80)),
+    "expand no more": (EXPAND, [cut(), *[cut("b", kind="expansion")] * 2], PROMPT, ends("failed", "continuation_limit", "b")),
+    "expand to the endpoint's most": (EXPAND, [cut()], Traits(max_output_tokens=30), sends("expansion", 30)),
+    "already at the endpoint's most": (EXPAND, [cut()], Traits(max_output_tokens=20), ends("failed", "continuation_limit", OPENING)),
+    "expand from the server's own limit": (job(on_length="expand", max_tokens=None), [cut(max_tokens=None, output_tokens=50)], PROMPT, sends("expansion", 100)),
+    "an expansion replaces the text": (EXPAND, [cut(), call("finished", "New", kind="expansion")], PROMPT, whole("New")),
+    "reasoning took the limit": (GO_ON, [cut("", reasoning="hm")], PREFILL, sends("expansion", 40)),
+    "thinking took the limit": (GO_ON, [cut("<think>hm")], PREFILL, sends("expansion", 40)),
+    "a cut tool call": (GO_ON, [cut(tool_calls=LOOKUP)], PREFILL, sends("expansion", 40)),
+    "JSON would restart": (job(on_length="continue", response_format=JSON), [cut("{")], PREFILL, sends("expansion", 40)),
+    "JSON resumes on llama.cpp": (job(on_length="continue", response_format=JSON), [cut("{")], Traits("prefill", "llamacpp"), sends("continuation", 20, "{", "prefill")),
+
+    "three drops": (job(), [DROP] * 3, PROMPT, sends("first", 20)),
+    "four drops": (job(), [DROP] * 4, PROMPT, ends("failed", "dropped")),
+    "drops of a server that is down": (job(), [call("dropped", cause="down")] * 30, PROMPT, sends("first", 20)),
+    "a server that dies of one job's answer": (job(), [call("dropped", "a", cause="down")] * 20, PROMPT, ends("failed", "dropped", "a")),
+    "interruptions are free": (job(max_retries=0), [call("interrupted")] * 30, PROMPT, sends("first", 20)),
+    "a stump is finished by prefill": (job(), [call("dropped", "One two")], PREFILL, sends("continuation", 18, "One two", "prefill")),
+    "a long stump leaves a telling limit": (job(), [call("dropped", "a " * 19)], PREFILL, sends("continuation", 16, "a " * 19, "prefill")),
+    "a finished stump": (job(), [call("dropped", "One"), prefilled("finished", " two")], PREFILL, whole("One two")),
+    "a stump is no continuation": (job(on_length="continue", max_continuations=1), [call("dropped", "a"), prefilled("output_limit", "b")], PREFILL, sends("continuation", 20, "ab", "prefill")),
+    "a stump is discarded by prompt": (job(), [call("dropped", "One")], PROMPT, sends("first", 20)),
+    "earlier pieces outlive a drop": (GO_ON, [cut(), prompted("dropped", "The fi")], PROMPT, sends("continuation", 35, OPENING, "prompt")),
+    "kept text resets the drops": (job(), [DROP] * 3 + [call("dropped", "a"), DROP], PREFILL, sends("continuation", 19, "a", "prefill")),
+    "discarded text does not": (job(), [call("dropped", "a")] * 4, PROMPT, ends("failed", "dropped", "a")),
+    "twenty drops in all": (job(), [call("dropped", "a")] + [prefilled("dropped", "a")] * 19, PREFILL, ends("failed", "dropped", "a" * 20)),
+
+    "busy and blocked just wait": (job(max_retries=0), [call("busy"), call("blocked")] * 50, PROMPT, sends("first", 20)),
+    "passed over 39 times": (job(), [PASSED_OVER] * 39, PROMPT, sends("first", 20)),
+    "passed over 40 times": (job(), [PASSED_OVER] * 40, PROMPT, ends("failed", "busy")),
+    "on_busy fail": (job(on_busy="fail"), [call("busy")], PROMPT, ends("failed", "busy")),
+    "four workers lost": (job(), [LOST] * 4, PROMPT, sends("first", 20)),
+    "five workers lost": (job(), [LOST] * 5, PROMPT, ends("failed", "worker_lost")),
+    "five, but not in a row": (job(), [LOST] * 4 + [DROP, LOST], PROMPT, sends("first", 20)),
+
+    "a retry goes on from a cut": (job(2, on_length="continue"), [cut()], PREFILL, sends("continuation", 20, OPENING, "prefill")),
+    "a retry has fresh continuations": (job(2, on_length="continue", max_continuations=1), [cut("a"), prefilled("output_limit", "b")], PREFILL, sends("continuation", 20, "ab", "prefill")),
+    "a retry has fresh drops": (job(2), [DROP] * 4, PROMPT, sends("first", 20)),
+
+    "tool calls as the output": (job(), [call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("succeeded", "tool_use", msgspec.json.encode([LOOKUP[0].in_chat_form()]).decode())),
+    "tools are run": (TOOLS, [call("tool_use", tool_calls=LOOKUP)], PROMPT, ("tools", LOOKUP)),
+    "and their results sent": (TOOLS, [ROUND, ROUND], PROMPT, sends("turn", 20)),
+    "too many turns": (TOOLS, [ROUND, ROUND, call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("failed", "turn_limit")),
+    "the answer after tools": (TOOLS, [ROUND, call("finished", "Hi", kind="turn")], PROMPT, whole("Hi")),
+    "a pause": (job(), [call("paused", "One")], PROMPT, sends("turn", 20)),
+    "a paused turn leads the answer": (job(), [call("paused", "One"), call("finished", " two", kind="turn")], PROMPT, whole("One two")),
+    "too many pauses": (job(max_turns=1), [call("paused", "a")] * 2, PROMPT, ends("failed", "turn_limit", "aa")),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(("job", "calls", "traits", "expected"), TABLE.values(), ids=TABLE)
+def test_decide(job, calls, traits, expected):
+    match decide(job, calls, traits):
+        case Send() as send:
+            so_far = send.partial and send.partial.text
+            assert sends(send.kind, send.max_tokens, so_far, send.method) == expected
+        case UseTools(tool_calls):
+            assert ("tools", tool_calls) == expected
+        case Ending() as ending:
+            assert ends(ending.status, ending.reason, ending.text, ending.doubts) == expected
+            assert (ending.detail is None) == (ending.reason == "finished")

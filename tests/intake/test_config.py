@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import pytest
+
+from batchrunner import UsageError
+from batchrunner.config import FunctionEntry, load_config
+from batchrunner.core.endpoint import Endpoint
+from batchrunner.core.money import Price
+
+PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
+LOCAL = '[endpoints.local]\nbase_url = "http://127.0.0.1:1/v1"\n'
+
+
+def config(text):
+    Path("batchrunner.toml").write_text(text)
+    return load_config()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LOCAL + "read_timout = 5", ":3: .*did you mean read_timeout"),
+        (LOCAL + "stream = 'yes'", ":3: endpoints.local.stream"),
+        (LOCAL + "api_key_env = 'sk-secret'", ":3: .*not its value"),
+        (LOCAL + f"api_key_env = 'gsk_secret{'1' * 30}'", ":3: .*not its value"),
+        (LOCAL.replace("/v1", "/v1/chat/completions"), ":2: .*goes too far"),
+        ("[defaults]\n\non_length = 'go'", ":3: .*use fail, continue, expand"),
+        ("[defaults]\nendpoint = 'absent'", ":2: defaults.endpoint"),
+        ("[defaults", ": .*not valid TOML"),
+    ],
+)
+def test_a_fault_is_named_by_file_and_line(text, message):
+    with pytest.raises(UsageError, match=f"batchrunner.toml{message}") as raised:
+        config(text)
+    assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["local", "openai", "default"])
+def test_a_key_goes_only_to_its_own_url(monkeypatch, name):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("LLM_API_KEY", "for-default")
+    assert config(LOCAL.replace("local", name)).address(name).key is None
+    assert config("[endpoints.openai]\nstream = false").address("openai").key == "for-openai"
+
+
+@pytest.mark.parametrize(
+    ("variables", "text", "name"),
+    [
+        ("", "", "default"),
+        ("", LOCAL, "local"),
+        ("LLM_BASE_URL OPENAI_API_KEY", LOCAL, "default"),
+        ("ANTHROPIC_API_KEY OPENAI_API_KEY", "", "openai"),
+        ("GEMINI_API_KEY ANTHROPIC_API_KEY", "", "anthropic"),
+        ("GOOGLE_API_KEY", "", "gemini"),
+    ],
+)
+def test_the_endpoint_follows_from_the_environment(monkeypatch, variables, text, name):
+    for variable in variables.split():
+        monkeypatch.setenv(variable, "set")
+    assert config(text).default_endpoint() == name
+
+
+def test_a_tuned_built_in_endpoint_keeps_its_variables(monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "for-gemini")
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "http://127.0.0.1:1/")
+    address = config("[endpoints.gemini]\nstream = false").address("gemini")
+    assert (address.key, address.endpoint.base_url) == ("for-gemini", "http://127.0.0.1:1/v1beta")
+    elsewhere = config(LOCAL.replace("local", "gemini") + "api_key_env = 'GEMINI_API_KEY'")
+    with pytest.raises(UsageError, match="GEMINI_API_KEY is not set"):
+        elsewhere.address("gemini")
+
+
+def test_an_endpoints_model_beats_the_variable():
+    loaded = config(LOCAL + "model = 'own'")
+    assert (loaded.default_model("local"), loaded.default_model("openai")) == ("own", "m")
+
+
+def test_the_manual_names_every_key_and_its_example_loads():
+    page = PAGE.read_text()
+    keys = [key for kind in (Endpoint, Price, FunctionEntry) for key in kind.__struct_fields__]
+    assert [key for key in keys if f"`{key}`" not in page] == []
+    assert config(page.split("```toml")[1].split("```")[0]).defaults["endpoint"] == "local"

@@ -1,0 +1,212 @@
+"""Wrong settings and failing servers leave jobs queued, and cost few calls."""
+
+import itertools
+
+import pytest
+
+from tests.support.postgres import free_port
+from tests.support.provider import Provider, Raw, Say, error
+from tests.worker.faults.helpers import endings, eventually, jobs, outcomes
+
+DONE, QUEUED = ("succeeded", "finished"), ("queued", None)
+BAD_GATEWAY = Raw(502, "<h1>Bad Gateway</h1>", content_type="text/html")
+FORBIDDEN = error(403, "Forbidden.")
+
+
+@pytest.mark.parametrize(
+    ("reply", "fix", "most_calls"),
+    [
+        (error(401, "Incorrect API key."), "LLM_API_KEY", 4),
+        (error(403, "Bad key.", "invalid_api_key"), "LLM_API_KEY", 4),
+        (error(402, "Pay up."), "out of credit", 4),
+        (error(429, "Quota.", "insufficient_quota"), "out of credit", 4),
+        (error(404, "The model `m` does not exist."), "does not know the model 'm'", 4),
+        (Raw(404, "Not Found", content_type="text/plain"), "no such path", 4),
+        (FORBIDDEN, "forbids the model 'm'", 4 + 2),
+        (Raw(403, "<h1>Denied</h1>", content_type="text/html"), "forbids the model 'm'", 4 + 2),
+    ],
+)
+def test_a_wrong_setting_is_said_once_and_burns_nothing(
+    queue, provider, caplog, reply, fix, most_calls
+):
+    provider.default = lambda seen: reply
+    queue.submit(jobs(50))
+
+    report = queue.run(concurrency=4)
+
+    assert (report.stopped_by, report.exit_status) == ("blocked", 4)
+    assert endings(queue) == {QUEUED: 50}
+    assert len(provider.seen) <= most_calls
+    (hold,) = report.holds
+    assert fix in hold
+    assert queue.status().batches[0].holds == [hold]
+    assert sum(fix in str(record.msg) for record in caplog.records) == 1
+
+    provider.default = lambda seen: "Mended."
+    assert queue.run().statuses == {"succeeded": 50}
+
+
+def test_healthy_endpoints_and_models_go_on(project, queue, provider):
+    project.write(
+        "batchrunner.toml", f'[endpoints.dead]\nbase_url = "http://127.0.0.1:{free_port()}/v1"\n'
+    )
+    provider.default = lambda seen: (
+        error(404, code="model_not_found") if seen.body["model"] == "nope" else "Fine."
+    )
+    queue.submit(jobs(30, "a", endpoint="dead", model="m") + jobs(30, "b", model="nope") + jobs(30))
+
+    report = queue.run(patience=0.3)
+
+    assert endings(queue) == {DONE: 30, QUEUED: 60}
+    assert len(report.holds) == 2
+
+
+def test_a_403_where_other_jobs_pass_is_the_jobs_own(queue, provider):
+    provider.default = lambda seen: FORBIDDEN if seen.prompt.startswith("bad") else "Fine."
+    queue.submit(jobs(5) + jobs(6, "bad") + jobs(5, "q") + jobs(1, "bad-last"))
+
+    assert queue.run(concurrency=1).exit_status == 3
+
+    assert endings(queue) == {DONE: 10, ("failed", "rejected"): 7}
+    assert outcomes(queue, "bad0") == ["blocked", "rejected"]
+
+
+def test_a_permission_revoked_mid_run_fails_no_job(queue, provider):
+    number = itertools.count()
+    provider.default = lambda seen: Say(delay=0.15) if next(number) < 4 else FORBIDDEN
+    queue.submit(jobs(12))
+
+    assert queue.run(concurrency=2).exit_status == 4
+
+    assert endings(queue) == {DONE: 4, QUEUED: 8}
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (error(400, "No such parameter.", "unknown_parameter"), "rejected"),
+        (error(500), "server_error"),
+        (BAD_GATEWAY, "dropped"),  # from a proxy that answers GET /models by itself
+    ],
+)
+def test_twenty_failures_in_a_row_pause_that_batch_alone(queue, provider, reply, reason):
+    provider.default = lambda seen: reply if seen.prompt.startswith("bad") else "Fine."
+    queue.submit(jobs(50, "bad", max_retries=0), batch="bad")
+    queue.submit(jobs(30), batch="good")
+
+    report = queue.run(concurrency=1)
+
+    assert endings(queue) == {("failed", reason): 20, QUEUED: 30, DONE: 30}
+    assert len(provider.seen) == 50
+    assert f"retry --reason {reason}" in report.holds[0]
+
+
+def test_errors_that_merely_outrun_the_answers_pause_nothing(queue, provider, go):
+    provider.default = lambda seen: error(400) if seen.prompt.startswith("bad") else Say(hold=go)
+    queue.submit(jobs(25, "bad") + jobs(60))
+    run = queue.start(concurrency=40)
+    eventually(lambda: run.wait(0).holds)
+    go.set()
+
+    assert run.wait().statuses == {"failed": 25, "succeeded": 60}
+
+
+def test_a_dead_server_costs_no_call(queue, provider):
+    provider.stop()
+    queue.submit(jobs(20))
+
+    report = queue.run(patience=0.3)
+
+    assert (report.exit_status, report.usage.calls) == (4, 0)
+    assert "is not answering" in report.holds[0]
+
+
+def test_work_resumes_after_a_restart_and_no_retry_is_spent(queue, provider, go):
+    provider.default = lambda seen: Say(hold=go)
+    queue.submit(jobs(20, max_retries=0))
+    run = queue.start(concurrency=4)
+    provider.wait_until(lambda: provider.in_flight == 4)
+
+    provider.stop()
+    eventually(lambda: run.wait(0).holds and not run.wait(0).in_flight)
+    go.set()
+    provider.start()
+
+    report = run.wait()
+    assert (report.statuses, report.holds) == ({"succeeded": 20}, [])
+    assert len(provider.seen) == 24
+
+
+def test_a_proxy_with_nothing_behind_it_is_probed_one_call_at_a_time(queue, provider):
+    provider.models = BAD_GATEWAY
+    provider.default = lambda seen: BAD_GATEWAY
+    queue.submit(jobs(50, max_retries=0))
+
+    report = queue.run(concurrency=4, patience=1)
+
+    assert endings(queue) == {QUEUED: 50}
+    assert "HTTP 502" in report.holds[0]
+    assert len(provider.seen) <= 4 + provider.listings - 2  # less the first look and the check
+
+
+def test_a_job_that_always_drops_does_not_keep_an_endpoint_down(queue, provider):
+    provider.models = error(500)
+    provider.script("p0", Say("", drop="reset"))
+    queue.submit(jobs(5))
+
+    with queue.start(concurrency=1):
+        eventually(lambda: endings(queue)[DONE] == 4)
+
+
+def test_a_server_that_returns_after_patience_is_used_while_the_run_lasts(
+    project, queue, provider, go
+):
+    other = Provider()
+    other.stop()
+    project.write("batchrunner.toml", f'[endpoints.other]\nbase_url = "{other.url}"\n')
+    provider.default = lambda seen: Say(delay=0.6, hold=go)
+    queue.submit(jobs(1) + jobs(3, "o", endpoint="other", model="m"))
+    run = queue.start(patience=0)
+    provider.wait_until(lambda: provider.seen)
+    run.wait(0.6)
+
+    other.start()
+    eventually(lambda: endings(queue)[DONE] == 3)
+    go.set()
+
+    assert run.wait().exit_status == 0
+    other.close()
+
+
+def test_a_server_that_stays_busy_outlasts_patience(queue, provider):
+    provider.default = lambda seen: error(503)
+    queue.submit(jobs(20))
+
+    report = queue.run(patience=0.5)
+
+    assert endings(queue) == {QUEUED: 20}
+    assert "stays busy" in report.holds[0]
+
+
+def test_on_busy_fail_sends_nothing_twice(queue, provider):
+    provider.script("p0", error(429))
+    queue.submit(jobs(3, on_busy="fail"))
+
+    queue.run()
+
+    assert endings(queue) == {DONE: 2, ("failed", "busy"): 1}
+    assert len(provider.seen) == 3
+
+
+def test_a_job_passed_over_twenty_times_goes_to_the_back_and_then_fails(queue, provider):
+    provider.script("big", error(429, retry_after_ms="1"))
+    provider.default = lambda seen: Say(delay=0.04)
+    queue.submit([{"id": "big", "prompt": "big"}, *jobs(70), *jobs(100, "low", priority=-1)])
+
+    with queue.start(concurrency=1):
+        provider.wait_until(lambda: len(provider.asked("big")) == 41)
+
+    prompts = [seen.prompt for seen in provider.seen]
+    turns = [at for at, prompt in enumerate(prompts) if prompt == "big"]
+    assert turns[20] < prompts.index("p69") < turns[21]
+    assert queue.job("big").result["reason"] == "busy"
