@@ -6,11 +6,13 @@ from msgspec import Meta, Struct
 
 # The Chat Completions form, with the limit always named `max_tokens` and vendor fields under
 # `body`. A line from another protocol's batch file is kept whole under `native`, beside
-# `protocol` and the few Chat keys that decisions read.
+# `protocol` and the few Chat keys that decisions read. The user's later turns of a scripted
+# conversation are a list of texts under `turns`, which no protocol ever sees.
 Request = dict[str, Any]
 
 Status = Literal["queued", "running", "succeeded", "failed", "refused", "review", "cancelled"]
 OnLength = Literal["fail", "continue", "expand"]
+Via = Literal["live", "batch"]
 Doubt = Literal[
     "stop_at_limit", "looks_unfinished", "unverified_seam", "broken_seam", "low_confidence"
 ]
@@ -55,6 +57,11 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     use_tools: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
     confidence: Confidence | None = None
+    on_check_failed: Literal["fail", "reask"] = "fail"
+    max_reasks: Bound = 2
+    via: Via = "live"
+    reuse: bool = False
+    cache_prompt: bool = False
 
     def functions(self) -> list[str]:
         """The config tables, such as `tools.lookup`, that a worker needs for this policy."""
@@ -69,6 +76,7 @@ class Job(Struct, gc=False):
     request: Request
     policy: Policy = Policy()
     attempt: int = 1
+    row: dict[str, Any] | None = None  # the input's fields, read only for a user's function
 
 
 class Lane(Struct, frozen=True, cache_hash=True):
@@ -80,6 +88,7 @@ class Lane(Struct, frozen=True, cache_hash=True):
     priority: int = 0
     functions: str = ""  # `Policy.functions`, joined by commas
     limited: bool = True  # whether its jobs set an output limit, which a budget needs
+    via: Via = "live"
 
 
 class Draft(Struct, gc=False):

@@ -89,7 +89,9 @@ _INNOCENT = frozenset("_id check message predictions review_no steam streak stre
 # Keys that may well be someone's own column.
 _EVERYDAY = frozenset("body confidence prediction priority seed store stream tools user".split())
 _SHAPES = {"confidence": '{"field": "confidence", "min": 0.8}', "checks": '[{"pattern": "..."}]'}
-_KEYS = ("id", *SETTINGS, *ALIASES)
+# A row's column of one of these names is the user's own data, as it has been in every release.
+NOT_IN_ROWS = frozenset("on_check_failed max_reasks via reuse cache_prompt".split())
+_KEYS = ("id", *(key for key in SETTINGS if key not in NOT_IN_ROWS), *ALIASES)
 
 
 @lru_cache(maxsize=4096)

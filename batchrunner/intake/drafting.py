@@ -115,7 +115,9 @@ class Drafter:
         _vet_format(settings)
         policy, text, functions = self._policy(_policy_in(settings))
         checks.vet_confidence(settings, policy)
-        lane = Lane(batch, endpoint, model, priority, functions, "max_tokens" in settings)
+        lane = Lane(
+            batch, endpoint, model, priority, functions, "max_tokens" in settings, policy.via
+        )
         handling = requests.digest([endpoint, priority, text])[:8]
         return _Plan(settings, requests.parameters_from(settings), lane, policy, text, handling)
 
@@ -138,7 +140,9 @@ class Drafter:
         request = self._vetted(request, policy, endpoint if known_here else None)
         priority = given.get("priority", lane.priority)
         limited = "max_tokens" in request
-        lane = Lane(lane.batch, endpoint, request["model"], priority, functions, limited)
+        lane = Lane(
+            lane.batch, endpoint, request["model"], priority, functions, limited, policy.via
+        )
         return Job(request, policy, job.attempt + 1), lane
 
     def as_offered(self, job: Job) -> Request:

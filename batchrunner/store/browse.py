@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.store import sql
-from batchrunner.store.schema import calls, endings, jobs, lanes, queue
+from batchrunner.store.schema import calls, endings, jobs, lanes, queue, whole_request
 
 # Multiples of the golden ratio spread evenly, and keep step with no pattern in a batch's rows.
 _GOLDEN, _CIRCLE = 10_368_889, 2**24
@@ -73,7 +73,7 @@ def texts(connection: Connection, job_ids: Sequence[int]) -> Sequence[Sequence[A
     answer = sa.func.coalesce(endings.c.output, endings.c.partial_output, "")
     # A subquery, since Postgres would rather hash a join over the whole table.
     its_answer = sa.select(answer).where(endings.c.job_id == jobs.c.id).scalar_subquery()
-    query = sa.select(jobs.c.id, jobs.c.custom_id, jobs.c.request, sa.func.coalesce(its_answer, ""))
+    query = sa.select(jobs.c.id, jobs.c.custom_id, whole_request, sa.func.coalesce(its_answer, ""))
     return connection.execute(*_for_jobs(connection, query, jobs.c.id, job_ids)).all()
 
 

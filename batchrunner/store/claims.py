@@ -13,7 +13,7 @@ from batchrunner.core.call import Call
 from batchrunner.core.job import Job, Policy, Request
 from batchrunner.store import sql
 from batchrunner.store.call_rows import calls_that_count
-from batchrunner.store.schema import calls, jobs, queue
+from batchrunner.store.schema import calls, jobs, queue, whole_request
 
 # A longer request is read by itself, to keep a group's one value far below a database's limit.
 _INLINE_REQUEST = 50_000
@@ -82,7 +82,7 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
 
 
 def _request(connection: Connection, job_id: int) -> str:
-    return str(connection.scalar(sa.select(jobs.c.request).where(jobs.c.id == job_id)))
+    return str(connection.scalar(sa.select(whole_request).where(jobs.c.id == job_id)))
 
 
 @cache
@@ -105,7 +105,7 @@ def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
             latest_call.scalar_subquery().is_not(None),
             jobs.c.attempt,
             jobs.c.policy,
-            sa.case((size(jobs.c.request) <= _INLINE_REQUEST, jobs.c.request)),
+            sa.case((size(whole_request) <= _INLINE_REQUEST, whole_request)),
         )
     ).join_from(waiting, jobs, jobs.c.id == waiting.c.job_id)
 

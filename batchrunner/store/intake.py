@@ -13,7 +13,7 @@ from batchrunner.answer import retry
 from batchrunner.core.job import Draft, Lane
 from batchrunner.store import lanes, sql
 from batchrunner.store.claims import job_from
-from batchrunner.store.schema import batches, endings, jobs, queue
+from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
 
 MAX_COLUMNS = 2000
 
@@ -182,7 +182,7 @@ def _win(
 
 
 def _inheriting(connection: Connection, won: dict[int, str], new: dict[int, Draft]) -> set[int]:
-    stored = sa.select(jobs.c.id, jobs.c.request, jobs.c.policy).where(
+    stored = sa.select(jobs.c.id, whole_request, jobs.c.policy).where(
         sql.among(sql.is_postgres(connection), jobs.c.id)
     )
     return {
@@ -248,6 +248,7 @@ def _next_attempt(postgres: bool) -> sa.Update:
         .values(
             lane_id=new.c.lane_id,
             request=new.c.request,
+            prefix_id=None,
             policy=new.c.policy,
             attempt=jobs.c.attempt + 1,
             inherits_from=sa.case((new.c.inherit, jobs.c.inherits_from), else_=jobs.c.attempt + 1),

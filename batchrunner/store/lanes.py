@@ -18,6 +18,7 @@ DESCRIPTION = (
     lanes.c.priority,
     lanes.c.functions,
     lanes.c.limited,
+    lanes.c.via,
 )
 _KEYS = [column.name for column in DESCRIPTION[1:]]
 

@@ -16,7 +16,7 @@ from batchrunner.store import sql
 from batchrunner.store.call_rows import READABLE, call_from, calls_that_count
 from batchrunner.store.claims import job_from
 from batchrunner.store.database import Database
-from batchrunner.store.schema import batches, calls, endings, jobs, queue, results
+from batchrunner.store.schema import batches, calls, endings, jobs, queue, results, whole_request
 
 _PAGE_ROWS = 1000
 _PAGE_CHARACTERS = 4_000_000
@@ -107,11 +107,12 @@ def results_of(database: Database, job_ids: Sequence[int]) -> Iterator[dict[str,
 
 def history(connection: Connection, job_id: int) -> tuple[Job, list[Call], list[StoredCall]]:
     """The job, the calls that its state follows from, and every call that it ever made."""
-    row = connection.execute(sa.select(jobs).where(jobs.c.id == job_id)).one()
+    job = sa.select(whole_request, jobs.c.policy, jobs.c.attempt).where(jobs.c.id == job_id)
+    row = connection.execute(job).one()
     rows = connection.execute(sa.select(*READABLE).filter_by(job_id=job_id).order_by(calls.c.seq))
     stored = [StoredCall(r.seq, r.late, r.endpoint, r.model, call_from(r)) for r in rows]
     counting = calls_that_count(connection, [job_id])[job_id]
-    return job_from(row.request, row.policy, row.attempt), counting, stored
+    return job_from(*row), counting, stored
 
 
 def _selected(batch_id: int, which: Selection) -> sql.Query:

@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
 
 from batchrunner.store.sql import Id, Json, Time
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "batchrunner_version"
 
 metadata = sa.MetaData()
@@ -38,6 +38,8 @@ lanes = Table(
     Column("functions", Text, nullable=False),
     Column("limited", Boolean, nullable=False),
     Column("hold", Text),  # why the last worker stopped sending these jobs
+    Column("hold_notes", Text),  # the rest of that `core.hold.Hold`
+    Column("via", Text, nullable=False, server_default="live"),
     sa.Index("batchrunner_lanes_batch", "batch_id"),
     sqlite_autoincrement=True,
 )
@@ -58,10 +60,26 @@ jobs = Table(
     Column("policy", Text, nullable=False),
     Column("metadata", Json),
     Column("request", Text, nullable=False),  # text, since jsonb reorders keys
+    Column("prefix_id", BigInteger),  # if set, `request` is only what follows that prefix
     sa.Index("batchrunner_jobs_identity", "batch_id", "custom_id", "variant", unique=True),
     sa.Index("batchrunner_jobs_position", "batch_id", "position", unique=True),
     sqlite_autoincrement=True,
 )
+
+# The opening that many requests of a batch share, such as a long system prompt, stored once.
+prefixes = Table(
+    "batchrunner_prefixes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("batch_id", BigInteger, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    sa.Index("batchrunner_prefixes_digest", "batch_id", "digest"),
+    sqlite_autoincrement=True,
+)
+
+_prefix = sa.select(prefixes.c.text).where(prefixes.c.id == jobs.c.prefix_id).scalar_subquery()
+whole_request = sa.func.coalesce(_prefix + jobs.c.request, jobs.c.request).label("request")
 
 
 def _partial(name: str, *columns: str, where: str) -> sa.Index:
@@ -133,6 +151,9 @@ calls = Table(
     Column("extra", Json),
     Column("text", Text),
     Column("reasoning", Text),
+    Column("via", Text),  # NULL is live
+    Column("server", Text),
+    Column("judgement", Text),  # what the checks made of the answer that this call completed
 )
 
 # Running totals of `calls`, so that `status` and budgets read a few rows. Each worker has rows of

@@ -12,7 +12,7 @@ from batchrunner.core.steps import Ending
 from batchrunner.store import intake, lanes, schema, sql, writes
 from batchrunner.store.call_rows import calls_that_count
 from batchrunner.store.claims import job_from
-from batchrunner.store.schema import batches, calls, endings, jobs, ledger, queue
+from batchrunner.store.schema import batches, calls, endings, jobs, ledger, queue, whole_request
 
 # From a job, its lane and why it ended: its next attempt, lane, and whether it inherits.
 Revise = Callable[[Job, Lane, str], tuple[Job, Lane, bool]]
@@ -23,7 +23,14 @@ def revised(
 ) -> list[tuple[int, Job, Lane, bool]]:
     """The next attempt of each of these jobs that ended for one of `reasons`."""
     query = (
-        sa.select(*lanes.DESCRIPTION, jobs, endings.c.reason)
+        sa.select(
+            *lanes.DESCRIPTION,
+            jobs.c.id,
+            whole_request,
+            jobs.c.policy,
+            jobs.c.attempt,
+            endings.c.reason,
+        )
         .join_from(jobs, endings, endings.c.job_id == jobs.c.id)
         .join(schema.lanes, schema.lanes.c.id == jobs.c.lane_id)
         .join(batches, batches.c.id == jobs.c.batch_id)
@@ -91,6 +98,6 @@ def delete(connection: Connection, job_ids: Sequence[int]) -> int:
 def delete_batch_if_empty(connection: Connection, batch_id: int) -> None:
     connection.execute(sa.select(batches.c.id).filter_by(id=batch_id).with_for_update())
     if connection.scalar(sa.select(jobs.c.id).filter_by(batch_id=batch_id).limit(1)) is None:
-        for table in (ledger, schema.lanes):
+        for table in (ledger, schema.lanes, schema.prefixes):
             connection.execute(table.delete().where(table.c.batch_id == batch_id))
         connection.execute(batches.delete().where(batches.c.id == batch_id))

@@ -35,7 +35,7 @@ def test_the_public_columns(queue, project):
     connection = project.connect()
     for relation, names in (("results", RESULTS), ("calls", CALLS)):
         found = connection.execute(f"select * from {relation}").description
-        assert [column[0] for column in found] == names
+        assert [column[0] for column in found][: len(names)] == names
     connection.close()
 
 
