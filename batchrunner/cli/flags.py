@@ -119,6 +119,13 @@ settings = gathered(
     _setting("--temperature", type=values.NUMBER, help="The sampling temperature."),
     _setting("--priority", type=int, metavar="N", help="Jobs with a higher one run first."),
     _setting(
+        "--via",
+        type=values.choice("live batch"),
+        help="Ask by live calls (the default), or through the provider's slower, cheaper batches.",
+    ),
+    _setting("--reuse", is_flag=True, help="Take a stored answer to the very same request, free."),
+    _setting("--cache-prompt", is_flag=True, help="Have the provider cache the start jobs share."),
+    _setting(
         "--set",
         "pairs",
         type=values.SETTING,

@@ -101,10 +101,14 @@ def plain_name(written: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_") or written
 
 
+def as_key(written: str) -> str:
+    return re.sub(r"[\s-]+", "_", written.strip().lower())
+
+
 @lru_cache(maxsize=4096)
 def key_for(written: str) -> str | None:
     """Our key for a name as people write it (`Max Tokens`), or None if it is the user's own."""
-    key = re.sub(r"[\s-]+", "_", written.strip().lower())
+    key = as_key(written)
     if key in _KEYS:
         return ALIASES.get(key, key)
     if key in _INNOCENT:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Request
-from batchrunner.core.parameters import ALIASES, NOT_IN_ROWS, checked, key_for
+from batchrunner.core.parameters import ALIASES, NOT_IN_ROWS, as_key, checked, key_for
 
 MAX_ID_LENGTH = 500
 
@@ -55,14 +55,17 @@ def sort_row(row: Mapping[str, Any]) -> Fields:
 
 def settings_from(given: Mapping[str, Any]) -> Settings:
     """Check the settings that a flag, the API or `[defaults]` gives to many jobs."""
-    apart = {k: checked(k, v) for k, v in given.items() if k in NOT_IN_ROWS and v is not None}
-    given = without(given, *NOT_IN_ROWS)
+    apart, as_in_rows = {}, {}
     for name, value in given.items():
-        if key_for(name) in (None, "id", "prompt", "messages"):
+        if (key := as_key(name)) in NOT_IN_ROWS:
+            apart |= {} if value is None else {key: checked(key, value)}
+        elif key_for(name) in (None, "id", "prompt", "messages"):
             raise UsageError(f"{name!r} is not a setting: docs/job-files.md lists them")
-        if name == "metadata" and value is not None:
-            checked(name, value)  # only a row may have a plain column of that name
-    fields = sort_row(given)
+        else:
+            as_in_rows[name] = value
+    if given.get("metadata") is not None:
+        checked("metadata", given["metadata"])  # only a row may have a plain column of that name
+    fields = sort_row(as_in_rows)
     return fields.settings | apart | ({"metadata": fields.metadata} if fields.metadata else {})
 
 
