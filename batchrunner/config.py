@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -45,6 +45,7 @@ _VERSIONS = {"anthropic": "/v1", "gemini": "/v1beta"}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
+Dollars = Annotated[float, Meta(ge=0, le=1e12)]
 S = TypeVar("S", bound=Struct)
 
 
@@ -54,9 +55,16 @@ class FunctionEntry(Struct, frozen=True, forbid_unknown_fields=True):
     max_result_size: Count = 100_000  # characters
 
 
+class Caps(Struct, frozen=True, forbid_unknown_fields=True):
+    """USD for every batch and worker on a database, by the calendar in UTC."""
+
+    max_cost_per_day: Dollars | None = None
+    max_cost_per_month: Dollars | None = None
+
+
 @dataclass(frozen=True)
 class Address:
-    """An endpoint with its variables looked up. The secrets stay out of its repr."""
+    """One server of an endpoint, with its variables looked up. Secrets stay out of its repr."""
 
     endpoint: Endpoint = field(repr=False)
     key: str | None = field(repr=False)
@@ -72,6 +80,9 @@ class Config:
     prices: dict[str, Price] = field(default_factory=dict)
     tools: dict[str, FunctionEntry] = field(default_factory=dict)
     checks: dict[str, FunctionEntry] = field(default_factory=dict)
+    caps: Caps = field(default_factory=Caps)
+    # An endpoint holds its first server's URL. These are the rest, by the endpoint's name.
+    other_urls: dict[str, list[str]] = field(default_factory=dict)
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
 
     def default_endpoint(self) -> str:
@@ -123,6 +134,13 @@ class Config:
         )
         return Address(endpoint, key, endpoint.api_key_env or "its api_key_env", url_source)
 
+    def addresses(self, name: str) -> list[Address]:
+        """One for each of the endpoint's servers. A URL in its variable stands for them all."""
+        first = self.address(name)
+        urls = [] if self._variable(first.endpoint.base_url_env) else self.other_urls.get(name, [])
+        others = (msgspec.structs.replace(first.endpoint, base_url=u.rstrip("/")) for u in urls)
+        return [first, *(replace(first, endpoint=endpoint) for endpoint in others)]
+
     def _variable(self, name: str | None) -> str | None:
         return self.environ.get(name or "", "").strip() or None
 
@@ -157,13 +175,14 @@ class _Parser:
         self._lines = text.split("\n")
 
     def config(self, document: dict[str, Any]) -> Config:
-        self._only(document, ("defaults", "endpoints", "prices", "tools", "checks"))
+        self._only(document, ("defaults", "endpoints", "prices", "tools", "checks", "budget"))
         defaults = self._table(document, "defaults")
         for key, value in defaults.items():
             try:
                 settings_from({key: value})
             except UsageError as error:
                 raise self._error(str(error), "defaults", key) from None
+        other_urls = self._take_other_urls(self._table(document, "endpoints"))
         endpoints = self._each(document, "endpoints", Endpoint)
         for name, endpoint in endpoints.items():
             self._vet_endpoint(name, endpoint)
@@ -176,26 +195,45 @@ class _Parser:
             self._each(document, "prices", Price),
             self._each(document, "tools", FunctionEntry),
             self._each(document, "checks", FunctionEntry),
+            self._convert(self._table(document, "budget"), Caps, "budget"),
+            other_urls,
         )
+
+    def _take_other_urls(self, tables: dict[str, Any]) -> dict[str, list[str]]:
+        """Leave each endpoint that lists several servers with the first."""
+        others = {}
+        for name in tables:
+            table, place = self._table(tables, "endpoints", name), ("endpoints", name, "base_url")
+            if not isinstance(urls := table.get("base_url"), list):
+                continue
+            for number, url in enumerate(urls or [""], 1):
+                if problem := _url_problem(str(url)):
+                    raise self._error(f"URL {number} {problem}", *place)
+            if len({url.rstrip("/") for url in urls}) < len(urls):
+                raise self._error("it names a server twice: list each once", *place)
+            table["base_url"], *others[name] = urls
+        return others
 
     def _each(self, document: dict[str, Any], section: str, kind: type[S]) -> dict[str, S]:
         parsed = {}
         tables = self._table(document, section)
         for name in tables:
             table = self._table(tables, section, name)
-            self._only(table, kind.__struct_fields__, section, name)
             if section != "prices" and not re.fullmatch(r"[\w.-]{1,64}", name):
                 raise self._error("name it with letters, digits, _ and -", section, name)
             if section == "endpoints" and name in _BUILT_IN:
                 table = _over_built_in(_BUILT_IN[name], table)
-            try:
-                parsed[name] = msgspec.convert(table, kind)
-            except msgspec.ValidationError as error:
-                cause, _, place = str(error).partition(" - at `$.")
-                keys = re.findall(r"^\w+", place)
-                advice = f"{cause}; see docs/configuration.md"
-                raise self._error(advice, section, name, *keys) from None
+            parsed[name] = self._convert(table, kind, section, name)
         return parsed
+
+    def _convert(self, table: dict[str, Any], kind: type[S], *place: str) -> S:
+        self._only(table, kind.__struct_fields__, *place)
+        try:
+            return msgspec.convert(table, kind)
+        except msgspec.ValidationError as error:
+            cause, _, path = str(error).partition(" - at `$.")
+            keys = re.findall(r"^\w+", path)
+            raise self._error(f"{cause}; see docs/configuration.md", *place, *keys) from None
 
     def _vet_endpoint(self, name: str, endpoint: Endpoint) -> None:
         place = ("endpoints", name)
@@ -216,7 +254,7 @@ class _Parser:
     def _table(self, parent: dict[str, Any], *keys: str) -> dict[str, Any]:
         table = parent.get(keys[-1], {})
         if not isinstance(table, dict):
-            shape = "[defaults]" if keys[0] == "defaults" else f"[{keys[0]}.NAME]"
+            shape = f"[{keys[0]}]" if keys[0] in ("defaults", "budget") else f"[{keys[0]}.NAME]"
             raise self._error(f"write it as a table, under {shape}", *keys)
         return table
 

@@ -61,6 +61,9 @@ class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
     max_concurrency: Count | None = None
+    batch_poll_interval: Positive = 60  # seconds
+    batch_discount: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share off
+    batch_only: bool = False
 
 
 class Listing(Struct, frozen=True):

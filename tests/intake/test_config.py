@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from batchrunner import UsageError
-from batchrunner.config import FunctionEntry, load_config
+from batchrunner.config import Caps, FunctionEntry, load_config
 from batchrunner.core.endpoint import Endpoint
 from batchrunner.core.money import Price
 
@@ -26,6 +26,13 @@ def config(text):
         (LOCAL.replace("/v1", "/v1/chat/completions"), ":2: .*goes too far"),
         ("[defaults]\n\non_length = 'go'", ":3: .*use fail, continue, expand"),
         ("[defaults]\nendpoint = 'absent'", ":2: defaults.endpoint"),
+        ("[budget]\nmax_cost_per_week = 1", ":2: .*did you mean max_cost_per_day"),
+        ("[budget]\nmax_cost_per_day = '$5'", ":2: budget.max_cost_per_day"),
+        ("budget = 5", r":1: .*under \[budget\]"),
+        (LOCAL + "batch_discount = 50", ":3: .*<= 1"),
+        ("[endpoints.a]\nbase_url = []", ":2: .*URL 1 is not set"),
+        ("[endpoints.a]\nbase_url = ['http://a', 'b:80']", ":2: .*URL 2 is not an http"),
+        ("[endpoints.a]\nbase_url = ['http://a', 'http://a/']", ":2: .*twice"),
         ("[defaults", ": .*not valid TOML"),
     ],
 )
@@ -70,6 +77,13 @@ def test_a_tuned_built_in_endpoint_keeps_its_variables(monkeypatch):
         elsewhere.address("gemini")
 
 
+def test_an_endpoint_has_an_address_for_each_server(monkeypatch):
+    loaded = config("[endpoints.a]\nbase_url = ['http://b/v1', 'http://c/v1/']\nbase_url_env = 'U'")
+    assert [a.endpoint.base_url for a in loaded.addresses("a")] == ["http://b/v1", "http://c/v1"]
+    monkeypatch.setenv("U", "http://d")
+    assert [a.endpoint.base_url for a in loaded.addresses("a")] == ["http://d"]
+
+
 def test_an_endpoints_model_beats_the_variable():
     loaded = config(LOCAL + "model = 'own'")
     assert (loaded.default_model("local"), loaded.default_model("openai")) == ("own", "m")
@@ -77,6 +91,8 @@ def test_an_endpoints_model_beats_the_variable():
 
 def test_the_manual_names_every_key_and_its_example_loads():
     page = PAGE.read_text()
-    keys = [key for kind in (Endpoint, Price, FunctionEntry) for key in kind.__struct_fields__]
+    keys = [
+        key for kind in (Endpoint, Price, FunctionEntry, Caps) for key in kind.__struct_fields__
+    ]
     assert [key for key in keys if f"`{key}`" not in page] == []
     assert config(page.split("```toml")[1].split("```")[0]).defaults["endpoint"] == "local"
