@@ -1,9 +1,10 @@
 """What the API returns. Fields may be added in later releases; none is removed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypedDict
 
+from batchrunner.core.hold import HoldKind
 from batchrunner.core.job import Status
 
 
@@ -112,6 +113,15 @@ class Usage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wait:
+    """Why some of a batch's jobs are not being sent."""
+
+    kind: HoldKind
+    message: str
+    until: datetime | None = None  # if it ends by itself at a known time
+
+
+@dataclass(frozen=True, kw_only=True)
 class BatchReport:
     name: str
     created_at: datetime
@@ -125,7 +135,8 @@ class BatchReport:
     cut_at: int | None  # the limit at which most cut answers were cut
     jobs_per_second: float
     seconds_left: float | None
-    holds: list[str]
+    holds: list[str]  # the messages of `waits`
+    waits: list[Wait] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,8 +17,10 @@ from batchrunner.api.reports import (
     StatusReport,
     ToolUse,
     Usage,
+    Wait,
     WorkerReport,
 )
+from batchrunner.core.hold import Hold
 from batchrunner.store import lanes, reads, totals, workers
 from batchrunner.store.database import Database
 from batchrunner.worker import host
@@ -29,16 +31,16 @@ def status_of(database: Database, names: Sequence[str]) -> StatusReport:
     with database.read() as connection:
         found = reads.batches_named(connection, names)
         live = [p for p in workers.peers(connection) if p.live and not host.is_gone(me, p.process)]
-        holds: dict[int, dict[str, None]] = defaultdict(dict)
+        waits: dict[int, dict[Wait, None]] = defaultdict(dict)
         for where in lanes.open_lanes(connection, names):
-            if where.hold:
-                holds[where.batch_id][where.hold] = None
+            if where.hold and (wait := _wait(where.hold)):
+                waits[where.batch_id][wait] = None
         batches = [
             _batch_report(
                 connection,
                 batch,
                 sum(peer.activity.rates.get(batch.name, 0.0) for peer in live),
-                list(holds[batch.id]),
+                list(waits[batch.id]),
             )
             for batch in found
         ]
@@ -69,7 +71,7 @@ def by_status(
 
 
 def _batch_report(
-    connection: Connection, batch: reads.Batch, rate: float, holds: list[str]
+    connection: Connection, batch: reads.Batch, rate: float, waits: list[Wait]
 ) -> BatchReport:
     statuses, reasons = by_status(totals.counts(connection, batch.id))
     left = statuses["queued"] + statuses["running"]
@@ -93,8 +95,19 @@ def _batch_report(
         cut_at=totals.usual_cut(connection, batch.id) if is_cut else None,
         jobs_per_second=rate if left else 0.0,
         seconds_left=left / rate if left and rate else None,
-        holds=holds,
+        holds=[wait.message for wait in waits],
+        waits=waits,
     )
+
+
+def _wait(hold: Hold | str) -> Wait | None:
+    """None once its time has passed, which no worker may have been there to see."""
+    if isinstance(hold, str):
+        hold = Hold("blocked", hold)
+    until = datetime.fromtimestamp(hold.until, UTC) if hold.until else None
+    if until and until <= datetime.now(UTC):
+        return None
+    return Wait(kind=hold.kind, message=hold.message, until=until)
 
 
 def _usage(parts: Iterable[Mapping[str, Any]]) -> Usage:

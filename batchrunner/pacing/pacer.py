@@ -6,6 +6,7 @@ import random
 from batchrunner.core.call import PASSED, Reply
 from batchrunner.core.endpoint import Endpoint
 from batchrunner.pacing.allowances import Announced, Quota, Spacing, Ticket, TokenMinute
+from batchrunner.pacing.size import Size
 from batchrunner.pacing.throttle import Throttle
 from batchrunner.pacing.window import DEFAULT_CEILING, Window
 
@@ -72,14 +73,16 @@ class Pacer:
             room = min(room, max(0.0, self._tokens.left(now, self._token_limit)) / size)
         return int(min(self._window.slots, self._in_flight + room))
 
-    def wait(self, now: float, tokens: int) -> float:
-        """How long a call that may use `tokens` must wait; 0 if it can go."""
+    def wait(self, now: float, size: Size | int) -> float:
+        """How long a call of this size must wait; 0 if it can go."""
+        tokens = size if isinstance(size, int) else size.input + size.output
         wait = self._wait_for_turn(now, tokens)
         if self._token_limit:
             return max(wait, self._tokens.wait(now, tokens, self._token_limit))
         return wait
 
-    def depart(self, now: float, tokens: int) -> Ticket:
+    def depart(self, now: float, size: Size | int, job_id: int = 0) -> Ticket:
+        tokens = size if isinstance(size, int) else size.input + size.output
         self._count(now, +1)
         self._sent += 1
         self._tokens_sent += tokens
