@@ -11,6 +11,7 @@ from batchrunner.core.errors import BatchrunnerError, DatabaseError, InputError,
 if TYPE_CHECKING:
     from batchrunner.api.browse import Page
     from batchrunner.api.charts import Charts
+    from batchrunner.api.comparison import Answer, ComparedRow, Comparison, Side, SideBySide
     from batchrunner.api.export import ExportReport
     from batchrunner.api.queue import Queue
     from batchrunner.api.reports import (
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from batchrunner.intake.report import SubmitReport
 else:
     _MODULES = {
+        **dict.fromkeys("Answer ComparedRow Comparison Side SideBySide".split(), "api.comparison"),
         "Charts": "api.charts",
         "ExportReport": "api.export",
         "Page": "api.browse",
@@ -47,10 +49,13 @@ else:
 
 
 __all__ = [
+    "Answer",
     "BatchReport",
     "BatchrunnerError",
     "CallReport",
     "Charts",
+    "ComparedRow",
+    "Comparison",
     "DatabaseError",
     "ExportReport",
     "InputError",
@@ -62,6 +67,8 @@ __all__ = [
     "RetryReport",
     "Run",
     "RunReport",
+    "Side",
+    "SideBySide",
     "StatusReport",
     "SubmitReport",
     "ToolUse",

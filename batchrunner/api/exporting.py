@@ -10,6 +10,8 @@ from batchrunner.core.job import Status
 from batchrunner.store import reads
 
 if TYPE_CHECKING:
+    from batchrunner.api.compare import Comparer
+    from batchrunner.api.comparison import Comparison, SideBySide
     from batchrunner.api.export import ExportReport
 
 
@@ -31,3 +33,43 @@ class Exporting(Base):
         one_of("status", listed(status), get_args(Status))
         which = reads.Selection(listed(status), since=since)
         return export(self._scope(batch), which, to, format, expand_json, progress)
+
+    def compare(
+        self,
+        batch: str,
+        other: str | None = None,
+        *,
+        truth: str | None = None,
+        field: str | None = None,
+    ) -> "Comparison":
+        """Sum up a batch's variants, or two batches, by id.
+
+        `truth` is a field of the input to score against, and `field` one of a JSON answer.
+        """
+        return self._comparer(batch, other, truth, field).summary()
+
+    def side_by_side(
+        self,
+        batch: str,
+        other: str | None = None,
+        *,
+        truth: str | None = None,
+        field: str | None = None,
+        differing: bool = False,
+        cursor: str | None = None,
+        size: int = 50,
+    ) -> "SideBySide":
+        """One page of the rows that `compare` sums up. `cursor` comes from an earlier page.
+
+        A search for `differing` rows gives up early, so only a `next` of None marks the end.
+        """
+        return self._comparer(batch, other, truth, field).page(differing, cursor, size)
+
+    def _comparer(
+        self, batch: str, other: str | None, truth: str | None, field: str | None
+    ) -> "Comparer":
+        from batchrunner.api.compare import Comparer
+
+        names = dict.fromkeys([batch] if other is None else [batch, other])
+        batches = [self._scope(name).batches[0] for name in names]
+        return Comparer(self._database, batches, truth, field)

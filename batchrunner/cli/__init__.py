@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import click
 
-from batchrunner.cli import export, manage, retry, review, run, serve, show, status, submit
+from batchrunner.cli import compare, export, manage, retry, review, run, serve, show, status, submit
 from batchrunner.cli.command import Group
 from batchrunner.cli.layout import Span
 from batchrunner.cli.shell import Shell
@@ -29,6 +29,7 @@ from batchrunner.core.errors import BatchrunnerError, UsageError
         status.status,
         show.show,
         export.export,
+        compare.compare,
         retry.retry,
         review.review,
         manage.cancel,

@@ -24,6 +24,15 @@ def free_names(wanted: Iterable[str], taken: Iterable[str], prefix: str) -> list
     return names
 
 
+def fields_of(answer: str | None) -> dict[str, Any] | None:
+    """None unless the answer is a JSON object."""
+    try:
+        value = json_in(answer or "")
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
 class Expander:
     """Reads the fields of whole answers, and counts the answers that have none."""
 
@@ -33,14 +42,9 @@ class Expander:
     def fields(self, result: Row) -> dict[str, Any]:
         if result["output"] is None:
             return {}
-        try:
-            value = json_in(result["output"])
-        except ValueError:
-            value = None
-        if isinstance(value, dict):
-            return value
-        self._others += 1
-        return {}
+        fields = fields_of(result["output"])
+        self._others += fields is None
+        return fields or {}
 
     def warnings(self) -> list[str]:
         warning = f"Answers that are not JSON objects are only in `output`: {self._others:,}."

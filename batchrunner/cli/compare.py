@@ -1,0 +1,119 @@
+"""`compare`: variants, or two batches, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from batchrunner.cli import flags, layout, values
+from batchrunner.cli.command import Command
+from batchrunner.cli.layout import Cell, Line, Span, indented, table
+from batchrunner.cli.shell import Shell
+
+if TYPE_CHECKING:
+    from batchrunner import Answer, ComparedRow, Comparison, Side
+
+_WIDTH = 70
+
+
+@click.command(
+    cls=Command,
+    short_help="Set variants, or two batches, side by side.",
+    examples="""
+        batchrunner compare short long
+        batchrunner compare reviews --field mood --truth label
+    """,
+)
+@click.argument("batch", type=values.NAME, shell_complete=flags.complete_batch)
+@click.argument("other", type=values.NAME, shell_complete=flags.complete_batch, required=False)
+@click.option("--truth", metavar="FIELD", help="Score the answers against this field of the input.")
+@click.option("--field", metavar="NAME", help="Compare only this field of JSON answers.")
+@click.option(
+    "--rows",
+    type=click.IntRange(0),
+    default=10,
+    metavar="N",
+    help="How many of the rows that differ to list. By default 10.",
+)
+@click.option("--json", is_flag=True, help="Print the report as JSON.")
+@click.pass_obj
+def compare(shell: Shell, /, rows: int, json: bool, **what: Any) -> None:
+    """Compare a batch's variants, or two batches, by id: endings, cost, time and agreement.
+
+    Answers agree if they differ only in case, spacing, a last full stop, or how JSON is written.
+    """
+    report = shell.queue.compare(**what)
+    differing = islice(_differing(shell, what), min(rows, report.differing))
+    if json:
+        shell.console.json(vars(report) | {"differences": list(differing)})
+        return
+    shell.console.data(_summary(report))
+    shell.console.data(_listing(differing))
+    if 0 < rows < report.differing:
+        shell.console.note("compared", [f"\nFor them all, add --rows {report.differing}."])
+    if report.fields and what["field"] is None and report.differing:
+        fields = _short(", ".join(report.fields))
+        shell.console.note("compared", [f"\nTo compare one field, name it with --field: {fields}."])
+
+
+def _differing(shell: Shell, what: dict[str, Any]) -> Iterator[ComparedRow]:
+    cursor = None
+    while True:
+        page = shell.queue.side_by_side(**what, differing=True, cursor=cursor)
+        yield from page.rows
+        if not (cursor := page.next):
+            return
+
+
+def _summary(report: Comparison) -> Iterator[Line]:
+    head = ["", "model", "right", "tokens in", "out", "cost", "a job", "endings"]
+    yield from table(map(_side, report.sides), head=head, right=range(2, 7))
+    yield ""
+    if report.compared:
+        yield f"Rows whose answers agree: {_share(report.agreed, report.compared)}."
+    elif len(report.sides) > 1:
+        yield "No id has two answers: run the jobs, or give the rows the same ids with --id-field."
+    if report.differing:
+        yield f"Rows with a different, wrong or missing answer: {report.differing:,}."
+
+
+def _side(side: Side) -> list[Cell]:
+    used, models = side.usage, ", ".join(side.models)
+    return [
+        Span(side.name, "bold"),
+        "" if models == side.name else _short(models),
+        _share(side.right, side.scored) if side.scored else "",
+        *("" if n is None else f"{n:,}" for n in (used.input_tokens, used.output_tokens)),
+        layout.money(used.cost_usd),
+        "" if side.seconds_per_job is None else layout.duration(side.seconds_per_job),
+        "".join(span.text for span in layout.statuses(side.statuses)),
+    ]
+
+
+def _listing(rows: Iterable[ComparedRow]) -> Iterator[Line]:
+    for row in rows:
+        yield ""
+        yield [Span(row.custom_id, "bold"), Span(f"  {_short(row.answers[0].prompt)}", "dim")]
+        said: list[list[Cell]] = [] if row.truth is None else [["truth", _short(row.truth)]]
+        said += [[answer.side, _value(answer)] for answer in row.answers]
+        yield from indented(table(said))
+
+
+def _value(answer: Answer) -> Span:
+    if answer.value is not None:
+        return Span(_short(answer.value), {True: "good", False: "bad", None: ""}[answer.right])
+    why = "no such field" if answer.status == "succeeded" else answer.reason or answer.status
+    return Span(f"({why})", "dim")
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({1000 * part // whole / 10:g}%)"
+
+
+def _short(text: str) -> str:
+    from batchrunner.core.text import one_line
+
+    return one_line(text, _WIDTH)
