@@ -115,6 +115,11 @@ endings = Table(
     Column("output", Text),
     Column("partial_output", Text),
     Column("reasoning", Text),
+    # What a person's verdict replaced, so that it can be undone.
+    Column("prior_status", Text),
+    Column("prior_reason", Text),
+    Column("prior_detail", Text),
+    Column("corrected_from", Text),  # the model's own text, if `output` is a person's instead
     sa.CheckConstraint(
         "(status = 'succeeded') = (output IS NOT NULL)", name="batchrunner_output_is_whole"
     ),

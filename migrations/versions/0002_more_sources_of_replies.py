@@ -73,6 +73,7 @@ def upgrade() -> None:
     _holds()
     _calls()
     _prefixes()
+    _verdicts()
     _replace_view("results", RESULTS)
     _replace_view("calls", CALLS)
 
@@ -102,6 +103,11 @@ def _prefixes() -> None:
         sqlite_autoincrement=True,
     )
     _add("batchrunner_jobs", sa.Column("prefix_id", sa.BigInteger))
+
+
+def _verdicts() -> None:
+    names = ("prior_status", "prior_reason", "prior_detail", "corrected_from")
+    _add("batchrunner_endings", *(sa.Column(name, sa.Text) for name in names))
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:
