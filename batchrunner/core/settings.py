@@ -55,7 +55,8 @@ def sort_row(row: Mapping[str, Any]) -> Fields:
 
 def settings_from(given: Mapping[str, Any]) -> Settings:
     """Check the settings that a flag, the API or `[defaults]` gives to many jobs."""
-    apart, as_in_rows = {}, {}
+    apart: Settings = {}
+    as_in_rows = {}
     for name, value in given.items():
         if (key := as_key(name)) in NOT_IN_ROWS:
             apart |= {} if value is None else {key: checked(key, value)}

@@ -3,10 +3,8 @@ import json
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from batchrunner import Queue
-from batchrunner.cli import cli
 from batchrunner.core.parameters import ALIASES, SETTINGS
 
 NEW = {"via": "batch", "reuse": True, "cache_prompt": True, "on_check_failed": "reask"}
@@ -27,7 +25,7 @@ def one_row(project, monkeypatch):
     ],
 )
 def test_flags_give_the_settings_that_rows_cannot(project, flags):
-    assert CliRunner().invoke(cli, ["submit", "a.jsonl", *flags.split()]).exit_code == 0
+    project.cli("submit", "a.jsonl", *flags.split())
     assert json.loads(project.sql(POLICIES)[0][0]) == NEW
 
 
@@ -38,7 +36,7 @@ def test_so_do_the_config_and_python(project, queue):
 
 
 def test_in_a_row_they_and_their_near_misses_are_data(project, queue, stored):
-    data = NEW | {"max_reasks": "x", "reused": 1}
+    data = {"via": "post", "reuse": True, "on_check_failed": 1, "max_reasks": "x", "reused": 1}
     queue.submit([{"prompt": "a"} | data])
     assert (stored("metadata"), project.sql(POLICIES)) == ([data], [("{}",)])
 
