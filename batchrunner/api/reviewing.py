@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, get_args
 
+from batchrunner.answer.verdicts import Kind, Verdict, stamp
 from batchrunner.api import review
 from batchrunner.api.arguments import Names, listed, one_of
 from batchrunner.api.base import Base
+from batchrunner.api.reports import Result
 from batchrunner.core.job import Status
 
 if TYPE_CHECKING:
@@ -42,10 +44,37 @@ class Reviewing(Base):
         batch: Names = None,
         variant: str | None = None,
         text: str | None = None,
+        seen: Result | None = None,
     ) -> int:
-        """Accept answers that are in review, or with `text` a correction. Return how many were."""
-        return review.approve(self._scope(batch, id, variant), text)
+        """Accept answers that are in review, or with `text` a correction. Return how many were.
 
-    def discard(self, id: Names = None, *, batch: Names = None, variant: str | None = None) -> int:
+        By its id, a job that failed a check is taken too, and with `text` any failed job but a
+        discarded one. With `seen`, a job is taken only while it is as that result shows it.
+        """
+        return review.decide(self._scope(batch, id, variant), _verdict("approve", seen, text))
+
+    def discard(
+        self,
+        id: Names = None,
+        *,
+        batch: Names = None,
+        variant: str | None = None,
+        seen: Result | None = None,
+    ) -> int:
         """Fail answers that are in review. Return how many were."""
-        return review.discard(self._scope(batch, id, variant))
+        return review.decide(self._scope(batch, id, variant), _verdict("discard", seen))
+
+    def undo(
+        self,
+        id: Names = None,
+        *,
+        batch: Names = None,
+        variant: str | None = None,
+        seen: Result | None = None,
+    ) -> int:
+        """Take verdicts back, a correction only by its id. Return how many were."""
+        return review.decide(self._scope(batch, id, variant), _verdict("undo", seen))
+
+
+def _verdict(kind: Kind, seen: Result | None, text: str | None = None) -> Verdict:
+    return Verdict(kind, text, stamp(seen) if seen else None)

@@ -8,21 +8,27 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from batchrunner import UsageError
 from batchrunner.cli import advice, flags, values
 from batchrunner.cli.command import Group
 from batchrunner.cli.layout import Line, Span, count, joined
 from batchrunner.cli.shell import Shell
-from batchrunner.core.errors import UsageError
 
 if TYPE_CHECKING:
     from batchrunner import Result
+    from batchrunner.api.review import Kind
 
 _TAIL = 200
+_DONE = {
+    "approve": ("approved", "Approved", "answer"),
+    "discard": ("discarded", "Discarded", "answer"),
+    "undo": ("undone", "Undid", "verdict"),
+}
 
 
 @click.group(
     cls=Group,
-    short_help="List, approve or discard doubtful answers.",
+    short_help="Approve, correct or discard doubtful answers.",
     examples="""
         batchrunner review list
         batchrunner review approve a1 a2
@@ -42,7 +48,7 @@ _jobs = flags.gathered(
     "jobs",
     _chosen,
     click.Argument(["ids"], nargs=-1, metavar="[ID]...", type=values.NAME),
-    click.Option(["--all"], is_flag=True, help="Every answer in review, or in --batch."),
+    click.Option(["--all"], is_flag=True, help="Every job that applies, or those in --batch."),
     flags.batch_option("Only in this batch."),
     click.Option(["--variant"], help="Only this variant of a job."),
 )
@@ -77,9 +83,13 @@ def list_(shell: Shell, batches: list[str]) -> None:
 @click.option("--text-file", type=values.TEXT_FILE, help="The same, from a file.")
 @click.pass_obj
 def approve(shell: Shell, jobs: dict[str, Any], text: str | None, text_file: str | None) -> None:
-    """Accept answers as whole, as they are or corrected."""
-    approved = shell.queue.approve(**jobs, text=flags.either("--text", text, text_file))
-    _tell(shell, "approved", approved, jobs["id"])
+    """Accept answers as whole, as they are or corrected.
+
+    By its id, a job that failed a check can be approved too, and with --text any failed job but
+    a discarded one. --all takes only the answers in review.
+    """
+    text = flags.either("--text", text, text_file)
+    _tell(shell, jobs, "approve", shell.queue.approve(**jobs, text=text), text)
 
 
 @review.command(examples="batchrunner review discard a1 a2")
@@ -87,7 +97,15 @@ def approve(shell: Shell, jobs: dict[str, Any], text: str | None, text_file: str
 @click.pass_obj
 def discard(shell: Shell, jobs: dict[str, Any]) -> None:
     """Fail answers. `retry --reason discarded` asks again."""
-    _tell(shell, "discarded", shell.queue.discard(**jobs), jobs["id"])
+    _tell(shell, jobs, "discard", shell.queue.discard(**jobs))
+
+
+@review.command(examples="batchrunner review undo a1")
+@_jobs
+@click.pass_obj
+def undo(shell: Shell, jobs: dict[str, Any]) -> None:
+    """Take verdicts back, leaving each job as it was before. --all leaves corrections alone."""
+    _tell(shell, jobs, "undo", shell.queue.undo(**jobs))
 
 
 def _listing(results: Iterable[Result]) -> Iterator[Line]:
@@ -111,9 +129,23 @@ def _tail(text: str) -> str:
     return ("..." if len(text) > _TAIL else "") + " ".join(text[-_TAIL:].split())
 
 
-def _tell(shell: Shell, verdict: str, number: int, ids: tuple[str, ...] | None) -> None:
-    if ids and not number:
-        raise UsageError(f"Nothing was {verdict}: only a job in review can be. See `review list`.")
-    shell.console.note(verdict, [f"{verdict.title()} {count(number, 'answer')}."], jobs=number)
-    if ids and number < len(set(ids)):
-        shell.console.warn("Some of these jobs were not in review, and are as they were.")
+def _tell(
+    shell: Shell, jobs: dict[str, Any], kind: Kind, number: int, text: str | None = None
+) -> None:
+    event, done, what = _DONE[kind]
+    if jobs["id"] and not number:
+        raise UsageError(f"Nothing was {event}. {_why_not(shell, jobs, kind, text)}")
+    shell.console.note(event, [f"{done} {count(number, what)}."], jobs=number)
+    if jobs["id"] and number < len(set(jobs["id"])):
+        shell.console.warn(f"Some of these jobs could not be {event}, and are as they were.")
+
+
+def _why_not(shell: Shell, jobs: dict[str, Any], kind: Kind, text: str | None) -> str:
+    from batchrunner.api.review import Verdict, obstacle
+
+    first, *_ = jobs["id"]
+    try:
+        result = shell.queue.job(**jobs | {"id": first}).result
+    except UsageError as several_variants:
+        return str(several_variants)
+    return f"Job {first!r}: {obstacle(result, Verdict(kind, text)) or 'it changed just now'}."

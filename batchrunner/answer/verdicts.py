@@ -1,0 +1,47 @@
+"""Which verdicts a person may pass on a job, and how to tell that it changed since they read it."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, Literal, NamedTuple
+
+Row = Mapping[str, Any]  # of `results`
+Kind = Literal["approve", "discard", "undo"]
+
+DECIDED = ("approved", "discarded")
+
+
+class Verdict(NamedTuple):
+    kind: Kind
+    text: str | None = None  # with `approve`, a person's answer in place of the model's
+    seen: str | None = None  # the `stamp` of the job as the person read it
+
+
+def stamp(result: Row) -> str:
+    """Changes with the answer or the ending. A letter leads, or a spreadsheet may see a number."""
+    parts = [result[name] for name in ("job_id", "call_count", "status", "reason")]
+    return "r" + sha256(repr([*parts, text_of(result)]).encode()).hexdigest()[:11]
+
+
+def text_of(result: Row) -> str:
+    return result["output"] or result["partial_output"] or ""
+
+
+def obstacle(result: Row, verdict: Verdict) -> str | None:
+    """Why the job cannot take this verdict, as a clause; None if it can."""
+    status, reason = result["status"], result["reason"]
+    if verdict.seen is not None and verdict.seen != stamp(result):
+        return f"it has changed since it was read, and is now {_standing(result)}"
+    if verdict.kind == "undo":
+        return None if reason in DECIDED else f"it is {_standing(result)}, with no verdict to undo"
+    if reason in DECIDED:
+        return f"it was already {reason}, which `batchrunner review undo` takes back"
+    if status == "failed" and verdict.kind == "approve":
+        if verdict.text is not None or (reason == "check_failed" and text_of(result)):
+            return None
+        return f"it failed as {reason}, so it has no whole answer: supply one with --text"
+    return None if status == "review" else f"it is {_standing(result)}, not in review"
+
+
+def _standing(result: Row) -> str:
+    status, reason = result["status"], result["reason"]
+    return f"{status} ({reason})" if reason and reason != status else str(status)
