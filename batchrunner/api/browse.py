@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Literal, cast
 
 import msgspec
 
@@ -21,7 +21,7 @@ MAX_SIZE = 1000
 SEARCH_SECONDS = 0.4
 SEARCH_STEP = 1000
 
-_CURSOR = re.compile(r"(after|before)-([0-9]{1,18})-([0-9]{1,18})")
+_CURSOR = re.compile(r"(after|before)-(job|[0-9]{1,18})-([0-9]{1,18})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ def browse(
 ) -> Page:
     if not 1 <= size <= MAX_SIZE:
         raise UsageError(f"A page holds from 1 to {MAX_SIZE:,} jobs, not {size}.")
-    backward, start = _read_cursor(cursor)
+    backward, start = _read_cursor(scope, cursor)
     onward, back = ("before", "after") if backward else ("after", "before")
     search, reason = storable(search or ""), reason and storable(reason)
     deadline = time.monotonic() + SEARCH_SECONDS
@@ -73,15 +73,23 @@ def browse(
     )
 
 
+def beside(result: Result, direction: Literal["after", "before"]) -> str:
+    """The cursor for the jobs on one side of this one."""
+    return f"{direction}-job-{result['job_id']}"
+
+
 def _cursor(direction: str, place: Place, shift: int = 0) -> str:
     return f"{direction}-{place.batch_id}-{max(0, place.position + shift)}"
 
 
-def _read_cursor(cursor: str | None) -> tuple[bool, Place | None]:
+def _read_cursor(scope: Scope, cursor: str | None) -> tuple[bool, Place | None]:
     if not cursor:
         return False, None
     if not (match := _CURSOR.fullmatch(cursor)):
         raise UsageError("That cursor is not from an earlier page: start again from the first.")
+    if match[2] == "job":
+        with scope.database.read() as connection:
+            return match[1] == "before", store.place_of(connection, int(match[3]))
     return match[1] == "before", Place(int(match[2]), int(match[3]), 0)
 
 
@@ -123,8 +131,8 @@ def _matching(scope: Scope, places: Sequence[Place], search: str) -> list[Place]
         texts = store.texts(connection, [place.job_id for place in places])
     hits = {
         job_id
-        for job_id, custom_id, request, answer in texts
-        if words in custom_id.casefold() or words in answer.casefold() or in_prompt(request)
+        for job_id, custom_id, request, said in texts
+        if words in custom_id.casefold() or words in said.casefold() or in_prompt(request)
     }
     return [place for place in places if place.job_id in hits]
 

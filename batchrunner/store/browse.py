@@ -15,6 +15,7 @@ from batchrunner.store.schema import calls, endings, jobs, lanes, queue, whole_r
 
 # Multiples of the golden ratio spread evenly, and keep step with no pattern in a batch's rows.
 _GOLDEN, _CIRCLE = 10_368_889, 2**24
+_ANY_HOLDER = -(2**62)  # a range, which a planner reads from the index, where NOT NULL may not be
 
 
 class Place(NamedTuple):
@@ -68,9 +69,16 @@ def places(
     return sorted((Place(*row) for row in rows), reverse=backward)
 
 
+def place_of(connection: Connection, job_id: int) -> Place | None:
+    query = sa.select(jobs.c.batch_id, jobs.c.position, jobs.c.id).where(jobs.c.id == job_id)
+    row = connection.execute(query).first()
+    return Place(*row) if row else None
+
+
 def texts(connection: Connection, job_ids: Sequence[int]) -> Sequence[Sequence[Any]]:
-    """Each job's number, id, request and answer, in no order."""
-    answer = sa.func.coalesce(endings.c.output, endings.c.partial_output, "")
+    """Each job's number, id, request, and its answer and detail as one text, in no order."""
+    text = sa.func.coalesce(endings.c.output, endings.c.partial_output, "")
+    answer = text + "\n" + sa.func.coalesce(endings.c.detail, "")
     # A subquery, since Postgres would rather hash a join over the whole table.
     its_answer = sa.select(answer).where(endings.c.job_id == jobs.c.id).scalar_subquery()
     query = sa.select(jobs.c.id, jobs.c.custom_id, whole_request, sa.func.coalesce(its_answer, ""))
@@ -115,7 +123,7 @@ def _indexes(
         if status == "queued":
             yield pending.where((queue.c.worker_id + 0).is_(None)), queue.c.job_id
         else:
-            yield pending.where(queue.c.worker_id > 0), queue.c.job_id + 0
+            yield pending.where(queue.c.worker_id > _ANY_HOLDER), queue.c.job_id + 0
         return
     for its_status in [status] if status else _distinct(connection, "status", batch_id=batch_id):
         kind = {"batch_id": batch_id, "status": its_status}
