@@ -83,6 +83,7 @@ class JobReport:
     result: Result
     calls: list[CallReport]
     pieces: list[str]  # the answer so far, parted at its seams
+    corrected_from: str | None = None  # the model's own text, if the output is a person's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +123,22 @@ class Wait:
 
 
 @dataclass(frozen=True, kw_only=True)
+class UploadReport:
+    """Jobs in one batch of a provider's Batch API."""
+
+    id: str | None  # the provider's, once it is known
+    endpoint: str
+    model: str
+    state: str  # the provider's word, or ours: preparing, unconfirmed, waiting for room
+    jobs: int
+    done: int  # as the provider last counted
+    failed: int
+    created_at: datetime
+    deadline: datetime | None  # when the provider gives up on the lines that are left
+    warning: str | None  # a sentence, such as that the results expire soon
+
+
+@dataclass(frozen=True, kw_only=True)
 class BatchReport:
     name: str
     created_at: datetime
@@ -137,6 +154,7 @@ class BatchReport:
     seconds_left: float | None
     holds: list[str]  # the messages of `waits`
     waits: list[Wait] = field(default_factory=list)
+    uploads: list[UploadReport] = field(default_factory=list)  # the open ones
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from batchrunner.api.reports import (
     Wait,
     WorkerReport,
 )
+from batchrunner.api.review import corrected_from
 from batchrunner.core.hold import Hold
 from batchrunner.store import lanes, reads, totals, workers
 from batchrunner.store.database import Database
@@ -50,12 +51,14 @@ def status_of(database: Database, names: Sequence[str]) -> StatusReport:
 def job_report(database: Database, result: Result) -> JobReport:
     with database.read() as connection:
         job, counting, stored = reads.history(connection, result["job_id"])
+        own = corrected_from(connection, result)
     chain = replay(job, counting)
     text = result["output"] or result["partial_output"] or chain.answer
     # A person's correction, or a list of tool calls, is no longer the joined text.
     seams = chain.seams if text == chain.answer else ()
     pieces = [text[start:end] for start, end in pairwise([0, *seams, len(text)]) if start < end]
-    return JobReport(result=result, calls=[_call_report(call) for call in stored], pieces=pieces)
+    calls = [_call_report(call) for call in stored]
+    return JobReport(result=result, calls=calls, pieces=pieces, corrected_from=own)
 
 
 def by_status(

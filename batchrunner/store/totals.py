@@ -70,8 +70,8 @@ def usual_cut(connection: Connection, batch_id: int) -> int | None:
 
 def _pending(batch_id: int) -> list[sql.Query]:
     theirs = queue.c.lane_id.in_(sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id))
-    # `> 0` says "not null" in a way that lets SQLite use the partial index.
-    states = {"queued": queue.c.worker_id.is_(None), "running": queue.c.worker_id > 0}
+    # The comparison says "not null" in a way that lets SQLite use the partial index.
+    states = {"queued": queue.c.worker_id.is_(None), "running": queue.c.worker_id > -(2**62)}
     return [
         sa.select(sa.literal(status), sa.literal(""), sa.func.count()).where(theirs, held)
         for status, held in states.items()
