@@ -6,11 +6,13 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.errors import DatabaseError, UsageError
-from batchrunner.store import sql
+from batchrunner.store import processes, sql, workers
 from batchrunner.store.database import Database
 from batchrunner.store.schema import REVISION, VERSION_TABLE
 
 _READ_VERSION = sa.select(sa.table(VERSION_TABLE, sa.column("version_num", sa.Text)))
+# While a change to a table waits for an open transaction, every other reader waits behind it.
+_SETTINGS = {"lock_timeout": 30_000}
 
 
 def exists(database: Database) -> bool:
@@ -32,13 +34,15 @@ def prepare(database: Database, *, create: bool) -> None:
         with database.read() as connection:
             _refuse_name_clash(connection, database)
         database.use_write_ahead_log()
-    with database.write() as connection:
+    with database.write(_SETTINGS) as connection:
         sql.lock(connection, sql.MIGRATING)
         revision = _revision(connection)  # another process may have got here first
+        if revision == REVISION:
+            return
         if revision is not None:
             _refuse_newer(revision)
-        if revision != REVISION:
-            _upgrade(connection)
+            _refuse_live_workers(connection, database)
+        _upgrade(connection)
 
 
 def refuse_newer(connection: Connection) -> None:
@@ -51,6 +55,23 @@ def _refuse_newer(revision: str) -> None:
         raise DatabaseError(
             f"The database has schema {revision[:40]}, from a newer batchrunner than this one "
             f"(schema {REVISION}): upgrade batchrunner."
+        )
+
+
+def _refuse_live_workers(connection: Connection, database: Database) -> None:
+    """An earlier release's worker would stop at the new schema, and lose its calls in flight."""
+    sql.lock(connection, sql.REGISTERING)
+    me = processes.this_process()
+    live = [
+        f"pid {peer.process.pid} on {peer.process.host}"
+        for peer in workers.peers(connection)
+        if peer.live and not processes.is_gone(me, peer.process)
+    ]
+    if live:
+        raise DatabaseError(
+            f"Database {database} needs an upgrade, but an earlier batchrunner is still working on "
+            f"it ({', '.join(live)}) and would lose its calls in flight: let it finish or stop it, "
+            "then try again. A worker that died on another host counts until its lease ends."
         )
 
 
