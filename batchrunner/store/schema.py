@@ -12,6 +12,7 @@ from batchrunner.store.sql import Id, Json, Time
 
 REVISION = "0002"
 VERSION_TABLE = "batchrunner_version"
+BACK_OF_THE_QUEUE = 2**40  # added to a rank
 
 metadata = sa.MetaData()
 
@@ -162,12 +163,16 @@ calls = Table(
 )
 
 # Running totals of `calls`, so that `status` and budgets read a few rows. Each worker has rows of
-# its own and so never waits for another.
+# its own and so never waits for another. They outlast their jobs, since a cap must not forget.
 ledger = Table(
     "batchrunner_ledger",
     metadata,
     Column("batch_id", BigInteger, primary_key=True, autoincrement=False),
     Column("worker_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("day", Text, primary_key=True, server_default=""),  # 2026-12-31, in UTC
+    Column("model", Text, primary_key=True, server_default=""),
+    Column("server", Text, primary_key=True, server_default=""),
+    Column("via", Text, primary_key=True, server_default="live"),
     Column("outcome", Text, primary_key=True),
     Column("calls", BigInteger, nullable=False),
     Column("metered_calls", BigInteger, nullable=False),  # those that reported usage
@@ -177,6 +182,8 @@ ledger = Table(
     Column("cost_usd", Double, nullable=False),
     Column("assumed_tokens", BigInteger, nullable=False),  # reserved by calls that reported none
     Column("assumed_usd", Double, nullable=False),
+    Column("cached_tokens", BigInteger, nullable=False, server_default="0"),
+    sa.Index("batchrunner_ledger_day", "day"),
 )
 
 workers = Table(

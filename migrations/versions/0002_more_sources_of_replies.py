@@ -74,6 +74,7 @@ def upgrade() -> None:
     _calls()
     _prefixes()
     _verdicts()
+    _ledger()
     _replace_view("results", RESULTS)
     _replace_view("calls", CALLS)
 
@@ -108,6 +109,60 @@ def _prefixes() -> None:
 def _verdicts() -> None:
     names = ("prior_status", "prior_reason", "prior_detail", "corrected_from")
     _add("batchrunner_endings", *(sa.Column(name, sa.Text) for name in names))
+
+
+def _ledger() -> None:
+    """Total the calls afresh, by day and model. What they do not explain stays, with neither."""
+    op.execute("CREATE TEMPORARY TABLE batchrunner_before AS SELECT * FROM batchrunner_ledger")
+    op.drop_table("batchrunner_ledger")
+    op.create_table(
+        "batchrunner_ledger",
+        sa.Column("batch_id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("worker_id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("day", sa.Text, primary_key=True, server_default=""),
+        sa.Column("model", sa.Text, primary_key=True, server_default=""),
+        sa.Column("server", sa.Text, primary_key=True, server_default=""),
+        sa.Column("via", sa.Text, primary_key=True, server_default="live"),
+        sa.Column("outcome", sa.Text, primary_key=True),
+        sa.Column("calls", sa.BigInteger, nullable=False),
+        sa.Column("metered_calls", sa.BigInteger, nullable=False),
+        sa.Column("priced_calls", sa.BigInteger, nullable=False),
+        sa.Column("input_tokens", sa.BigInteger, nullable=False),
+        sa.Column("output_tokens", sa.BigInteger, nullable=False),
+        sa.Column("cost_usd", sa.Double, nullable=False),
+        sa.Column("assumed_tokens", sa.BigInteger, nullable=False),
+        sa.Column("assumed_usd", sa.Double, nullable=False),
+        sa.Column("cached_tokens", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Index("batchrunner_ledger_day", "day"),
+    )
+    day = "substr(c.started_at, 1, 10)"
+    if op.get_bind().dialect.name == "postgresql":
+        day = "to_char(c.started_at AT TIME ZONE 'UTC', 'YYYY-MM-DD')"
+    sums = (
+        "calls, metered_calls, priced_calls, input_tokens, output_tokens, cost_usd, "
+        "assumed_tokens, assumed_usd"
+    )
+    op.execute(f"""
+        INSERT INTO batchrunner_ledger
+            (batch_id, worker_id, day, model, outcome, {sums}, cached_tokens)
+        SELECT j.batch_id, 0, {day}, c.model, c.outcome,
+            count(*), count(c.output_tokens), count(c.cost_usd),
+            coalesce(sum(c.input_tokens), 0), coalesce(sum(c.output_tokens), 0),
+            coalesce(sum(c.cost_usd), 0), 0, 0, coalesce(sum(c.cached_tokens), 0)
+        FROM batchrunner_calls c JOIN batchrunner_jobs j ON j.id = c.job_id
+        GROUP BY 1, 3, 4, 5
+    """)
+    names = sums.split(", ")
+    op.execute(f"""
+        INSERT INTO batchrunner_ledger (batch_id, worker_id, outcome, {sums})
+        SELECT batch_id, 0, outcome, {", ".join(f"sum({name})" for name in names)} FROM (
+            SELECT batch_id, outcome, {sums} FROM batchrunner_before UNION ALL
+            SELECT batch_id, outcome, -{", -".join(names)} FROM batchrunner_ledger
+        ) AS difference
+        GROUP BY batch_id, outcome
+        HAVING sum(calls) > 0 OR sum(assumed_tokens) > 0
+    """)
+    op.drop_table("batchrunner_before")
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:
