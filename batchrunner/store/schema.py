@@ -41,6 +41,7 @@ lanes = Table(
     Column("hold", Text),  # why the last worker stopped sending these jobs
     Column("hold_notes", Text),  # the rest of that `core.hold.Hold`
     Column("via", Text, nullable=False, server_default="live"),
+    Column("upload_cap", Integer),  # the most lines in its next upload, after one that failed
     sa.Index("batchrunner_lanes_batch", "batch_id"),
     sqlite_autoincrement=True,
 )
@@ -200,6 +201,36 @@ workers = Table(
     Column("activity", Text, nullable=False),  # `core.process.Activity`
     Column("started_at", Time, nullable=False),
     sqlite_autoincrement=True,
+)
+
+# A provider's batch. It holds its jobs as a worker does: their `queue.worker_id` is minus its id.
+uploads = Table(
+    "batchrunner_uploads",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("token", Text, nullable=False),  # random, to know it by at the provider
+    Column("batch_id", BigInteger, nullable=False),
+    Column("lane_id", BigInteger, nullable=False),
+    Column("lane", Text, nullable=False),  # `core.job.Lane`, since it may outlive a deleted batch
+    Column("worker_id", BigInteger, nullable=False),  # the latest to tend it
+    Column("stage", Text, nullable=False),
+    Column("overdue", Boolean, nullable=False),  # what it has not answered is to go live
+    Column("created_at", Double, nullable=False),
+    Column("notes", Text, nullable=False),  # `core.upload.Notes`
+    sa.Index("batchrunner_uploads_token", "token", unique=True),
+    _partial("batchrunner_uploads_open", "id", where="stage <> 'closed'"),
+    sqlite_autoincrement=True,
+)
+
+# What each line of an upload asked for. The row goes in the transaction that stores its call.
+lines = Table(
+    "batchrunner_lines",
+    metadata,
+    Column("job_id", Id, primary_key=True, autoincrement=False),
+    Column("upload_id", BigInteger, nullable=False),
+    Column("number", Integer, nullable=False),  # in the file, from 1
+    Column("sent", Text, nullable=False),  # `core.upload.Sent`
+    sa.Index("batchrunner_lines_upload", "upload_id", "number"),
 )
 
 # The migrations define the view; this only lets queries name its columns.

@@ -73,6 +73,7 @@ def upgrade() -> None:
     _holds()
     _calls()
     _prefixes()
+    _uploads()
     _verdicts()
     _ledger()
     _replace_view("results", RESULTS)
@@ -163,6 +164,33 @@ def _ledger() -> None:
         HAVING sum(calls) > 0 OR sum(assumed_tokens) > 0
     """)
     op.drop_table("batchrunner_before")
+def _uploads() -> None:
+    _add("batchrunner_lanes", sa.Column("upload_cap", sa.Integer))
+    is_open = sa.text("stage <> 'closed'")
+    op.create_table(
+        "batchrunner_uploads",
+        sa.Column("id", serial, primary_key=True),
+        sa.Column("token", sa.Text, nullable=False),
+        sa.Column("batch_id", sa.BigInteger, nullable=False),
+        sa.Column("lane_id", sa.BigInteger, nullable=False),
+        sa.Column("lane", sa.Text, nullable=False),
+        sa.Column("worker_id", sa.BigInteger, nullable=False),
+        sa.Column("stage", sa.Text, nullable=False),
+        sa.Column("overdue", sa.Boolean, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("notes", sa.Text, nullable=False),
+        sa.Index("batchrunner_uploads_token", "token", unique=True),
+        sa.Index("batchrunner_uploads_open", "id", sqlite_where=is_open, postgresql_where=is_open),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "batchrunner_lines",
+        sa.Column("job_id", serial, primary_key=True, autoincrement=False),
+        sa.Column("upload_id", sa.BigInteger, nullable=False),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("sent", sa.Text, nullable=False),
+        sa.Index("batchrunner_lines_upload", "upload_id", "number"),
+    )
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:
