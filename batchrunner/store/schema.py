@@ -63,6 +63,7 @@ jobs = Table(
     Column("metadata", Json),
     Column("request", Text, nullable=False),  # text, since jsonb reorders keys
     Column("prefix_id", BigInteger),  # if set, `request` is only what follows that prefix
+    Column("sampled", Boolean),  # queued ahead of its input's other rows, so `position` will change
     sa.Index("batchrunner_jobs_identity", "batch_id", "custom_id", "variant", unique=True),
     sa.Index("batchrunner_jobs_position", "batch_id", "position", unique=True),
     sqlite_autoincrement=True,

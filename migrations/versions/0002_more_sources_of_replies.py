@@ -74,6 +74,7 @@ def upgrade() -> None:
     _calls()
     _prefixes()
     _uploads()
+    _samples()
     _verdicts()
     _ledger()
     _replace_view("results", RESULTS)
@@ -191,6 +192,8 @@ def _uploads() -> None:
         sa.Column("sent", sa.Text, nullable=False),
         sa.Index("batchrunner_lines_upload", "upload_id", "number"),
     )
+def _samples() -> None:
+    _add("batchrunner_jobs", sa.Column("sampled", sa.Boolean))
 
 
 def _add(table: str, *columns: sa.Column[Any]) -> None:
