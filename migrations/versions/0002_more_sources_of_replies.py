@@ -165,6 +165,8 @@ def _ledger() -> None:
         HAVING sum(calls) > 0 OR sum(assumed_tokens) > 0
     """)
     op.drop_table("batchrunner_before")
+
+
 def _uploads() -> None:
     _add("batchrunner_lanes", sa.Column("upload_cap", sa.Integer))
     is_open = sa.text("stage <> 'closed'")
@@ -192,6 +194,8 @@ def _uploads() -> None:
         sa.Column("sent", sa.Text, nullable=False),
         sa.Index("batchrunner_lines_upload", "upload_id", "number"),
     )
+
+
 def _samples() -> None:
     _add("batchrunner_jobs", sa.Column("sampled", sa.Boolean))
 
