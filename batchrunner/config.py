@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,7 @@ _BUILT_IN = {
         api_key_env="GEMINI_API_KEY",
     ),
 }
+_OPENAI_RESPONSES = "openai-responses"  # the endpoint `openai`, in its other protocol
 # These providers' own variables name the host alone, as their SDKs add the version.
 _VERSIONS = {"anthropic": "/v1", "gemini": "/v1beta"}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,99}")
@@ -70,6 +72,8 @@ class Address:
     key: str | None = field(repr=False)
     key_source: str
     url_source: str
+    key_command: list[str] = field(default_factory=list, repr=False)
+    folder: Path = Path()  # the config's, where the command runs
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Config:
         return self.endpoint(name).model or self._variable("LLM_MODEL")
 
     def knows(self, name: str) -> bool:
-        return name in self.endpoints or name in _BUILT_IN
+        return name in (*self.endpoints, *_BUILT_IN, _OPENAI_RESPONSES)
 
     def endpoint(self, name: str) -> Endpoint:
         if not self.knows(name):
@@ -106,6 +110,8 @@ class Config:
                 f"there is no endpoint {name!r}: add [endpoints.{name}] to {self.path}, "
                 f"or use one of {known}"
             )
+        if name == _OPENAI_RESPONSES and name not in self.endpoints:
+            return msgspec.structs.replace(self.endpoint("openai"), protocol="responses")
         endpoint = self.endpoints.get(name) or _BUILT_IN[name]
         only_google_key = self._variable("GOOGLE_API_KEY") and not self._variable("GEMINI_API_KEY")
         if only_google_key and _access(endpoint) == _access(_BUILT_IN["gemini"]):
@@ -132,7 +138,9 @@ class Config:
         endpoint = msgspec.structs.replace(
             endpoint, base_url=url, headers=endpoint.headers | secret_headers
         )
-        return Address(endpoint, key, endpoint.api_key_env or "its api_key_env", url_source)
+        command = _arguments(endpoint.api_key_command)
+        key_source = "its api_key_command" if command else endpoint.api_key_env or "its api_key_env"
+        return Address(endpoint, key, key_source, url_source, command, self.path.absolute().parent)
 
     def addresses(self, name: str) -> list[Address]:
         """One for each of the endpoint's servers. A URL in its variable stands for them all."""
@@ -186,7 +194,7 @@ class _Parser:
         endpoints = self._each(document, "endpoints", Endpoint)
         for name, endpoint in endpoints.items():
             self._vet_endpoint(name, endpoint)
-        if defaults.get("endpoint", "default") not in endpoints | _BUILT_IN:
+        if defaults.get("endpoint", "default") not in (*endpoints, *_BUILT_IN, _OPENAI_RESPONSES):
             raise self._error("no [endpoints.NAME] has that name", "defaults", "endpoint")
         return Config(
             self._file,
@@ -223,6 +231,9 @@ class _Parser:
                 raise self._error("name it with letters, digits, _ and -", section, name)
             if section == "endpoints" and name in _BUILT_IN:
                 table = _over_built_in(_BUILT_IN[name], table)
+            elif section == "endpoints" and name == _OPENAI_RESPONSES:
+                responses = msgspec.structs.replace(_BUILT_IN["openai"], protocol="responses")
+                table = _over_built_in(responses, table)
             parsed[name] = self._convert(table, kind, section, name)
         return parsed
 
@@ -241,6 +252,12 @@ class _Parser:
             raise self._error("add base_url or base_url_env", *place)
         if endpoint.base_url and (problem := _url_problem(endpoint.base_url)):
             raise self._error(f"it {problem}", *place, "base_url")
+        if endpoint.api_key_command is not None:
+            if endpoint.api_key_env:
+                raise self._error("keep either it or api_key_env", *place, "api_key_command")
+            if not _arguments(endpoint.api_key_command):
+                advice = 'write a program and its arguments, as ["gcloud", "auth", "..."]'
+                raise self._error(advice, *place, "api_key_command")
         variables = [("api_key_env", endpoint.api_key_env), ("base_url_env", endpoint.base_url_env)]
         for key, variable in variables + [
             ("headers_env", v) for v in endpoint.headers_env.values()
@@ -283,7 +300,16 @@ def _over_built_in(built_in: Endpoint, table: dict[str, Any]) -> dict[str, Any]:
     """A table that names no URL tunes the built-in endpoint; one that does gets no key from it."""
     if "base_url" in table or "base_url_env" in table:
         return {"protocol": built_in.protocol} | table
+    if "api_key_command" in table:
+        built_in = msgspec.structs.replace(built_in, api_key_env=None)
     return msgspec.structs.asdict(built_in) | table
+
+
+def _arguments(command: str | list[str] | None) -> list[str]:
+    try:
+        return shlex.split(command) if isinstance(command, str) else command or []
+    except ValueError:
+        return []
 
 
 def _names_a_variable(text: str) -> bool:

@@ -1,45 +1,26 @@
 """An endpoint as configured, and what follows from the kind of server behind it."""
 
+import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
 from batchrunner.core.call import Method
+from batchrunner.core.dialects import DIALECTS, Dialect, Habits
 
 ProtocolName = Literal["chat", "responses", "anthropic", "gemini"]
-Dialect = Literal[
-    "generic",
-    "openai",
-    "azure",
-    "vllm",
-    "sglang",
-    "llamacpp",
-    "ollama",
-    "openrouter",
-    "deepseek",
-    "mistral",
-    "groq",
+Finish = Literal[
+    "finished",
+    "stop_sequence",
+    "tool_use",
+    "output_limit",
+    "context_full",
+    "refused",
+    "server_error",
 ]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Count = Annotated[int, Meta(gt=0, le=10**9)]
-
-_DOMAINS: dict[str, Dialect] = {
-    "api.openai.com": "openai",
-    "openai.azure.com": "azure",
-    "cognitiveservices.azure.com": "azure",
-    "openrouter.ai": "openrouter",
-    "api.deepseek.com": "deepseek",
-    "api.mistral.ai": "mistral",
-    "api.groq.com": "groq",
-}
-_OWNERS: dict[str, Dialect] = {
-    "llamacpp": "llamacpp",
-    "vllm": "vllm",
-    "sglang": "sglang",
-    "library": "ollama",
-}
-_HONOURS_PREFILL: tuple[Dialect, ...] = ("llamacpp", "vllm", "sglang")
 
 
 class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,6 +29,7 @@ class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
     base_url: str | None = None
     base_url_env: str | None = None
     api_key_env: str | None = None
+    api_key_command: str | list[str] | None = None
     model: str | None = None
     headers: dict[str, str] = {}
     headers_env: dict[str, str] = {}
@@ -56,12 +38,14 @@ class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
     stream: bool = True
     read_timeout: Positive = 300
     first_token_timeout: Positive = 600
+    call_timeout: Positive = 4 * 3600
+    finish_reasons: dict[str, Finish] = {}
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
     max_concurrency: Count | None = None
-    batch_poll_interval: Positive = 60  # seconds
+    batch_poll_interval: Positive | None = None  # seconds
     batch_discount: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share off
     batch_only: bool = False
 
@@ -82,32 +66,36 @@ class Traits(Struct, frozen=True):
     context_window: int | None = None
     max_output_tokens: int | None = None
     default_limit: int | None = None  # for a protocol that demands a limit
+    unwanted: frozenset[str] = frozenset()  # fields of our own adding that the server rejected
+
+    @property
+    def habits(self) -> Habits:
+        return DIALECTS[self.dialect]
 
     @property
     def echoes_prefill(self) -> bool:
-        return self.dialect == "mistral"
+        return self.habits.echoes_prefill == "always"
 
     @property
     def resumes_json(self) -> bool:
-        """Other servers start a new document when asked to go on under a JSON format."""
-        return self.method == "prefill" and self.dialect == "llamacpp"
+        return self.method == "prefill" and self.habits.resumes_json
 
 
 def dialect_of(endpoint: Endpoint, listing: Listing) -> Dialect:
     if endpoint.dialect:
         return endpoint.dialect
     url = urlsplit(endpoint.base_url or "")
-    for domain, dialect in _DOMAINS.items():
-        if f".{url.hostname}".endswith(f".{domain}"):
+    for dialect, habits in DIALECTS.items():
+        if habits.hosts and re.search(rf"(^|\.)({habits.hosts})$", url.hostname or ""):
             return dialect
     if "/openai/deployments/" in url.path:
         return "azure"
-    return _OWNERS.get(listing.owner, "generic")
+    return next((name for name, its in DIALECTS.items() if its.owner == listing.owner), "generic")
 
 
 def traits_of(endpoint: Endpoint, listing: Listing, default_limit: int | None) -> Traits:
     dialect = dialect_of(endpoint, listing)
-    known = endpoint.stream and endpoint.protocol == "chat" and dialect in _HONOURS_PREFILL
+    known = endpoint.stream and endpoint.protocol == "chat" and DIALECTS[dialect].prefills
     automatic: Method = "prefill" if known else "prompt"
     return Traits(
         method=automatic if endpoint.continuation == "auto" else endpoint.continuation,

@@ -10,7 +10,17 @@ REPLACEMENT = "\ufffd"
 
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\s{2,16}|[^ ]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_THINK = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
+# What opens and closes each family's reasoning, where a server has no parser to take it out.
+THINKING_MARKERS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",  # Magistral
+    "\u25c1think\u25b7": "\u25c1/think\u25b7",  # Kimi
+    "<seed:think>": "</seed:think>",
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Command
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, THINKING_MARKERS))})")
 
 
 def storable(text: str) -> str:
@@ -60,6 +70,8 @@ def estimate_tokens(text: str) -> int:
 
 
 def split_thinking(text: str) -> tuple[str, str]:
-    """Part an opening `<think>` block from the answer. One never closed leaves no answer."""
-    match = _THINK.match(text)
-    return (match[1].strip(), text[match.end() :]) if match else ("", text)
+    """Part an opening block of reasoning from the answer. One never closed leaves no answer."""
+    if not (opening := _OPENING.match(text)):
+        return "", text
+    thinking, _, answer = text[opening.end() :].partition(THINKING_MARKERS[opening[1]])
+    return thinking.strip(), answer.lstrip()

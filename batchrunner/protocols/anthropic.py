@@ -1,10 +1,12 @@
 """Anthropic's Messages: requests."""
 
+from urllib.parse import quote
+
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Request, stop_sequences
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send
-from batchrunner.protocols import translation
+from batchrunner.protocols import schemas, translation
 from batchrunner.protocols.anthropic_reader import AnthropicReader
 from batchrunner.protocols.conversation import (
     Message,
@@ -20,6 +22,7 @@ from batchrunner.protocols.translation import Function, Uncarried, looked_up, pr
 DEFAULT_LIMIT: int | None = 8192
 
 _VERSION = "2023-06-01"  # under the newer one, any `temperature` is rejected
+_VERTEX_VERSION = "vertex-2023-10-16"
 _NAMES = {"temperature": "temperature", "top_p": "top_p"}
 _HANDLED = "stop parallel_tool_calls reasoning_effort service_tier user safety_identifier".split()
 _EFFORTS = {"none": None} | {word: word for word in ("low", "medium", "high", "xhigh", "max")}
@@ -58,6 +61,10 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
     body |= {"model": request["model"], "max_tokens": send.max_tokens or DEFAULT_LIMIT}
     if translation.streams(send, traits):
         body["stream"] = True
+    if traits.habits.model_in_path:
+        method = "streamRawPredict" if "stream" in body else "rawPredict"
+        path = f"/models/{quote(body.pop('model'), safe='@')}:{method}"
+        return path, {"anthropic_version": _VERTEX_VERSION} | body
     return "/messages", body
 
 
@@ -72,6 +79,11 @@ def _translate(request: Request) -> Object:
             system += map(_block, message.parts)
         else:
             turns.append(_message(message))
+    schema = _schema(request)
+    taken = schema and schemas.for_anthropic(schema)
+    if schema and not taken:
+        system.append(_block(Text(schemas.in_words(schema))))
+    form = {"type": "json_schema", "schema": taken} if taken else None
     effort = looked_up(request, "reasoning_effort", _EFFORTS)
     if "reasoning_effort" in request:
         body["thinking"] = {"type": "adaptive" if effort else "disabled"}
@@ -81,17 +93,17 @@ def _translate(request: Request) -> Object:
         messages=alternating(turns, "content"),
         stop_sequences=stop_sequences(request) or None,
         tool_choice=_tool_choice(request),
-        output_config=present(effort=effort, format=_format(request)) or None,
+        output_config=present(effort=effort, format=form) or None,
         service_tier=looked_up(request, "service_tier", _TIERS),
         metadata={"user_id": user} if user else None,
     )
 
 
-def _format(request: Request) -> Object | None:
+def _schema(request: Request) -> Object | None:
     form = translation.json_format(request)
     if form and "schema" not in form:
         raise Uncarried("response_format json_object", "give a schema, as with --schema")
-    return form and {"type": "json_schema", "schema": form["schema"]}
+    return form and form["schema"]
 
 
 def _tools(functions: list[Function]) -> list[Object]:

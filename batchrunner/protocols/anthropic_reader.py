@@ -7,7 +7,9 @@ from msgspec import Struct
 
 from batchrunner.core.call import Outcome, ToolCall
 from batchrunner.core.parameters import Object
+from batchrunner.protocols.finish_words import FINISH_WORDS
 from batchrunner.protocols.reader import Reader, as_json, decode
+from batchrunner.protocols.usage import Tokens
 
 
 class _Block(Struct, gc=False):
@@ -79,20 +81,12 @@ class _Growing:
 _EVENT = msgspec.json.Decoder(_Event)
 _MESSAGE = msgspec.json.Decoder(_Message)
 _OBJECT = msgspec.json.Decoder(Object)
+_ANSWERING = ("message", "fallback_message")
+_COUNTS = "input_tokens cache_read_input_tokens cache_creation_input_tokens output_tokens".split()
 
 
 class AnthropicReader(Reader):
-    OUTCOMES: ClassVar[dict[str, Outcome]] = {
-        "end_turn": "finished",
-        "stop_sequence": "stop_sequence",
-        "max_tokens": "output_limit",
-        "model_context_window_exceeded": "context_full",
-        "tool_use": "tool_use",
-        "pause_turn": "paused",
-        "refusal": "refused",
-        "schema_enforcement_failed": "server_error",
-        "server_timeout": "server_error",
-    }
+    OUTCOMES: ClassVar[dict[str, Outcome]] = FINISH_WORDS | {"pause_turn": "paused"}
 
     def __init__(self, status: int, *, streamed: bool) -> None:
         super().__init__(status, streamed=streamed)
@@ -108,9 +102,7 @@ class AnthropicReader(Reader):
         elif event.type == "content_block_start" and event.content_block:
             self._open(event.index, event.content_block)
         elif event.type == "message_start" and isinstance(event.message, _Message):
-            self.read_model(event.message.model)
-            # Its count of output is a placeholder, which a dropped call must not report.
-            self._read_usage((event.message.usage or {}) | {"output_tokens": None})
+            self._read_message(event.message, whole=bool(event.message.stop_reason))
         elif event.type == "message_delta":
             if event.delta:
                 self._read_stop(event.delta.stop_reason, event.delta.stop_details)
@@ -128,11 +120,7 @@ class AnthropicReader(Reader):
             self.read_error(message.error)
         elif message.content is None and not message.stop_reason:
             raise ValueError("no content")
-        for index, block in enumerate(message.content or ()):
-            self._open(index, block)
-        self.read_model(message.model)
-        self._read_stop(message.stop_reason, message.stop_details)
-        self._read_usage(message.usage or {})
+        self._read_message(message, whole=True)
 
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(
@@ -148,6 +136,14 @@ class AnthropicReader(Reader):
     def native(self) -> Object:
         blocks = (block.whole() for block in self._blocks.values())
         return {"anthropic": [block for block in blocks if block.get("text") != ""]}
+
+    def _read_message(self, message: _Message, *, whole: bool) -> None:
+        for index, block in enumerate(message.content or ()):
+            self._open(index, block)
+        self.read_model(message.model)
+        self._read_stop(message.stop_reason, message.stop_details)
+        # At a stream's start the count of output is a placeholder, which a drop must not report.
+        self._read_usage((message.usage or {}) | ({} if whole else {"output_tokens": None}))
 
     def _open(self, index: int, opening: Object) -> None:
         block = self._blocks[index] = _Growing(opening)
@@ -183,13 +179,20 @@ class AnthropicReader(Reader):
         """Each report is a running total, and leaves out the counts that have not changed."""
         usage = self._usage
         usage |= {key: value for key, value in report.items() if value is not None}
-        fresh = usage.get("input_tokens")
-        cached = usage.get("cache_read_input_tokens")
-        written = usage.get("cache_creation_input_tokens")
-        self.read_usage(
-            None if fresh is None else fresh + (cached or 0) + (written or 0),
-            usage.get("output_tokens"),
-            cached=cached,
-            written=written,
-            reasoning=usage.get("output_tokens_details", {}).get("thinking_tokens"),
-        )
+        # Compaction and advisors are billed, but counted only among the iterations.
+        parts = [usage]
+        if "output_tokens" in usage and (iterations := usage.get("iterations")):
+            if any(one.get("type") in _ANSWERING for one in iterations):
+                parts = []
+            parts = [*parts, *iterations]
+            if len(parts) > 1:
+                self.extra["iterations"] = parts
+        fresh, cached, written, made = (_sum(parts, name) for name in _COUNTS)
+        used = None if fresh is None else fresh + (cached or 0) + (written or 0)
+        reasoning = usage.get("output_tokens_details", {}).get("thinking_tokens")
+        self.read_usage(Tokens(used, made, cached, reasoning, written))
+
+
+def _sum(parts: list[Object], name: str) -> int | None:
+    counts = [part[name] for part in parts if part.get(name) is not None]
+    return sum(counts) if counts else None

@@ -3,21 +3,17 @@
 from typing import Any
 
 from batchrunner.answer.seams import stem
-from batchrunner.core.endpoint import Dialect, Traits
+from batchrunner.core.dialects import NEW_LIMIT_NAME, Habits
+from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Request
 from batchrunner.core.parameters import PARAMETERS
 from batchrunner.core.steps import Send, Turn
 from batchrunner.protocols.chat_reader import ChatReader
+from batchrunner.protocols.schemas import in_words, schema_of
 from batchrunner.protocols.translation import check_protocol, merged, streams
 
 DEFAULT_LIMIT: int | None = None
 
-_OPEN_TURN = {"continue_final_message": True, "add_generation_prompt": False}
-_PREFILL_FLAGS: dict[Dialect, dict[str, bool]] = {
-    "llamacpp": _OPEN_TURN,
-    "vllm": _OPEN_TURN,
-    "sglang": {"continue_final_message": True},
-}
 _WITH_USAGE = {"include_usage": True}
 
 reader = ChatReader
@@ -37,38 +33,42 @@ def check(request: Request) -> None:
 def headers(key: str | None, traits: Traits) -> dict[str, str]:
     if key is None:
         return {}
-    return {"api-key": key} if traits.dialect == "azure" else {"Authorization": f"Bearer {key}"}
+    own = traits.habits.key_header
+    return {own: key} if own else {"Authorization": f"Bearer {key}"}
 
 
 def encode(request: Request, send: Send, traits: Traits) -> tuple[str, dict[str, Any]]:
     check(request)
-    dialect = traits.dialect
+    habits = traits.habits
     body = request.copy()
     vendor = body.pop("body", None)
     body.pop("max_tokens", None)
     if send.max_tokens:
-        # OpenAI's newer models reject the old name; Ollama silently ignores the new one.
-        renamed = dialect in ("openai", "azure")
-        body["max_completion_tokens" if renamed else "max_tokens"] = send.max_tokens
+        body["max_tokens"] = send.max_tokens
+    names = NEW_LIMIT_NAME if "max_tokens" in traits.unwanted else habits.names
+    body |= {theirs: body.pop(ours) for ours, theirs in names.items() if ours in body}
+    if habits.schemas == "rejected" and (schema := schema_of(request)):
+        body["response_format"] = {"type": "json_object"}
+        body["messages"] = [{"role": "system", "content": in_words(schema)}, *body["messages"]]
     if send.turns or send.partial:
-        body["messages"] = [*request["messages"], *_later_messages(send, dialect)]
+        body["messages"] = [*body["messages"], *_later_messages(send, habits)]
     if send.method == "prefill":
-        body |= _PREFILL_FLAGS.get(dialect, {})
+        body |= habits.prefill_fields
     if streams(send, traits):
         body["stream"] = True
-        if dialect != "mistral":
+        if habits.stream_options and "stream_options" not in traits.unwanted:
             body["stream_options"] = _WITH_USAGE
     return "/chat/completions", merged(body, vendor) if vendor else body
 
 
-def _later_messages(send: Send, dialect: Dialect) -> list[dict[str, Any]]:
+def _later_messages(send: Send, habits: Habits) -> list[dict[str, Any]]:
     messages = [message for turn in send.turns for message in _tool_messages(turn)]
     if send.partial:
         messages.append({"role": "assistant", "content": stem(send.partial.text)})
         if send.method == "prompt":
             messages.append({"role": "user", "content": send.instruction})
-        elif dialect in ("deepseek", "mistral"):
-            messages[-1]["prefix"] = True
+        else:
+            messages[-1] |= habits.prefill_marks
     return messages
 
 

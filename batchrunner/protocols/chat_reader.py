@@ -1,13 +1,14 @@
 """Chat Completions: replies, in the dialects of OpenAI and of the servers that follow it."""
 
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from batchrunner.core.call import Outcome, ToolCall
+from batchrunner.core.call import NATURAL, ToolCall
 from batchrunner.protocols.reader import Reader, as_json, decode
+from batchrunner.protocols.usage import cost_in, tokens_in
 
 
 class _Function(Struct, gc=False):
@@ -15,11 +16,17 @@ class _Function(Struct, gc=False):
     arguments: str | dict[str, Any] | None = None
 
 
+class _Custom(Struct, gc=False):
+    name: str | None = None
+    input: str | None = None
+
+
 class _ToolCall(Struct, gc=False):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
     extra_content: Any = None  # Gemini's thought signature
+    custom: _Custom | None = None
 
 
 class _Growing(Struct):
@@ -28,6 +35,7 @@ class _Growing(Struct):
     name: str = ""
     arguments: list[str] = []
     extra_content: Any = None
+    free_text: bool = False  # a custom tool's input, which is not JSON
 
 
 class _Message(Struct, gc=False):
@@ -56,6 +64,7 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     model: str | None = None
     usage: dict[str, Any] | None = None
+    service_tier: Any = None
     x_groq: dict[str, Any] | None = None
     error: Any = None
     message: Any = None  # SGLang's errors are flat
@@ -64,47 +73,11 @@ class _Chunk(Struct, gc=False):
 _CHUNK = msgspec.json.Decoder(_Chunk)
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
-# OpenRouter may say `stop` and leave the truth to `native_finish_reason`.
-_UPSTREAM: dict[str, Outcome] = {
-    "length": "output_limit",
-    "max_tokens": "output_limit",
-    "max_output_tokens": "output_limit",
-    "continuation": "output_limit",
-    "model_context_window_exceeded": "context_full",
-    "refusal": "refused",
-    "safety": "refused",
-    "recitation": "refused",
-    "prohibited_content": "refused",
-    "malformed_function_call": "server_error",
-    "pause_turn": "unknown_finish",
-}
-
 
 class ChatReader(Reader):
-    OUTCOMES: ClassVar[dict[str, Outcome]] = {
-        "stop": "finished",
-        "length": "output_limit",
-        "model_length": "context_full",
-        "tool_calls": "tool_use",
-        "function_call": "tool_use",
-        "content_filter": "refused",
-        "abort": "server_error",
-        "aborted": "server_error",
-        "error": "server_error",
-        "insufficient_system_resource": "server_error",
-    }
-
     _calls: list[_Growing] | None = None
     _reasoning_details: list[Any] | None = None
     _sends_reasoning_content = False
-
-    def outcome_of(self, finish_reason: str) -> Outcome:
-        # Gemini's compatible endpoint adds a suffix: "content_filter: PROHIBITED_CONTENT".
-        if finish_reason.startswith("content_filter"):
-            return "refused"
-        return self.OUTCOMES.get(finish_reason) or _UPSTREAM.get(
-            finish_reason.lower(), "unknown_finish"
-        )
 
     def read_event(self, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
@@ -117,11 +90,14 @@ class ChatReader(Reader):
             self.read_error(decode(_OBJECT, data))
         if chunk.model:
             self.extra["model"] = chunk.model
+        if chunk.service_tier:
+            self.read_tier(chunk.service_tier)
         groq = chunk.x_groq
         if error := chunk.error or (groq and groq.get("error")):
             self.read_error(error)
         if usage := chunk.usage or (groq and groq.get("usage")):
-            self._read_usage(usage)
+            self.read_usage(tokens_in(usage, "prompt_tokens", "completion_tokens"))
+            self.cost_usd = cost_in(usage)
 
     def read_document(self, data: bytes) -> None:
         self.read_event(data)
@@ -133,11 +109,13 @@ class ChatReader(Reader):
         if not self._calls:
             return ()
         # A call with no parameters may come with no arguments, but so may one that was cut.
-        nothing = "" if self.finish_reason == "length" else "{}"
-        return tuple(
-            ToolCall(call.id or f"call_{at}", call.name, "".join(call.arguments) or nothing)
-            for at, call in enumerate(self._calls)
-        )
+        nothing = "" if self.outcome_of(self.finish_reason or "") == "output_limit" else "{}"
+        calls = []
+        for at, call in enumerate(self._calls):
+            written = "".join(call.arguments)
+            arguments = as_json({"input": written}) if call.free_text else written or nothing
+            calls.append(ToolCall(call.id or f"call_{at}", call.name, arguments))
+        return tuple(calls)
 
     def native(self) -> dict[str, Any] | None:
         """Thinking models need their reasoning back beside their tool calls."""
@@ -173,7 +151,8 @@ class ChatReader(Reader):
         self.stop_matched |= isinstance(matched, str)
         if upstream := choice.native_finish_reason:
             self.extra["native_finish_reason"] = upstream
-            if upstream.lower() in _UPSTREAM:
+            # OpenRouter may say `stop` and leave the truth here.
+            if self.OUTCOMES.get(upstream.lower(), "finished") not in NATURAL:
                 self.read_finish_reason(upstream)
 
     def _read_message(self, message: _Message) -> None:
@@ -212,8 +191,11 @@ class ChatReader(Reader):
                 into.append(str(text))
 
     def _read_tool_call(self, given: _ToolCall) -> None:
+        custom = given.custom or _Custom()
+        function = given.function or _Function(custom.name, custom.input)
+        if not (given.id or function.name or function.arguments or given.extra_content):
+            return  # Snowflake sends every field, empty
         calls = self._calls = self._calls or []
-        function = given.function or _Function()
         call = next((call for call in reversed(calls) if given.index in (None, call.index)), None)
         # Some servers give every call the index 0, or none: then a new id or name opens the next.
         opens = given.id != call.id if call and given.id and call.id else given.index is None
@@ -221,28 +203,13 @@ class ChatReader(Reader):
             calls.append(call := _Growing(given.index))
         call.id = call.id or given.id or ""
         call.name = call.name or function.name or ""
+        call.free_text |= bool(custom.name)
         call.extra_content = call.extra_content or given.extra_content
         if isinstance(function.arguments, dict):
             call.arguments.append(as_json(function.arguments))
         elif function.arguments:
             call.arguments.append(function.arguments)
         self.other_progress += 1
-
-    def _read_usage(self, usage: dict[str, Any]) -> None:
-        prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        details = usage.get("prompt_tokens_details") or {}
-        reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        total = usage.get("total_tokens")
-        if prompt and reasoning and total == prompt + (completion or 0) + reasoning:
-            completion = total - prompt  # xAI counts reasoning apart
-        self.read_usage(
-            prompt,
-            completion,
-            cached=details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
-            written=details.get("cache_write_tokens"),
-            reasoning=reasoning,
-        )
-        self.cost_usd = usage.get("cost")
 
 
 def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,6 +1,4 @@
-"""What an error means. Gateways pass one provider's errors through another's protocol, so all
-protocols share these tables.
-"""
+"""An error in any provider's shape, and what it means."""
 
 import re
 from typing import Any
@@ -9,68 +7,13 @@ from msgspec import Struct
 
 from batchrunner.core.call import Cause, Outcome
 from batchrunner.core.text import one_line
+from batchrunner.protocols.error_words import AT_ANY_TIME, BEFORE_OUTPUT, BUSY, CUT, NO_CREDIT
 
-_CREDIT_CODES = {
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "billing_not_active",
-    "billing_error",
-    "daily_quota",
-    "billing_hard_limit_reached",
-    "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "api_key_spend_limit_exceeded",
-    "enforced_spend_limit_reached",
-    "contract_spend_limit_reached",
-}
-_KEY_CODES = {"invalid_api_key", "authentication_error", "api_key_invalid", "unauthenticated"}
-_MODEL_CODES = {"model_not_found", "deploymentnotfound", "invalid_model", "model_decommissioned"}
-_REFUSAL_CODES = {
-    "content_filter",
-    "content_policy_violation",
-    "responsibleaipolicyviolation",
-    "refusal",
-    "invalid_prompt",
-    "bio_policy",
-    "cyber_policy",
-    "misalignment_policy_violation",
-    "image_content_policy_violation",
-}
-_CONTEXT_CODES = {"context_length_exceeded", "exceed_context_size_error"}
-_BUSY_CODES = {
-    "rate_limit_exceeded",
-    "rate_limit_error",
-    "ramp_limit_exceeded",
-    "slow_down",
-    "server_is_overloaded",
-    "overloaded_error",
-    "resource_exhausted",
-    "unavailable",
-    "unavailable_error",
-}
-
-_NO_CREDIT = re.compile(
-    r"your credit balance is too low|^insufficient (?:balance|credits)"
-    r"|specified (?:\w+ )?api usage limits"
-)
-_NO_MODEL = re.compile(
-    r"\bmodel:? (?:\S+ )?(?:is |was )?(?:does not exist|not found|not exist)|invalid model\b"
-    r"|unknown model|not a valid model|no endpoints found for"
-)
 # A 404 for something that one job names, not for the path or the model.
 _NO_OBJECT = re.compile(r"with id .* not found|file not found: |no such file|endpoints found that")
 # Validation errors quote the request, and a prompt's words must not be taken for the server's.
 _QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
-_MODERATED = re.compile(
-    r"(?:prompt|input|content|message|request)s? (?:was|were|is|has been) flagged"
-    r"|requires moderation|content management policy"
-)
-_TOO_LONG = re.compile(
-    r"maximum context length|prompt is too long|exceed context limit"
-    r"|exceeds the available context size|exceeds the maximum number of tokens allowed"
-    r"|longer than the model's context length"
-)
-_ALL_REASONING = "max_tokens or model output limit was reached"
+_SIZES = re.compile(r"limit:? ([\d,]{1,15})[,.] (?:used:? ~?[\d,]+, )?requested:? ~?([\d,]{1,15})")
 _DELAY = re.compile(r"[0-9]{1,5}(?:\.[0-9]+)?s")
 
 
@@ -101,8 +44,11 @@ def fault_in(error: Any) -> Fault:
     number = str(error.get("code"))
     message = str(error.get("message") or error.get("detail") or error)
     retry_after = None
-    for part in nested:
+    for part in (error, *nested):
         match part:
+            # Groq puts either the model's text here, or why there is none.
+            case {"failed_generation": str(why)} if CUT.shown_by(set(), why[:80]):
+                message += f": {why}"
             case {"raw": str(upstream)}:  # OpenRouter
                 message += f": {upstream}"
             case {"retryDelay": str(delay)} if _DELAY.fullmatch(delay):  # Gemini
@@ -121,26 +67,32 @@ def meaning(fault: Fault, status: int, *, began: bool) -> tuple[Outcome, Cause |
     if in_body:
         status = fault.status or 500
 
-    if status == 402 or codes & _CREDIT_CODES or _NO_CREDIT.search(message):
+    if status == 402 or NO_CREDIT.shown_by(codes, message):
         return "blocked", "credit"
-    if status in (401, 407) or codes & _KEY_CODES:
+    if status in (401, 407):
         return "blocked", "key"
-    if codes & _REFUSAL_CODES or (status in (400, 403) and _MODERATED.search(message)):
-        return "refused", None
-    if codes & _CONTEXT_CODES or _TOO_LONG.search(message):
-        return "context_full", None
+    # A rate limit's advice speaks of tokens, lengths and models too.
+    words = "" if status == 429 else message
+    for sign in AT_ANY_TIME if began else AT_ANY_TIME + BEFORE_OUTPUT:
+        if sign.shown_by(codes, words):
+            return _turned_away(status, message) if sign is BUSY else sign.meaning
     if began:
         return "server_error", None
-    if _ALL_REASONING in message:
-        return "output_limit", None
-    if codes & _MODEL_CODES or (status in (400, 404) and _NO_MODEL.search(message)):
-        return "blocked", "model"
-    # Groq calls a request that can never fit a rate limit too, with 413; its 498 is a full tier.
-    if status in (429, 498, 503, 529) or (codes & _BUSY_CODES and status != 413):
-        return "busy", None
+    if status in (429, 498, 503, 529):  # Groq's 498 is a full tier
+        return _turned_away(status, message)
     if in_body and status not in range(400, 500):
         return "server_error", None
     return _by_status(status, message)
+
+
+def _turned_away(status: int, message: str) -> tuple[Outcome, Cause | None]:
+    """Waiting is no use to a request that is larger than the whole limit."""
+    if not (sizes := _SIZES.search(message)):
+        return ("rejected" if status == 413 else "busy"), None
+    limit, requested = (int("0" + size.replace(",", "")) for size in sizes.groups())
+    if limit == 0:
+        return "blocked", "credit"
+    return ("rejected" if requested > limit else "busy"), None
 
 
 def _by_status(status: int, message: str) -> tuple[Outcome, Cause | None]:

@@ -1,13 +1,14 @@
 """Gemini's generateContent: replies. Each event of a stream has the form of a whole reply."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from batchrunner.core.call import Outcome, ToolCall
+from batchrunner.core.call import ToolCall
 from batchrunner.core.parameters import Object
 from batchrunner.protocols.reader import Reader, as_json, decode
+from batchrunner.protocols.usage import Tokens
 
 
 class _FunctionCall(Struct, gc=False):
@@ -44,23 +45,10 @@ class _Chunk(Struct, gc=False, rename="camel"):
 
 _CHUNK = msgspec.json.Decoder(_Chunk)
 _NOTHING = _Chunk()
-
-_REFUSALS = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII ESCALATION MODEL_ARMOR
-    IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION""".split()
-_BREAKDOWNS = """MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS
-    MISSING_THOUGHT_SIGNATURE MALFORMED_RESPONSE NO_IMAGE IMAGE_OTHER""".split()
+_TRAFFIC = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}  # Vertex's tiers
 
 
 class GeminiReader(Reader):
-    OUTCOMES: ClassVar[dict[str, Outcome]] = {
-        "STOP": "finished",
-        "MAX_TOKENS": "output_limit",
-        "CONTINUATION": "output_limit",
-        "PUP_LIMITED_DISABLED": "blocked",
-        **dict.fromkeys(_REFUSALS, "refused"),
-        **dict.fromkeys(_BREAKDOWNS, "server_error"),
-    }
-
     def __init__(self, status: int, *, streamed: bool) -> None:
         super().__init__(status, streamed=streamed)
         self._parts: list[Object] = []
@@ -89,7 +77,8 @@ class GeminiReader(Reader):
         if (feedback := chunk.prompt_feedback) and feedback.block_reason:
             self.refused = True
             self.finish_reason = feedback.block_reason
-            self.explanation = feedback.block_reason_message or ""
+            why = feedback.block_reason_message or feedback.block_reason
+            self.explanation = f"the prompt was blocked: {why}"
         if chunk.error:
             self.read_error(chunk.error)
         self.read_model(chunk.model_version)
@@ -100,7 +89,7 @@ class GeminiReader(Reader):
     def _read_candidate(self, candidate: _Candidate) -> None:
         for part in (candidate.content and candidate.content.parts) or ():
             self._read_part(part)
-        if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
+        if candidate.finish_reason:
             self.read_finish_reason(candidate.finish_reason)
             self.explanation = candidate.finish_message or ""
         if scores := candidate.logprobs_result:
@@ -145,4 +134,5 @@ class GeminiReader(Reader):
         if thoughts and usage.get("totalTokenCount") != prompt + output:
             output += thoughts
         cached = usage.get("cachedContentTokenCount")
-        self.read_usage(prompt, output, cached=cached, reasoning=thoughts)
+        self.read_usage(Tokens(prompt, output, cached, thoughts))
+        self.read_tier(usage.get("serviceTier") or _TRAFFIC.get(str(usage.get("trafficType"))))

@@ -1,17 +1,44 @@
 """What a response's headers say about rate limits."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
 from batchrunner.pacing.allowances import Quota, Remaining
 
 _LONGEST = 7 * 86400.0
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,12})?)(ms|s|m|h|d)")
-_OPENAI = "x-ratelimit-{field}-{limit}"
-_ANTHROPIC = "anthropic-ratelimit-{limit}-{field}"
+
+
+class _Form(NamedTuple):
+    """The names of the headers that tell of one limit."""
+
+    remaining: str
+    reset: str
+    window: float | None = None  # seconds, for when there is no reset
+
+
+def _x(limit: str, window: float) -> _Form:
+    return _Form(f"x-ratelimit-remaining-{limit}", f"x-ratelimit-reset-{limit}", window)
+
+
+def _anthropic(limit: str) -> _Form:
+    return _Form(f"anthropic-ratelimit-{limit}-remaining", f"anthropic-ratelimit-{limit}-reset")
+
+
+# xAI and Azure name neither a reset nor a window. A guess that is short costs only a 429.
+_UNNAMED = 10.0
+_REQUESTS = (_x("requests", _UNNAMED), _x("req-minute", 60), _anthropic("requests"))
+_TOKENS = (
+    _x("tokens", _UNNAMED),
+    _x("tokens-minute", 60),  # Mistral, Cerebras
+    _Form("x-ratelimitbysize-remaining-minute", "ratelimitbysize-reset", 60),  # Mistral
+    _anthropic("tokens"),
+)
+_PARTS = (_anthropic("input-tokens"), _anthropic("output-tokens"))
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float | None:
@@ -23,24 +50,21 @@ def retry_after(headers: Mapping[str, str], now: float) -> float | None:
 
 
 def quota_in(headers: Mapping[str, str], now: float) -> Quota | None:
-    """What is left of the limits, in OpenAI's headers or Anthropic's."""
-    if "x-ratelimit-reset-requests" in headers or "x-ratelimit-reset-tokens" in headers:
-        return Quota(*(_left(headers, _OPENAI, limit, now) for limit in ("requests", "tokens")))
-    if "anthropic-ratelimit-requests-reset" not in headers:
+    """What is left of the limits, if the headers say."""
+    requests, tokens = _left(headers, _REQUESTS, now), _left(headers, _TOKENS, now)
+    if not requests and not tokens:
         return None
-    requests, both, *parts = (
-        _left(headers, _ANTHROPIC, limit, now)
-        for limit in ("requests", "tokens", "input-tokens", "output-tokens")
-    )
     # A call's size is known only as input plus output, so a part matters once it is used up.
-    return Quota(requests, next((part for part in parts if part and not part.amount), both))
+    parts = (_left(headers, [form], now) for form in _PARTS)
+    return Quota(requests, next((part for part in parts if part and not part.amount), tokens))
 
 
-def _left(headers: Mapping[str, str], form: str, limit: str, now: float) -> Remaining | None:
-    amount = headers.get(form.format(limit=limit, field="remaining"), "")
-    reset = _reset(headers.get(form.format(limit=limit, field="reset"), "")[:64], now)
-    if amount.isdecimal() and len(amount) < 19 and reset is not None and reset > 0:
-        return Remaining(int(amount), reset)
+def _left(headers: Mapping[str, str], forms: Iterable[_Form], now: float) -> Remaining | None:
+    for form in forms:
+        if (amount := headers.get(form.remaining, "")).isdecimal() and len(amount) < 19:
+            named = headers.get(form.reset)
+            reset = form.window if named is None else _reset(named[:64], now)
+            return Remaining(int(amount), reset) if reset and reset > 0 else None
     return None
 
 

@@ -9,9 +9,12 @@ import msgspec
 from batchrunner.core.call import NATURAL, Cause, Outcome, Reply, ToolCall
 from batchrunner.core.text import is_json, lenient_json, one_line, storable, storable_json
 from batchrunner.protocols.faults import Fault, fault_in, meaning
-from batchrunner.protocols.sse import EventSplitter
+from batchrunner.protocols.finish_words import FINISH_WORDS, NO_FINISH
+from batchrunner.protocols.sse import EventSplitter, opens_a_stream
+from batchrunner.protocols.usage import Tokens
 
 MAX_REPLY_BYTES = 128 * 2**20
+_USUAL_TIERS = (None, "", "auto", "default", "standard", "on_demand")
 
 T = TypeVar("T")
 
@@ -38,9 +41,10 @@ def as_json(value: Any) -> str:
 class Reader(ABC):
     """Reads one response. A protocol fills in the attributes; `finish` weighs them."""
 
-    OUTCOMES: ClassVar[Mapping[str, Outcome]]  # by finish reason; any other is unknown
+    OUTCOMES: ClassVar[Mapping[str, Outcome]] = FINISH_WORDS  # any other word is unknown
 
     # Defaults live on the class, so that a reply pays only for what it sets.
+    configured: Mapping[str, Outcome] = {}  # the endpoint's own finish words, in lower case
     finish_reason: str | None = None
     explanation = ""  # what the provider says of its finish reason
     stop_matched = False
@@ -83,22 +87,24 @@ class Reader(ABC):
 
     def read_finish_reason(self, reason: str | None) -> None:
         """Gateways add a `stop` of their own after the real reason, so a bad one stands."""
-        if reason and (not self.finish_reason or self.outcome_of(self.finish_reason) in NATURAL):
+        settled = self.finish_reason and self.outcome_of(self.finish_reason) not in NATURAL
+        if not settled and reason not in NO_FINISH:
             self.finish_reason = reason
 
     def read_model(self, model: str | None) -> None:
         if model:
             self.extra["model"] = model
 
-    def read_usage(
-        self, used: Any, made: Any, *, cached: Any, reasoning: Any, written: Any = None
-    ) -> None:
-        """Running totals, which replace earlier ones. `used` and `made` include the others."""
-        if not used and not made:
+    def read_tier(self, tier: Any) -> None:
+        if tier not in _USUAL_TIERS:
+            self.extra["service_tier"] = str(tier).lower()
+
+    def read_usage(self, tokens: Tokens) -> None:
+        """Running totals, which replace earlier ones."""
+        if not tokens.input and not tokens.output:
             return  # zeros stand in for "not counted" on Ollama and some gateways
-        self.input_tokens, self.output_tokens = used, made
-        self.cached_tokens, self.reasoning_tokens = cached, reasoning
-        if written := _count(written):
+        self.input_tokens, self.output_tokens, self.cached_tokens, self.reasoning_tokens, _ = tokens
+        if written := _count(tokens.written):
             self.extra["cache_write_tokens"] = written
 
     def read_logprobs(self, tokens: list[dict[str, Any]] | None) -> None:
@@ -113,7 +119,10 @@ class Reader(ABC):
         self.fault = fault_in(error)
 
     def outcome_of(self, finish_reason: str) -> Outcome:
-        return self.OUTCOMES.get(finish_reason, "unknown_finish")
+        # Gemini's compatible endpoint adds a suffix: "content_filter: PROHIBITED_CONTENT".
+        word = finish_reason.lower()
+        known = self.OUTCOMES.get(word.partition(":")[0], "unknown_finish")
+        return self.configured.get(word, known)
 
     @property
     def progress(self) -> int:
@@ -127,7 +136,7 @@ class Reader(ABC):
         if self._size > MAX_REPLY_BYTES:
             self._abandon(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
         elif self._events is None:
-            self._body.append(chunk)
+            self._gather(chunk)
         else:
             for data in self._events.feed(chunk):
                 try:
@@ -137,6 +146,12 @@ class Reader(ABC):
                     if not self.finish_reason and not self.fault and not data.isspace():
                         self._abandon(f"an event is not in this protocol: {_excerpt(data)}")
                         break
+
+    def cut_off(self, why: str) -> None:
+        """Give up on a stream that will not end. What it wrote is kept, and is not whole."""
+        self.abandoned = True
+        if not self.finish_reason:
+            self.fault = Fault(why, ("runaway",))
 
     def finish(self, broken: str | None = None) -> Reply:
         """The reply. `broken` says how the connection failed, if it did."""
@@ -174,11 +189,25 @@ class Reader(ABC):
             reply.error = broken or "the reply ended before its finish reason"
         elif self.explanation and outcome not in NATURAL:
             reply.error = storable(one_line(self.explanation, 2000))
+        elif self.refused and self.outcome_of(self.finish_reason or "") != "refused":
+            reply.error = "the reply is marked as a refusal"  # its finish reason says otherwise
         return reply
+
+    def _gather(self, chunk: bytes) -> None:
+        """Keep a document's bytes for the end, unless they turn out to be a mislabelled stream."""
+        if not self._body and not (chunk := chunk.lstrip()):
+            return
+        self._body.append(chunk)
+        at_start = len(self._body) < 10 and self._body[0][:1] != b"{"
+        if at_start and self.status < 300 and opens_a_stream(so_far := b"".join(self._body)):
+            self.streamed, self._events, self._body = True, EventSplitter(), []
+            self.feed(so_far)
 
     def _read_rest(self, broken: str | None) -> None:
         if self.abandoned:
             return
+        if self._events is not None and len(whole := self._events.unfinished()) == self._size:
+            self.streamed, self._events, self._body = False, None, [whole]  # a mislabelled document
         if self._events is not None:
             last = self._events.unfinished()
             if last == b"[DONE]" or (last and is_json(last.decode("utf-8", "replace"))):
@@ -212,7 +241,11 @@ class Reader(ABC):
             if self.abandoned:
                 return "refused" if refused else "server_error", None
             outcome, cause = meaning(self.fault, self.status, began=self.progress > 0)
-            return ("refused", None) if refused and outcome != "blocked" else (outcome, cause)
+            if refused and outcome != "blocked":
+                return "refused", None
+            if said in ("output_limit", "context_full") and outcome in ("server_error", "rejected"):
+                return said, None  # the error only restates the cut
+            return outcome, cause
         if said == "blocked":
             return said, "key"
         if refused:
@@ -245,7 +278,8 @@ def _scored(token: dict[str, Any]) -> dict[str, Any]:
 
 
 def _storable_call(call: ToolCall) -> ToolCall:
-    return ToolCall(storable(call.id), storable(call.name), storable(call.arguments))
+    arguments = "{}" if call.arguments.strip() == "null" else storable(call.arguments)
+    return ToolCall(storable(call.id), storable(call.name), arguments)
 
 
 def _count(tokens: object) -> int | None:

@@ -1,13 +1,14 @@
 """OpenAI's Responses: replies."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from batchrunner.core.call import Outcome, ToolCall
+from batchrunner.core.call import ToolCall
 from batchrunner.core.parameters import Object
-from batchrunner.protocols.reader import Reader, decode
+from batchrunner.protocols.reader import Reader, as_json, decode
+from batchrunner.protocols.usage import cost_in, tokens_in
 
 
 class _Part(Struct, gc=False):
@@ -30,6 +31,7 @@ class _Item(Struct, gc=False):
     call_id: str | None = None
     name: str | None = None
     arguments: Any = None
+    execution: Any = None
 
 
 class _Incomplete(Struct, gc=False):
@@ -42,6 +44,7 @@ class _Response(Struct, gc=False):
     output: list[Object] | None = None
     incomplete_details: _Incomplete | None = None
     usage: Object | None = None
+    service_tier: Any = None
     error: Any = None
 
 
@@ -59,21 +62,14 @@ _RESPONSE = msgspec.json.Decoder(_Response)
 _OBJECT = msgspec.json.Decoder(Object)
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_CALLS = """function_call custom_tool_call shell_call local_shell_call apply_patch_call
+    computer_call mcp_approval_request""".split()
+_NOT_ARGUMENTS = ("type", "id", "call_id", "status")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 
 
 class ResponsesReader(Reader):
     """Deltas give the text so far, in case of a drop; the last event gives it all again."""
-
-    # The finish reason is why the response is incomplete, or else its status.
-    OUTCOMES: ClassVar[dict[str, Outcome]] = {
-        "completed": "finished",
-        "max_output_tokens": "output_limit",
-        "content_filter": "refused",
-        "failed": "server_error",
-        "cancelled": "server_error",
-        "reasoning_deadline_exceeded": "server_error",
-    }
 
     def __init__(self, status: int, *, streamed: bool) -> None:
         super().__init__(status, streamed=streamed)
@@ -112,10 +108,15 @@ class ResponsesReader(Reader):
         self._read_response(response, None)
 
     def tool_calls(self) -> tuple[ToolCall, ...]:
+        """Those that are left to the caller: one that the server ran has its output beside it."""
+        items = self._items.values()
+        answered = {item.call_id for item, _ in items if item.type.endswith("_output")} - {None}
         return tuple(
-            ToolCall(item.call_id or item.id or "", item.name or "", str(item.arguments or "{}"))
-            for item, _ in self._items.values()
-            if item.type == "function_call"
+            _tool_call(item, given)
+            for item, given in items
+            if (item.type in _CALLS or item.execution == "client")
+            and item.call_id not in answered
+            and not item.type.endswith("_output")
         )
 
     def native(self) -> Object:
@@ -137,25 +138,21 @@ class ResponsesReader(Reader):
             items = ((msgspec.convert(given, _Item), given) for given in response.output)
             self._items = dict(enumerate(items))
         self._read_items()
+        # The finish reason is why it is incomplete, or else its status.
         # Any one sign of a cut outweighs `completed`.
         self.read_finish_reason((response.incomplete_details or _Incomplete()).reason)
         self.read_finish_reason(response.status)
         self.read_finish_reason(announced)
         for item, _ in self._items.values():
-            if item.type in ("message", "function_call") and item.status == "incomplete":
+            if (item.type == "message" or item.type in _CALLS) and item.status == "incomplete":
                 self.read_finish_reason(item.status)
         if response.error:
             self.read_error(response.error)
         self.read_model(response.model)
+        self.read_tier(response.service_tier)
         if usage := response.usage:
-            details = usage.get("input_tokens_details") or {}
-            self.read_usage(
-                usage.get("input_tokens"),
-                usage.get("output_tokens"),
-                cached=details.get("cached_tokens"),
-                written=details.get("cache_write_tokens"),
-                reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-            )
+            self.read_usage(tokens_in(usage, "input_tokens", "output_tokens"))
+            self.cost_usd = cost_in(usage)
 
     def _read_items(self) -> None:
         streamed = self.text, self.reasoning
@@ -169,6 +166,17 @@ class ResponsesReader(Reader):
                 if place is self.text:
                     self.read_logprobs(part.logprobs)
         self.text, self.reasoning = self.text or streamed[0], self.reasoning or streamed[1]
+
+
+def _tool_call(item: _Item, given: Object) -> ToolCall:
+    call_id, name = item.call_id or item.id or "", item.name or ""
+    if item.type == "function_call":
+        written = item.arguments or "{}"
+        return ToolCall(call_id, name, written if isinstance(written, str) else as_json(written))
+    if item.type == "custom_tool_call":
+        return ToolCall(call_id, name, as_json({"input": given.get("input")}))
+    fields = {key: value for key, value in given.items() if key not in _NOT_ARGUMENTS}
+    return ToolCall(call_id, item.type, as_json(fields))
 
 
 def _add(place: list[str], text: object) -> None:

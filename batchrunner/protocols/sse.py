@@ -1,6 +1,11 @@
 """Server-sent events: bytes in, the data of each complete event out."""
 
 
+def opens_a_stream(start: bytes) -> bool:
+    fields = (b"data:", b"event:", b"id:", b"retry:", b":")
+    return start.removeprefix(b"\xef\xbb\xbf").startswith(fields)
+
+
 class EventSplitter:
     """Event names are skipped: every protocol repeats them inside the data."""
 

@@ -72,8 +72,8 @@ def adopted(protocol: ProtocolName, body: Object, **in_chat_form: Any) -> Reques
 
 
 def streams(send: Send, traits: Traits) -> bool:
-    # Some builds of llama.cpp echo a prefill, but none does in a stream.
-    return traits.stream or (send.method == "prefill" and traits.dialect == "llamacpp")
+    avoids_echo = send.method == "prefill" and traits.habits.echoes_prefill == "unless_streamed"
+    return traits.stream or avoids_echo
 
 
 def renamed(request: Request, names: Mapping[str, str], *handled: str) -> Object:

@@ -1,25 +1,26 @@
 """HTTP to one endpoint. aiohttp's errors become outcomes here and nowhere else."""
 
 import asyncio
-import os
-import ssl
 import time
-import urllib.request
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
 from batchrunner.config import Address
-from batchrunner.core.call import Reply
+from batchrunner.core.call import Outcome, Reply
 from batchrunner.core.endpoint import Listing, Traits, dialect_of
-from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line, storable
 from batchrunner.protocols import Protocol
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import Reader
+from batchrunner.protocols.runaway import Leash
+from batchrunner.worker.keys import KeyCommand
+from batchrunner.worker.network import is_loopback, proxy_for, trusted
 
 CONNECT_TIMEOUT = 30
 LISTING_TIMEOUT = 5
@@ -27,12 +28,25 @@ MAX_LISTING_BYTES = 16 * 2**20
 # Under the 5 s after which uvicorn closes an idle connection, so that we never race it.
 _KEEP_ALIVE = 3
 _SHORTEST_SECRET = 6
+_MAX_HEADER_BYTES = 2**18  # gateways' cookies outgrow aiohttp's 8 KB
+
+T = TypeVar("T")
+Headers = CIMultiDict[str]
 
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
     aiohttp.ClientHttpProxyError,
 )
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+class Unreachable(Exception):
+    """`reply` is blocked if the request was never sent, and dropped if it may have been."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply.error)
+        self.reply = reply
 
 
 class Transfer:
@@ -42,7 +56,8 @@ class Transfer:
     headers: Mapping[str, str] = {}
     _progress = 0
 
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, limit: int | None = None) -> None:
+        self.limit = limit  # of output tokens
         self._moved_at = now
 
     def overdue(self, now: float, first_token_timeout: float, read_timeout: float) -> str | None:
@@ -62,19 +77,99 @@ class Client:
         self._address = address
         self._protocol = protocol
         self._urls: dict[str, URL] = {}
-        self._headers: dict[str, CIMultiDict[str]] = {}
+        self._headers: dict[str, Headers] = {}
         secrets = [address.key, *endpoint.query.values()]
         secrets += [endpoint.headers[name] for name in endpoint.headers_env]
         self._secrets = [s for s in secrets if s and len(s) >= _SHORTEST_SECRET]
+        self._command = None
+        if address.key_command:
+            self._command = KeyCommand(address.key_command, address.folder)
+        self._finish_words: dict[str, Outcome] = {
+            word.lower(): outcome for word, outcome in endpoint.finish_reasons.items()
+        }
         self._session = self._new_session()
 
+    @property
+    def proxied_loopback(self) -> bool:
+        """Whether calls to this machine go by a proxy, which is seldom meant."""
+        base = self._url("")
+        return is_loopback(base.host or "") and proxy_for(base) is not None
+
     async def post(self, path: str, body: bytes, traits: Traits, transfer: Transfer) -> Reply:
+        return await self._signed(partial(self._post, path, body, transfer), traits)
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, url: str, *, headers: Mapping[str, str] = {}, data: Any = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Any other request. `data` is a body, or a function that makes one anew for each try.
+        Secrets go only to the endpoint's own origin. Raises Unreachable."""
+        endpoint, target = self._address.endpoint, URL(url)
+        own = target.origin() == self._url("").origin()
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=CONNECT_TIMEOUT, sock_read=endpoint.read_timeout
+        )
+
+        async def send(signed: Headers) -> aiohttp.ClientResponse:
+            sending = self._session.request(
+                method,
+                target.update_query(endpoint.query) if own else URL(url, encoded=True),
+                headers={**signed, **headers},
+                data=data() if callable(data) else data,
+                timeout=timeout,
+                allow_redirects=False,
+            )
+            return await responses.enter_async_context(sending)
+
+        try:
+            async with AsyncExitStack() as responses:
+                response = await (self._signed(send) if own else send(CIMultiDict()))
+                if isinstance(response, Reply):
+                    raise Unreachable(response)
+                yield response
+        except _NEVER_SENT as error:
+            raise Unreachable(self._unreachable(error)) from None
+        except _BROKEN as error:
+            raise Unreachable(Reply("dropped", error=self.redact(_describe(error)))) from None
+
+    async def _signed(
+        self, send: Callable[[Headers], Awaitable[T]], traits: Traits | None = None
+    ) -> T | Reply:
+        """Run `send` with the endpoint's headers, and again if its reply says that the key has
+        lapsed and the endpoint has a command for a new one."""
+        headers, command = self._headers_for(traits), self._command
+        if command is None:
+            return await send(headers)
+        if command.stale:
+            await command.renew()
+        last_try = False
+        while command.key:
+            runs, signed = command.runs, headers.copy()
+            signed["Authorization"] = f"Bearer {command.key}"
+            result = await send(signed)
+            if last_try or not _turns_key_down(result):
+                return result
+            # A key that another call got meanwhile may have lapsed too, so it settles nothing.
+            if last_try := runs == command.runs:
+                await command.renew()
+                if command.problem:
+                    break
+        error = f"api_key_command {command.problem}; run it by hand to see why"
+        return Reply("blocked", error=error, cause="key")
+
+    def reader(self, status: int, *, streamed: bool) -> Reader:
+        reader = self._protocol.reader(status, streamed=streamed)
+        reader.configured = self._finish_words
+        return reader
+
+    async def _post(self, path: str, body: bytes, transfer: Transfer, signed: Headers) -> Reply:
+        transfer.reader = None
         try:
             response = await self._session.post(
                 self._url(path),
                 # Bare bytes would have their type looked up and guessed for every call.
                 data=aiohttp.BytesPayload(body, content_type="application/json"),
-                headers=self._headers_for(traits),
+                headers=signed,
                 allow_redirects=False,
             )
             try:
@@ -82,23 +177,26 @@ class Client:
                 streamed = response.status < 300 and "event-stream" in headers.get(
                     "Content-Type", ""
                 )
-                transfer.reader = reader = self._protocol.reader(response.status, streamed=streamed)
+                transfer.reader = reader = self.reader(response.status, streamed=streamed)
+                leash = Leash(transfer.limit, self._address.endpoint.call_timeout, time.monotonic())
                 content = response.content
                 while not reader.abandoned and (chunk := await content.readany()):
                     reader.feed(chunk)
                     if content.at_eof():
                         break
+                    if why := leash.strained(reader, len(chunk), time.monotonic()):
+                        reader.cut_off(why)
             finally:
                 response.release()
         except _NEVER_SENT as error:
             return self._unreachable(error)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        except _BROKEN as error:
             return self.reply_so_far(transfer, _describe(error))
         return self.reply_so_far(transfer, None)
 
     def reply_so_far(self, transfer: Transfer, broken: str | None) -> Reply:
         if transfer.reader is None:
-            return Reply("dropped", error=self._redact(broken or ""))
+            return Reply("dropped", error=self.redact(broken or ""))
         reply, headers = transfer.reader.finish(broken), transfer.headers
         if request_id := headers.get("x-request-id") or headers.get("request-id"):
             reply.request_id = storable(request_id[:200])
@@ -107,18 +205,21 @@ class Client:
         elif 300 <= transfer.reader.status < 400:
             reply.error = "a redirect, which is never followed: set base_url to the final address"
         if reply.error:
-            reply.error = self._redact(reply.error)
+            reply.error = self.redact(reply.error)
         return reply
 
     async def list_models(self) -> tuple[int, bytes] | Reply:
         """The status and body of `GET /models`, or a blocked reply if nothing answers."""
+        return await self._signed(self._list_models)
+
+    async def _list_models(self, signed: Headers) -> tuple[int, bytes] | Reply:
         try:
             # On a connection of its own: a pooled one may be as dead as the call's was.
             async with (
                 asyncio.timeout(LISTING_TIMEOUT),
                 self._new_session() as session,
                 session.get(
-                    self._url("/models"), headers=self._headers_for(None), allow_redirects=False
+                    self._url("/models"), headers=signed, allow_redirects=False
                 ) as response,
             ):
                 body = bytearray()
@@ -127,22 +228,26 @@ class Client:
                 return response.status, bytes(body)
         except _NEVER_SENT as error:
             return self._unreachable(error)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            return Reply("dropped", error=self._redact(_describe(error)), cause="down")
+        except _BROKEN as error:
+            return Reply("dropped", error=self.redact(_describe(error)), cause="down")
 
     async def close(self) -> None:
+        if self._command:
+            await self._command.close()
         await self._session.close()
 
     def _new_session(self) -> aiohttp.ClientSession:
         base = self._url("")
         # Not `trust_env`, which looks the proxy up on a thread for each call and reads .netrc.
-        proxy = _proxy_for(base)
-        trust = _trust() if base.scheme == "https" else True
+        proxy = proxy_for(base)
+        trust = trusted() if base.scheme == "https" else True
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=trust, keepalive_timeout=_KEEP_ALIVE),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy,
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
         )
 
     def _url(self, path: str) -> URL:
@@ -151,13 +256,11 @@ class Client:
             url = self._urls[path] = URL(f"{endpoint.base_url}{path}").update_query(endpoint.query)
         return url
 
-    def _headers_for(self, traits: Traits | None) -> CIMultiDict[str]:
+    def _headers_for(self, traits: Traits | None) -> Headers:
         traits = traits or Traits(dialect=dialect_of(self._address.endpoint, Listing()))
         if (headers := self._headers.get(traits.dialect)) is None:
-            headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "batchrunner"})
-            if traits.dialect == "llamacpp":
-                # It offers to keep a connection, then hangs up after each stream: a quick next
-                # call on that connection would be dropped.
+            headers = CIMultiDict({"User-Agent": "batchrunner"})
+            if traits.habits.hangs_up:  # a quick next call on that connection would be dropped
                 headers["Connection"] = "close"
             headers.update(self._protocol.headers(self._address.key, traits))
             headers.update(self._address.endpoint.headers)
@@ -165,19 +268,26 @@ class Client:
         return headers
 
     def _unreachable(self, error: Exception) -> Reply:
-        reply = Reply("blocked", error=self._redact(_describe(error)), cause="down")
+        reply = Reply("blocked", error=self.redact(_describe(error)), cause="down")
         if isinstance(error, aiohttp.ClientSSLError):
             reply.cause = "certificate"
         return reply
 
-    def _redact(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """Some servers quote the key back in their errors, and a long error is cut anywhere."""
-        for secret in self._secrets:
+        for secret in (*self._secrets, *(self._command.recent if self._command else ())):
             text = text.replace(secret, "[hidden]")
             at = text.rfind(secret[:_SHORTEST_SECRET])
             if at >= 0 and secret.startswith(text[at:].removesuffix("...")):
                 text = f"{text[:at]}[hidden]"
         return storable(text)
+
+
+def _turns_key_down(result: object) -> bool:
+    """Not every 403 does: a refusal is an answer, and is never sent again."""
+    if isinstance(result, Reply):
+        return result.cause in ("key", "forbidden") and result.unbilled
+    return isinstance(result, aiohttp.ClientResponse) and result.status in (401, 403)
 
 
 def _describe(error: Exception) -> str:
@@ -192,25 +302,3 @@ def _describe(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "timed out"
     return "the connection was closed or reset"
-
-
-def _proxy_for(url: URL) -> str | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
-        return None
-    if "://" in proxy and not proxy.startswith(("http://", "https://")):
-        raise UsageError("only HTTP proxies work: change the proxy variable, or set NO_PROXY")
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-@cache
-def _trust() -> ssl.SSLContext:
-    context = ssl.create_default_context()  # reads SSL_CERT_FILE and SSL_CERT_DIR itself
-    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        if path := os.environ.get(variable):
-            try:
-                context.load_verify_locations(path)
-            except OSError as error:
-                raise UsageError(f"{variable} names no usable certificates: {error}") from None
-    return context

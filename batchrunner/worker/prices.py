@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from batchrunner.config import Config
-from batchrunner.core.endpoint import Dialect, Endpoint, Traits
+from batchrunner.core.dialects import Habits
+from batchrunner.core.endpoint import Endpoint, Traits
 from batchrunner.core.money import Price, dearest
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_SELF_HOSTED: tuple[Dialect, ...] = ("vllm", "sglang", "llamacpp", "ollama")
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc")
 # A built-in endpoint is still that provider when its variable points at a gateway.
 _BUILT_IN = {
@@ -50,7 +50,7 @@ class Prices:
             self._stale_at = now - now % 60 + 60
         key = (endpoint.base_url, endpoint.base_url_env, traits.dialect, model, later)
         if (tiers := self._tiers.get(key)) is None:
-            listed = _listed(endpoint, traits.dialect, model)
+            listed = _listed(endpoint, traits.habits, model)
             tiers = self._tiers[key] = _tiers_of(listed, now + later) if listed else []
         for above, price in tiers:
             if input_tokens > above:
@@ -66,8 +66,8 @@ class Prices:
         return dearest(now, then) if now and then and now != then else now
 
 
-def _listed(endpoint: Endpoint, dialect: Dialect, model: str) -> "ModelInfo | None":
-    for provider, url in _sellers(endpoint, dialect):
+def _listed(endpoint: Endpoint, habits: Habits, model: str) -> "ModelInfo | None":
+    for provider, url in _sellers(endpoint, habits):
         from genai_prices.data_snapshot import get_snapshot  # a quarter of a second
 
         with suppress(LookupError):
@@ -76,11 +76,11 @@ def _listed(endpoint: Endpoint, dialect: Dialect, model: str) -> "ModelInfo | No
     return None
 
 
-def _sellers(endpoint: Endpoint, dialect: Dialect) -> Iterator[tuple[str | None, str | None]]:
+def _sellers(endpoint: Endpoint, habits: Habits) -> Iterator[tuple[str | None, str | None]]:
     """Ways to tell whose prices apply, by name or by URL. With neither, the model's maker's do."""
-    if dialect in _SELF_HOSTED:
+    if habits.self_hosted:
         return
-    named = _BUILT_IN.get(endpoint.base_url_env or "") if dialect == "generic" else dialect
+    named = habits.seller or _BUILT_IN.get(endpoint.base_url_env or "")
     public = not _is_private(urlsplit(endpoint.base_url or "").hostname or "")
     if public:
         yield None, endpoint.base_url

@@ -6,7 +6,8 @@ import typing
 from pathlib import Path
 
 from batchrunner.config import load_config
-from batchrunner.core.endpoint import Dialect, Listing, dialect_of
+from batchrunner.core.dialects import Dialect
+from batchrunner.core.endpoint import Listing, dialect_of
 from batchrunner.core.parameters import PARAMETERS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "providers.md").read_text("utf-8")

@@ -169,7 +169,13 @@ class Anthropic:
             ],
             "tools": [{"name": "f", "description": "Eff.", "input_schema": SCHEMA}],
             "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
-            "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": SCHEMA}},
+            "output_config": {
+                "effort": "low",
+                "format": {
+                    "type": "json_schema",
+                    "schema": SCHEMA | {"additionalProperties": False},
+                },
+            },
             "thinking": {"type": "adaptive"},
             "stop_sequences": ["END"],
             "metadata": {"user_id": "u"},
@@ -346,7 +352,8 @@ def test_every_reason_that_an_sdk_lists_has_a_meaning():
     from google.genai.types import FinishReason
 
     def unmapped(protocol, words):
-        return set(words) - protocol_named(protocol).reader.OUTCOMES.keys()
+        known = protocol_named(protocol).reader.OUTCOMES
+        return {word for word in words if word.lower() not in known}
 
     assert unmapped("anthropic", typing.get_args(StopReason)) == set()
     assert unmapped("gemini", FinishReason.__members__) == {"OTHER", "FINISH_REASON_UNSPECIFIED"}
