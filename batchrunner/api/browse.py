@@ -74,12 +74,12 @@ def browse(
 
 
 def beside(result: Result, direction: Literal["after", "before"]) -> str:
-    """The cursor for the jobs on one side of this one."""
+    """The cursor for the jobs on one side of this one, in a list filtered by status."""
     return f"{direction}-job-{result['job_id']}"
 
 
 def _cursor(direction: str, place: Place, shift: int = 0) -> str:
-    return f"{direction}-{place.batch_id}-{max(0, place.position + shift)}"
+    return f"{direction}-{place.batch_id}-{max(0, place.rank + shift)}"
 
 
 def _read_cursor(scope: Scope, cursor: str | None) -> tuple[bool, Place | None]:
@@ -105,7 +105,7 @@ def _walk(
     for batch in reversed(scope.batches) if backward else scope.batches:
         if start and (batch.id > start.batch_id if backward else batch.id < start.batch_id):
             continue
-        beyond = start.position if start and start.batch_id == batch.id else None
+        beyond = start.rank if start and start.batch_id == batch.id else None
         while True:
             with scope.database.read() as connection:
                 step = store.places(
@@ -114,7 +114,7 @@ def _walk(
             yield step
             if len(step) < count:
                 break
-            beyond = step[-1].position
+            beyond = step[-1].rank
 
 
 def _matching(scope: Scope, places: Sequence[Place], search: str) -> list[Place]:

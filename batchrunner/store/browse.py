@@ -1,6 +1,7 @@
 """Reads for a person who is looking around: each follows an index, however large the batch.
 
-Within a batch, job ids rise with positions, so an index in either order is in input order.
+A whole batch is listed by position. A filtered list follows its index, by job id, which is input
+order too, except that the jobs of a sample come first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ _ANY_HOLDER = -(2**62)  # a range, which a planner reads from the index, where N
 
 class Place(NamedTuple):
     batch_id: int
-    position: int
+    rank: int  # what the list is ordered by
     job_id: int
 
 
@@ -45,34 +46,28 @@ def places(
     backward: bool,
     count: int,
 ) -> list[Place]:
-    """The next jobs with this status and reason, past the position `beyond` or from the edge."""
+    """The next jobs with this status and reason, past the rank `beyond` or from the edge."""
 
-    def nearest(query: sql.Query, key: sa.ColumnElement[int], limit: int) -> sql.Query:
-        return query.order_by(key.desc() if backward else key).limit(limit)
+    def nearest(query: sql.Query, rank: sa.ColumnElement[int]) -> sql.Query:
+        if beyond is not None:
+            query = query.where(rank < beyond if backward else rank > beyond)
+        return query.order_by(rank.desc() if backward else rank).limit(count)
 
-    listed = sa.select(jobs.c.batch_id, jobs.c.position, jobs.c.id)
-    ahead = listed.where(jobs.c.batch_id == batch_id)
-    if beyond is not None:
-        ahead = ahead.where(jobs.c.position < beyond if backward else jobs.c.position > beyond)
     if not status and not reason:
-        return [Place(*row) for row in connection.execute(nearest(ahead, jobs.c.position, count))]
-
-    first = connection.execute(nearest(ahead, jobs.c.position, 1)).first()
-    if first is None:
-        return []
+        listed = sa.select(jobs.c.position, jobs.c.id).where(jobs.c.batch_id == batch_id)
+        return [
+            Place(batch_id, *row) for row in connection.execute(nearest(listed, jobs.c.position))
+        ]
     ids: list[int] = []
     for query, key in _indexes(connection, batch_id, status, reason):
-        onward = query.where(key <= first.id if backward else key >= first.id)
-        ids += connection.scalars(nearest(onward, key, count))
-    ids = sorted(ids, reverse=backward)[:count]
-    rows = connection.execute(*_for_jobs(connection, listed, jobs.c.id, ids))
-    return sorted((Place(*row) for row in rows), reverse=backward)
+        ids += connection.scalars(nearest(query, key))
+    return [Place(batch_id, job_id, job_id) for job_id in sorted(ids, reverse=backward)[:count]]
 
 
 def place_of(connection: Connection, job_id: int) -> Place | None:
-    query = sa.select(jobs.c.batch_id, jobs.c.position, jobs.c.id).where(jobs.c.id == job_id)
-    row = connection.execute(query).first()
-    return Place(*row) if row else None
+    """Where the job stands, or would stand, in a filtered list."""
+    batch_id = connection.scalar(sa.select(jobs.c.batch_id).where(jobs.c.id == job_id))
+    return None if batch_id is None else Place(batch_id, job_id, job_id)
 
 
 def texts(connection: Connection, job_ids: Sequence[int]) -> Sequence[Sequence[Any]]:

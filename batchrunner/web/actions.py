@@ -4,9 +4,9 @@ from aiohttp import web
 
 from batchrunner import RetryReport
 from batchrunner.answer.retry import CUT
-from batchrunner.web.pages import named_job
+from batchrunner.web.links import url
 from batchrunner.web.site import Form, Site
-from batchrunner.web.wording import counted, run_command
+from batchrunner.web.wording import counted
 
 
 def continue_cut(site: Site, fields: Form) -> web.Response:
@@ -23,31 +23,7 @@ def retry(site: Site, fields: Form) -> web.Response:
 
 def cancel(site: Site, fields: Form) -> web.Response:
     count = site.queue.cancel(fields["batch"])
-    return site.changed(f"Cancelled {counted(count, 'job')}.", "/batch", name=fields["batch"])
-
-
-def review(site: Site, fields: Form) -> web.Response:
-    verdict = fields["verdict"]
-    if verdict not in ("approve", "correct", "discard"):
-        raise web.HTTPBadRequest(text="The verdict must be approve, correct or discard.")
-    # A browser sends every line end as CRLF.
-    text = fields["text"].replace("\r\n", "\n") if verdict == "correct" else None
-    result = named_job(site, fields).result
-    custom_id, batch, variant = result["custom_id"], result["batch"], result["variant"]
-
-    if fields["calls"] != str(result["call_count"]):
-        changed = 0  # retried since it was read, so this verdict is on another answer
-    elif verdict == "discard":
-        changed = site.queue.discard(custom_id, batch=batch, variant=variant)
-    else:
-        changed = site.queue.approve(custom_id, batch=batch, variant=variant, text=text)
-
-    if not changed and text is not None:
-        return site.render("too_late.html", status=409, result=result, text=text)
-    done = {"approve": "Approved", "correct": "Corrected", "discard": "Discarded"}[verdict]
-    late = f"Somebody else decided on {custom_id} first, so your verdict was not applied."
-    onward = {key: fields.get(key) for key in ("within", "cursor")}
-    return site.changed(f"{done} {custom_id}." if changed else late, "/review", **onward)
+    return site.changed(f"Cancelled {counted(count, 'job')}.", url("/batch", name=fields["batch"]))
 
 
 def _which(fields: Form) -> dict[str, str | None]:
@@ -58,8 +34,11 @@ def _which(fields: Form) -> dict[str, str | None]:
 def _queued(site: Site, fields: Form, report: RetryReport) -> web.Response:
     batch = fields["batch"]
     notice = f"Queued {counted(report.queued, 'job')}."
+    if "resume" in fields:
+        notice = "The batch's jobs may be sent again." + (f" {notice}" if report.queued else "")
     if "id" not in fields:
-        return site.changed(notice, "/batch", name=batch)
+        return site.changed(notice, url("/batch", name=batch))
     if not any(not w.batches or batch in w.batches for w in site.status(batch).workers):
-        notice += f" No worker is on this batch: start one with `{run_command(batch)}`."
-    return site.changed(notice, "/job", batch=batch, id=fields["id"], variant=fields.get("variant"))
+        notice += f" No worker is on this batch: start one with `{site.command('run', batch)}`."
+    job = {name: fields.get(name) for name in ("batch", "id", "variant", "back")}
+    return site.changed(notice, url("/job", **job))

@@ -8,6 +8,7 @@ import secrets
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from batchrunner.web.links import own
 from batchrunner.web.site import Site, redirect
 
 _HEADERS = {
@@ -20,7 +21,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]+)?", re.IGNORECASE)
-_OWN_PATH = re.compile(r"/(?:[a-z]+)?(?:\?[!-~]*)?")
 
 
 def is_loopback(host: str) -> bool:
@@ -76,25 +76,30 @@ class TokenGate:
 
     @web.middleware
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (
-            request.path in ("/sign-in", "/healthz")
-            or _is_static(request)
-            or _same(request.headers.get("Authorization", ""), f"Bearer {self._token}")
-            or _same(request.cookies.get(self._cookie, ""), self._session)
-        ):
+        if request.path in ("/sign-in", "/healthz") or _is_static(request) or self._knows(request):
             return await handler(request)
-        return self._ask(request.raw_path if request.method == "GET" else "/", wrong=False)
+        if request.method == "GET":
+            return self._ask(request.raw_path, wrong=False)
+        # A change cannot be made again by a redirect, so lead back to the page that asked for it.
+        sender = re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", ""))
+        return self._ask(sender or "/", wrong=False)
 
     async def sign_in(self, request: web.Request) -> web.Response:
-        to = request.query.get("to", "/")
+        to = own(request.query.get("to")) or "/"
+        if request.method != "POST":
+            return redirect(to) if self._knows(request) else self._ask(to, wrong=False)
         if not _same((await form(request)).get("token", "").strip(), self._token):
             return self._ask(to, wrong=True)
-        response = redirect(to if _OWN_PATH.fullmatch(to) else "/")
+        response = redirect(to)
         secure = request.headers.get("Origin", "").startswith("https:")
         response.set_cookie(
             self._cookie, self._session, httponly=True, samesite="Lax", secure=secure
         )
         return response
+
+    def _knows(self, request: web.Request) -> bool:
+        bearer = _same(request.headers.get("Authorization", ""), f"Bearer {self._token}")
+        return bearer or _same(request.cookies.get(self._cookie, ""), self._session)
 
     def _ask(self, to: str, *, wrong: bool) -> web.Response:
         response = self._site.render("sign_in.html", status=401, to=to, wrong=wrong)
@@ -110,8 +115,8 @@ def _is_cross_origin(request: web.Request) -> bool:
     """A browser says where a request comes from; a program such as curl says nothing."""
     if fetched_from := request.headers.get("Sec-Fetch-Site"):
         return fetched_from not in ("same-origin", "none")
-    own = (None, f"http://{request.host}", f"https://{request.host}")
-    return request.headers.get("Origin") not in own
+    ours = (None, f"http://{request.host}", f"https://{request.host}")
+    return request.headers.get("Origin") not in ours
 
 
 def _same(given: str, secret: str) -> bool:

@@ -1,8 +1,16 @@
 """Names and ids travel in the query, where a slash or `..` means nothing."""
 
+import re
 from urllib.parse import urlencode
 
 from batchrunner import Result
+
+_OWN_PATH = re.compile(r"/(?:[a-z]+)?(?:\?[!-~]*)?")
+
+
+def own(address: str | None) -> str | None:
+    """The address if it is one of this site's, so that no link can lead through it to another."""
+    return address if address and _OWN_PATH.fullmatch(address) else None
 
 
 def url(path: str, /, **query: object) -> str:

@@ -1,6 +1,7 @@
 """`/metrics` and `/healthz`. The figures come from the database, so they cover every worker."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from aiohttp import web
@@ -9,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from batchrunner import BatchrunnerError, StatusReport
+from batchrunner.api.reports import UploadReport
 from batchrunner.core.job import Status
 from batchrunner.web.site import Form, Site
 
@@ -38,6 +40,11 @@ class _Figures(Collector):
         endings = _gauge("endings", "Ended jobs by status and reason.", "status", "reason")
         rate = _gauge("jobs_per_second", "The live workers' recent rate.")
         holds = _gauge("holds", "Faults for which the batch's jobs are not being sent.")
+        waits = _gauge("waits", "What the batch's jobs are waiting for, by kind.", "kind")
+        uploads = _gauge("uploads", "Open batches at a provider, by state.", "state")
+        uploaded = _gauge(
+            "uploaded_jobs", "Jobs in those, as the provider last counted.", "progress"
+        )
         calls = _counter("calls", "Calls by outcome.", "outcome")
         tokens = _counter("tokens", "Tokens, as the providers reported them.", "direction")
         cost = _counter("cost_usd", "The cost of the calls that have a price.")
@@ -48,7 +55,14 @@ class _Figures(Collector):
                 for reason, count in batch.reasons.get(status, {}).items():
                     endings.add_metric([name, status, reason], count)
             rate.add_metric([name], batch.jobs_per_second)
-            holds.add_metric([name], len(batch.holds))
+            kinds = Counter(wait.kind for wait in batch.waits)
+            holds.add_metric([name], kinds.total() - kinds["rate_limit"] - kinds["budget"])
+            for kind, count in kinds.items():
+                waits.add_metric([name, kind], count)
+            for state, count in Counter(upload.state for upload in batch.uploads).items():
+                uploads.add_metric([name, state], count)
+            for progress, count in _progress(batch.uploads).items():
+                uploaded.add_metric([name, progress], count)
             for outcome, part in batch.usage_by_outcome.items():
                 calls.add_metric([name, outcome], part.calls)
             for direction, used in (("input", usage.input_tokens), ("output", usage.output_tokens)):
@@ -56,8 +70,14 @@ class _Figures(Collector):
                     tokens.add_metric([name, direction], used)
             if usage.cost_usd is not None:
                 cost.add_metric([name], usage.cost_usd)
-        yield from (jobs, endings, rate, holds, calls, tokens, cost)
+        yield from (jobs, endings, rate, holds, waits, uploads, uploaded, calls, tokens, cost)
         yield GaugeMetricFamily("batchrunner_workers", "Live workers.", len(self._report.workers))
+
+
+def _progress(uploads: Sequence[UploadReport]) -> dict[str, int]:
+    done, failed = sum(one.done for one in uploads), sum(one.failed for one in uploads)
+    waiting = sum(one.jobs for one in uploads) - done - failed
+    return {"waiting": waiting, "done": done, "failed": failed} if uploads else {}
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

@@ -1,4 +1,4 @@
-"""The four pages. Each reads, and changes nothing."""
+"""The pages of batches and jobs. Each reads, and changes nothing."""
 
 from collections.abc import Collection
 
@@ -7,9 +7,10 @@ from aiohttp import web
 from batchrunner import BatchReport, JobReport
 from batchrunner.answer.doubts import EXPLANATIONS
 from batchrunner.answer.retry import CUT, MAY_PASS_UNCHANGED, RETRYABLE
+from batchrunner.api.review import stamp
 from batchrunner.web.download import formats
-from batchrunner.web.links import job_url, url
-from batchrunner.web.site import Form, Site, redirect
+from batchrunner.web.links import job_url, own, url
+from batchrunner.web.site import Form, Site
 
 BATCHES_A_PAGE = 50
 
@@ -46,6 +47,9 @@ def batch(site: Site, fields: Form) -> web.Response:
         charts=site.charts(name),
         page=site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor),
         view=view,
+        back=url("/batch", **view, cursor=cursor) + "#jobs"
+        if status or reason or search or cursor
+        else None,
         pending=_pending(found),
         cut=_ended(found, CUT),
         may_pass=_ended(found, MAY_PASS_UNCHANGED),
@@ -59,44 +63,17 @@ def batch(site: Site, fields: Form) -> web.Response:
 
 def job(site: Site, fields: Form) -> web.Response:
     report = named_job(site, fields)
-    result = report.result
+    result, back = report.result, own(fields.get("back"))
     return site.page(
         "job.html",
         fields,
         job=report,
+        back=back,
+        stamp=stamp(result),
         doubts=EXPLANATIONS,
         is_cut=result["reason"] in CUT,
         is_retryable=result["reason"] in RETRYABLE,
-        live=job_url(result) if result["status"] in ("queued", "running") else None,
-    )
-
-
-def review(site: Site, fields: Form) -> web.Response:
-    """The job that `id` names, or else the first after `cursor` that waits for a verdict."""
-    within, cursor = fields.get("within") or None, fields.get("cursor") or None
-    page = site.queue.browse(within, status="review", cursor=cursor, size=1)
-    report = None
-    if "id" in fields:
-        report = named_job(site, fields)
-        if report.result["status"] != "review":
-            return redirect(job_url(report.result))
-    elif page.results:
-        (first,) = page.results
-        report = site.queue.job(first["custom_id"], batch=first["batch"], variant=first["variant"])
-        if report.result["status"] != "review":  # decided this very moment
-            return redirect(url("/review", within=within, cursor=cursor))
-    elif cursor:  # past the end: round again to those that were skipped
-        return redirect(url("/review", within=within, notice=fields.get("notice")))
-    return site.page(
-        "review.html",
-        fields,
-        job=report,
-        doubts=EXPLANATIONS,
-        waiting=sum(one.statuses.get("review", 0) for one in site.status(within).batches),
-        within=within,
-        cursor=cursor,
-        previous=page.previous,
-        next=None if "id" in fields else page.next,
+        live=job_url(result, back=back) if result["status"] in ("queued", "running") else None,
     )
 
 

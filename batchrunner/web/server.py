@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from batchrunner import DatabaseError, Queue, UsageError
 from batchrunner.core.text import storable
-from batchrunner.web import actions, guards, metrics, pages
+from batchrunner.web import actions, compare, guards, metrics, pages, review
 from batchrunner.web.download import Downloads
 from batchrunner.web.site import Form, Site
 
@@ -55,8 +55,9 @@ def application(queue: Queue, token: str | None = None) -> web.Application:
             web.get("/", _threaded(site, pages.batches)),
             web.get("/batch", _threaded(site, pages.batch)),
             web.get("/job", _threaded(site, pages.job)),
-            web.get("/review", _threaded(site, pages.review)),
-            web.post("/review", _threaded(site, actions.review)),
+            web.get("/review", _threaded(site, review.page)),
+            web.post("/review", _threaded(site, review.verdict)),
+            web.get("/compare", _threaded(site, compare.page)),
             web.post("/continue", _threaded(site, actions.continue_cut)),
             web.post("/retry", _threaded(site, actions.retry)),
             web.post("/cancel", _threaded(site, actions.cancel)),
@@ -64,7 +65,11 @@ def application(queue: Queue, token: str | None = None) -> web.Application:
             web.get("/metrics", _threaded(site, metrics.metrics)),
             web.get("/healthz", _threaded(site, metrics.health)),
             web.static("/static", Path(__file__).with_name("static")),
-            *([web.post("/sign-in", gate.sign_in)] if gate else []),
+            *(
+                [web.get("/sign-in", gate.sign_in), web.post("/sign-in", gate.sign_in)]
+                if gate
+                else []
+            ),
         ]
     )
     return app
@@ -97,9 +102,13 @@ async def _listen(
 def _threaded(site: Site, view: View) -> Handler:
     """Views read the database and fill templates, so none runs on the event loop."""
 
+    def answer(fields: Form) -> web.Response:
+        site.follow_the_file()
+        return view(site, fields)
+
     async def handle(request: web.Request) -> web.Response:
         given = [*(await guards.form(request)).items(), *request.query.items()]
-        return await asyncio.to_thread(view, site, Form((k, storable(v)) for k, v in given))
+        return await asyncio.to_thread(answer, Form((k, storable(v)) for k, v in given))
 
     return handle
 
@@ -115,6 +124,8 @@ def _explain_errors(site: Site) -> Middleware:
             status, message = 503, str(error)
         except web.HTTPNotFound:
             status, message = 404, "There is no such page."
+        except web.HTTPMethodNotAllowed:
+            status, message = 405, "This address is not opened that way: use the page's buttons."
         except (web.HTTPBadRequest, web.HTTPForbidden, web.HTTPRequestEntityTooLarge) as error:
             status, message = error.status, error.text or error.reason
         return site.render("error.html", status=status, message=message)

@@ -1,7 +1,7 @@
 """Figures and sentences as the templates show them."""
 
 import json
-import shlex
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +13,9 @@ from batchrunner.core.conversation import conversation
 from batchrunner.core.text import one_line
 
 UNKNOWN = "\N{EN DASH}"
+
+_COMMAND = re.compile(r"`(batchrunner [^`]+)`")
+_CODE = Markup("<code>{}</code>")
 
 
 def number(value: float | None) -> str:
@@ -59,15 +62,21 @@ def duration(seconds: float | None) -> str:
     return f"{number(round(seconds, 1 if seconds < 10 else 0))} s"
 
 
-def sentence(text: str) -> Markup:
-    """One of our messages, with the commands that it quotes in `backticks` set as code."""
+def sentence(text: str, complete: Callable[[str], str] = str) -> Markup:
+    """One of our messages, with what it quotes in `backticks` set as code.
+
+    `complete` gets each command in it. Commands are found first, since a provider's
+    words in the message may hold a stray backtick.
+    """
+    parts = _COMMAND.split(text)
+    return Markup().join(
+        _CODE.format(complete(part)) if at % 2 else _quoting(part) for at, part in enumerate(parts)
+    )
+
+
+def _quoting(text: str) -> Markup:
     parts = text.split("`") if text.count("`") % 2 == 0 else [text]
-    code = Markup("<code>{}</code>")
-    return Markup().join(code.format(part) if at % 2 else part for at, part in enumerate(parts))
-
-
-def run_command(batch: str) -> str:
-    return f"batchrunner run --batch {shlex.quote(batch)}"
+    return Markup().join(_CODE.format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
 def prompt(result: Result) -> str:
@@ -83,6 +92,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(number, compact, counted, percent, money, duration),
-        *(sentence, run_command, prompt, conversation, one_line, as_json, without_the_way_out),
+        *(sentence, prompt, conversation, one_line, as_json, without_the_way_out),
     )
 }

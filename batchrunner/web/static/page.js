@@ -1,6 +1,8 @@
 // Live figures and keys. Everything but a correction also works without this file.
 
 const REFRESH_MS = 2000;
+const OVERDUE_MS = 4000;
+const GIVE_UP_MS = 30_000;
 const byId = (id) => document.getElementById(id);
 
 // Change only what differs, so that focus, a selection and an open menu outlast a refresh.
@@ -27,33 +29,32 @@ function morph(old, fresh) {
   while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
 
+// Returns what went wrong, if the server says.
 async function refresh() {
-  const response = await fetch(document.body.dataset.refresh);
-  if (!response.ok) throw new Error(response.statusText);
+  const signal = AbortSignal.timeout(GIVE_UP_MS);
+  const response = await fetch(document.body.dataset.refresh, { signal });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response.ok) return fresh.getElementById("why")?.textContent ?? "Reload it to see why.";
   for (const old of document.querySelectorAll("[data-live]")) {
     morph(old, fresh.getElementById(old.id));
   }
   if (!fresh.body.dataset.refresh) delete document.body.dataset.refresh;
 }
 
+// With no trouble, the figures are live.
+function warn(trouble) {
+  byId("stale").hidden = !trouble;
+  byId("trouble").textContent = trouble ?? "";
+}
+
 async function keepFresh() {
+  const silence = "The server is not answering.";
   while (document.body.dataset.refresh) {
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
     if (document.hidden) continue;
-    byId("stale").hidden = await refresh().then(() => true, () => false);
-  }
-}
-
-function setCorrecting(on) {
-  byId("correction").hidden = !on;
-  byId("answer").hidden = byId("verdicts").hidden = on;
-  const text = byId("correction").elements.text;
-  if (on) {
-    text.focus();
-    text.setSelectionRange(text.value.length, text.value.length);
-  } else {
-    document.querySelector("[data-correcting=true]").focus();
+    const overdue = setTimeout(warn, OVERDUE_MS, silence);
+    warn(await refresh().catch(() => silence));
+    clearTimeout(overdue);
   }
 }
 
@@ -63,28 +64,17 @@ function closeMenus(except) {
   }
 }
 
-document.addEventListener("click", ({ target }) => {
-  closeMenus(target);
-  const toggle = target.closest("[data-correcting]");
-  if (toggle) setCorrecting(toggle.dataset.correcting === "true");
-});
+document.addEventListener("click", ({ target }) => closeMenus(target));
 
 document.addEventListener("keydown", (event) => {
   const { key, target, ctrlKey, metaKey, altKey, repeat, isComposing } = event;
   if (repeat || isComposing) return; // a key held down must not pass verdicts on unread answers
   if (key === "Escape") closeMenus(null);
-  if (byId("correction")?.hidden === false) {
-    if (key === "Escape") setCorrecting(false);
-    if (key === "Enter" && (ctrlKey || metaKey)) {
-      event.preventDefault();
-      byId("correction").querySelector("button").click();
-    }
-  } else if (!ctrlKey && !metaKey && !altKey && !target.matches("input, select")) {
-    const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
-    if (!control) return;
-    event.preventDefault();
-    control.matches("input") ? control.focus() : control.click();
-  }
+  if (ctrlKey || metaKey || altKey || target.matches("input, select, textarea")) return;
+  const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(key)}"]`);
+  if (!control || control.closest("[hidden]")) return;
+  event.preventDefault();
+  control.matches("input") ? control.focus() : control.click();
 });
 
 // A second press, before the next page has come, would be taken for somebody else's verdict.

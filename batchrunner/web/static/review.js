@@ -1,0 +1,86 @@
+// Correcting an answer, and guarding against a verdict on one that nobody has read.
+
+const ARMING_MS = 600;
+const byId = (id) => document.getElementById(id);
+const { address, draft } = byId("verdict").dataset;
+const form = byId("correction");
+const text = form?.elements.text;
+
+// `/review` shows whichever answer is first; Back and reload must return to this one.
+history.replaceState(null, "", address);
+
+// A run of presses keeps the verdicts off until it stops.
+const unarmed = document.querySelectorAll("[data-unarmed]");
+let arming;
+function armSoon() {
+  clearTimeout(arming);
+  for (const button of unarmed) button.disabled = true;
+  arming = setTimeout(() => {
+    for (const button of unarmed) {
+      button.disabled = false;
+      delete button.dataset.unarmed;
+    }
+  }, ARMING_MS);
+}
+
+function showEditor(on) {
+  form.hidden = !on;
+  byId("answer").hidden = byId("verdicts").hidden = on;
+}
+
+function correct() {
+  showEditor(true);
+  text.focus({ preventScroll: true });
+  text.setSelectionRange(text.value.length, text.value.length);
+  text.scrollTop = text.scrollHeight;
+  form.scrollIntoView({ block: "nearest" });
+}
+
+function showOriginal() {
+  showEditor(false);
+  byId("correct").focus();
+}
+
+// The key names the job and its answer, so a text can never come back under another.
+function keepDraft() {
+  const changed = text.value !== text.defaultValue;
+  byId("revert").hidden = !changed;
+  if (changed) sessionStorage.setItem(draft, text.value);
+  else sessionStorage.removeItem(draft);
+}
+
+function onKey(event) {
+  const { key, target, ctrlKey, metaKey, altKey, isComposing } = event;
+  if (target !== text && ["a", "d"].includes(key) && unarmed[0]?.disabled) armSoon();
+  if (form.hidden || isComposing) return;
+  if (key === "Escape") {
+    showOriginal();
+  } else if (key === "Enter" && (ctrlKey || metaKey)) {
+    event.preventDefault();
+    form.querySelector(".primary").click();
+  } else if (key === "c" && target !== text && !ctrlKey && !metaKey && !altKey) {
+    event.preventDefault();
+    correct();
+  }
+}
+
+if (form) {
+  armSoon();
+  byId("correct").addEventListener("click", correct);
+  byId("keep").addEventListener("click", showOriginal);
+  form.addEventListener("reset", () => {
+    text.value = text.defaultValue;
+    keepDraft();
+    showOriginal();
+  });
+  text.addEventListener("input", () => {
+    form.scrollIntoView({ block: "nearest" });
+    keepDraft();
+  });
+  document.addEventListener("keydown", onKey);
+
+  // Shown but not focused, or the next `j` of a person who is skipping would land in it.
+  text.value = sessionStorage.getItem(draft) ?? text.defaultValue;
+  keepDraft();
+  showEditor(text.value !== text.defaultValue);
+}
