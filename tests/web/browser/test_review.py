@@ -1,0 +1,155 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.web.browser.conftest import press
+
+pytestmark = pytest.mark.usefixtures("mixed")
+
+
+def shows(page, name):
+    expect(page.locator("#answer")).to_have_text(f"Doubtful {name}")
+
+
+def decide(page, key):
+    """Pass a verdict as a person would, who has taken a moment to read."""
+    page.clock.run_for(1000)
+    press(page, key)
+
+
+def correct(page, words):
+    page.keyboard.press("c")
+    page.keyboard.type(words)
+
+
+def outputs(queue):
+    return [r["output"] or r["reason"] for r in queue.results()][-3:]
+
+
+def test_review_from_the_keyboard(page, queue):
+    page.goto("/review")
+    expect(page.locator(".callout:visible")).to_contain_text("used its whole output limit")
+    for key, shown in [("j", "doubt2"), ("k", "doubt1"), ("j", "doubt2"), ("d", "doubt3")]:
+        decide(page, key)
+        shows(page, shown)
+    page.keyboard.press("c")
+    page.keyboard.type(", and\nadded to")
+    decide(page, "Control+Enter")
+    expect(page.locator("#answer")).to_have_text("Doubtful doubt1")
+    decide(page, "a")
+    expect(page.get_by_text("Nothing to review")).to_be_visible()
+
+    assert [(r["reason"], r["output"]) for r in queue.results()][-3:] == [
+        ("approved", "Doubtful doubt1"),
+        ("discarded", None),
+        ("approved", "Doubtful doubt3, and\nadded to"),
+    ]
+
+
+def test_a_text_belongs_to_one_job(page, queue):
+    page.goto("/review")
+    correct(page, " mended")
+    decide(page, "Control+Enter")
+    page.go_back()
+    expect(page.locator("#ending")).to_contain_text("Succeeded: corrected")
+    expect(page.locator("#answer")).to_have_text("Doubtful doubt1 mended")
+    page.go_forward()
+    correct(page, " too")
+    decide(page, "Control+Enter")
+    assert outputs(queue) == ["Doubtful doubt1 mended", "Doubtful doubt2 too", "stop_at_limit"]
+
+
+def test_a_second_press_passes_no_second_verdict(page, queue):
+    page.goto("/review")
+    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))
+    press(page, "a")
+    for _ in range(3):
+        page.clock.run_for(400)
+        page.keyboard.press("a")
+    expect(page.get_by_role("button", name="Approve")).to_be_disabled()
+    decide(page, "d")
+    assert outputs(queue) == ["Doubtful doubt1", "discarded", "stop_at_limit"]
+
+
+def test_u_undoes_the_last_verdict(page, queue):
+    page.goto("/review")
+    press(page, "d")
+    press(page, "j")
+    press(page, "u")
+    shows(page, "doubt1")
+    correct(page, " mended")
+    decide(page, "Control+Enter")
+    press(page, "u")
+    assert outputs(queue) == ["stop_at_limit"] * 3
+    expect(page.locator("textarea")).to_have_value("Doubtful doubt1 mended")
+
+    queue.approve(["doubt1", "doubt2"])
+    page.goto("/review")
+    press(page, "a")
+    expect(page.get_by_text("Nothing to review")).to_be_visible()
+    press(page, "u")
+    shows(page, "doubt3")
+
+
+@pytest.mark.parametrize("token", ["s3cret"])
+def test_a_correction_outlasts_a_reload_a_skip_and_being_signed_out(page, queue):
+    def sign_in():
+        page.fill("#token", "s3cret")
+        press(page, "Enter")
+
+    page.goto("/review?id=doubt2")
+    sign_in()
+    correct(page, " mended")
+    page.reload()
+    press(page, "j")
+    expect(page.locator("textarea")).to_have_value("Doubtful doubt3")
+    press(page, "k")
+    page.keyboard.press("a")  # the original is out of sight, so this must not approve it
+    page.context.clear_cookies()
+    decide(page, "Control+Enter")
+    sign_in()
+    decide(page, "Control+Enter")
+    assert outputs(queue) == ["stop_at_limit", "Doubtful doubt2 mended", "stop_at_limit"]
+
+
+def test_a_correction_can_be_dropped(page):
+    page.goto("/review")
+    correct(page, " mended")
+    page.get_by_role("button", name="Drop my changes").click()
+    page.reload()
+    expect(page.locator("#answer")).to_be_visible()
+
+
+def test_after_going_back_review_goes_on_from_there(page):
+    page.goto("/review")
+    for key in "jjka":
+        decide(page, key)
+    shows(page, "doubt3")
+
+
+def test_the_end_of_a_long_correction_stays_above_the_save_bar(page):
+    page.set_viewport_size({"width": 375, "height": 600})
+    page.goto("/review")
+    page.keyboard.press("c")
+    page.keyboard.insert_text("A line.\n" * 100)
+    page.keyboard.type("\n\nx")
+    text, bar = page.locator("textarea"), page.locator("#correction .strip")
+    expect(text).to_be_in_viewport(ratio=0.99)
+    expect(bar).to_be_in_viewport(ratio=0.99)
+    box = text.bounding_box()
+    assert box["y"] + box["height"] <= bar.bounding_box()["y"] + 1
+    assert text.evaluate("t => t.scrollHeight - t.scrollTop - t.clientHeight") < 20  # its padding
+
+
+def test_a_person_answers_for_a_failed_job_and_the_job_says_so(page, queue):
+    cut = queue.job("cut").result["partial_output"]
+    page.goto("/job?id=cut")
+    with page.expect_navigation():
+        page.get_by_role("link", name="Answer it yourself").click()
+    expect(page.locator("#verdicts button")).to_have_text(["Correct c"])
+    correct(page, " The end.")
+    decide(page, "Control+Enter")
+    expect(page.locator("#ending")).to_contain_text("Succeeded: corrected")
+    expect(page.locator("#answer")).to_have_text(f"{cut} The end.")
+    expect(page.locator("#own .text")).to_have_text(cut)
+    press(page, "u")
+    assert queue.job("cut").result["reason"] == "output_limit"
