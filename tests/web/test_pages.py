@@ -103,7 +103,9 @@ def test_a_wrong_address_or_form_gets_a_sentence(server, mixed):
 def test_every_kind_of_job_has_a_page_that_says_why_it_stopped(server, queue, mixed):
     for result in queue.results():
         page = words(server.get("/job", id=result["custom_id"]))
-        assert (result["detail"] or "Succeeded: finished").replace("`", "") in page
+        for part in (result["detail"] or "Succeeded: finished").split("`"):
+            assert part in page
+    assert "(the reply is marked as a refusal)" in words(server.get("/job", id="refused"))
 
 
 @pytest.mark.parametrize("tokens", [0, 1, 2, 7, 10**7])

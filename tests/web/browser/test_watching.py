@@ -188,7 +188,8 @@ def test_a_downloads_warning_goes_with_the_next_download(page, queue, provider):
 
 def test_variants_side_by_side(page, queue, provider):
     provider.default = lambda seen: seen.body["model"] if seen.prompt == "differ" else "Same."
-    rows = [{"id": name, "prompt": name, "label": "small"} for name in ("agree", "differ")]
+    labels = {"agree": "Same.", "differ": "small"}
+    rows = [{"id": name, "prompt": name, "label": label} for name, label in labels.items()]
     queue.submit(rows, batch="b", model=["small", "large"])
     queue.run()
     page.goto("/batch?name=b")
@@ -200,7 +201,7 @@ def test_variants_side_by_side(page, queue, provider):
     page.get_by_label("Only those that differ").check()
     page.get_by_label("Column of right answers").fill("label")
     press(page, "Enter")
-    expect(page.locator("#sides tbody tr")).to_contain_text(["1 of 2", "0 of 2"])
+    expect(page.locator("#sides tbody tr")).to_contain_text(["2 of 2", "1 of 2"])
     answers = page.locator(".answers section")
     expect(answers).to_have_text([re.compile(r"right\s+small"), re.compile(r"wrong\s+large")])
     left, right = (one.bounding_box() for one in answers.all())
