@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from batchrunner.api.charts import Charts
     from batchrunner.api.comparison import Answer, ComparedRow, Comparison, Side, SideBySide
     from batchrunner.api.export import ExportReport
+    from batchrunner.api.importing import ImportReport
     from batchrunner.api.queue import Queue
     from batchrunner.api.reports import (
         BatchReport,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         StatusReport,
         ToolUse,
         Usage,
+        Wait,
         WorkerReport,
     )
     from batchrunner.api.run import Run
@@ -34,6 +36,7 @@ else:
         **dict.fromkeys("Answer ComparedRow Comparison Side SideBySide".split(), "api.comparison"),
         "Charts": "api.charts",
         "ExportReport": "api.export",
+        "ImportReport": "api.importing",
         "Page": "api.browse",
         "Queue": "api.queue",
         "Run": "api.run",
@@ -58,6 +61,7 @@ __all__ = [
     "Comparison",
     "DatabaseError",
     "ExportReport",
+    "ImportReport",
     "InputError",
     "JobReport",
     "Left",
@@ -74,5 +78,6 @@ __all__ = [
     "ToolUse",
     "Usage",
     "UsageError",
+    "Wait",
     "WorkerReport",
 ]

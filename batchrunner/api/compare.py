@@ -14,8 +14,7 @@ from batchrunner.api.reports import Usage
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
 from batchrunner.exports.agreement import gist
-from batchrunner.exports.columns import Row, fields_of, prompt_of
-from batchrunner.exports.table import as_text
+from batchrunner.exports.columns import Row, as_text, fields_of, prompt_of
 from batchrunner.intake.columns import column_named, is_blank
 from batchrunner.store import comparison as store
 from batchrunner.store import reads

@@ -1,21 +1,26 @@
-"""`export`: results from the store to a file or a stream, a page at a time."""
+"""`export`: results from the store to a file, a folder, a stream or a DataFrame."""
 
 import codecs
 import io
 import os
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from batchrunner import exports
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import BatchrunnerError, UsageError
-from batchrunner.exports import destination, jsonl, openai
+from batchrunner.exports import chat, destination, files, jsonl, openai, originals
 from batchrunner.exports.columns import Expander, Row
 from batchrunner.exports.table import Table
+from batchrunner.intake.sources import Reading, sources_of
 from batchrunner.store import reads, totals
 
 T = TypeVar("T")
@@ -30,112 +35,179 @@ class ExportReport:
     warnings: list[str]
 
 
+def output_name(path: str | os.PathLike[str]) -> str:
+    """With ~, {date} and {time} filled in, as the last two are in a batch's name."""
+    name, now = os.path.expanduser(path), datetime.now()
+    name = name.replace("{date}", f"{now:%Y-%m-%d}").replace("{time}", f"{now:%H%M%S}")
+    unfilled = re.search(r"\{\s*[A-Za-z_%][\w%:-]*\s*\}", os.path.basename(name.rstrip("/")))
+    if unfilled:
+        raise UsageError(
+            f"{name}: only {{date}} and {{time}} are filled in, not {unfilled[0]}. "
+            "The shell can write others, such as $(date +%Y-%m)."
+        )
+    return name
+
+
 def check_destination(path: str | os.PathLike[str] | None, format: str | None) -> str:
     """Raise UsageError now if an export could not be written later. Return its format.
 
     `path` is None for a stream.
     """
-    file = None if path is None else Path(os.path.expanduser(path))
-    if file:
-        destination.check(file)
-    return exports.format_for(file, format)
+    if path is None:
+        if format == "files":
+            raise UsageError("--format files needs a folder: name one with -o.")
+        return exports.format_for(None, format)
+    name = output_name(path)
+    if format == "files" or (format is None and name.endswith("/")):
+        destination.check_folder(Path(name))
+        return "files"
+    destination.check(name)
+    return exports.format_for(Path(name), format)
 
 
-def export(
-    scope: Scope,
-    which: reads.Selection,
-    to: str | os.PathLike[str] | BinaryIO,
-    format: str | None,
-    expand_json: bool,
-    progress: Callable[[int], None] | None,
-) -> ExportReport:
+class Export:
     """`progress` is told how many rows are done so far."""
-    if isinstance(to, io.TextIOBase):
-        raise UsageError('Export to a path or a binary stream: open the file with "wb".')
-    if isinstance(to, str | os.PathLike):
-        path = Path(os.path.expanduser(to))
-        format, opened = check_destination(path, format), destination.to_file(path)
-    else:
-        path, format, opened = None, check_destination(None, format), destination.to_stream(to)
-    if expand_json and format == "openai":
-        raise UsageError("OpenAI's format has no columns to add: leave out --expand-json.")
 
-    # Counted first, so that a job which ends meanwhile cannot leave a gap without a warning.
-    with scope.database.read() as connection:
-        unfinished = sum(totals.pending(connection, batch.id) for batch in scope.batches)
-    writing = _Writing(scope, which, expand_json, progress)
-    try:
-        with opened as stream:
-            if format in exports.BINARY and stream.isatty():
-                raise UsageError(f"A terminal cannot show {format}: name a file with -o.")
-            if format == "csv" and path and stream.seekable():
-                stream.write(codecs.BOM_UTF8)  # without which Excel reads another encoding
-            warnings = writing.write(stream, format)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        cause = error.strerror or error
-        raise BatchrunnerError(f"Cannot write {path or 'the export'}: {cause}.") from error
-    if unfinished:
-        still = "1 job is" if unfinished == 1 else f"{unfinished:,} jobs are"
-        warnings.insert(
-            0, f"{still} still queued or running; export again after `batchrunner run`."
-        )
-    return ExportReport(rows=writing.rows, unfinished=unfinished, warnings=warnings)
-
-
-class _Writing:
     def __init__(
         self,
         scope: Scope,
         which: reads.Selection,
         expand_json: bool,
-        progress: Callable[[int], None] | None,
+        progress: Callable[[int], None] | None = None,
     ) -> None:
-        self.rows = 0
         self._scope = scope
         self._which = which
-        self._expander = Expander() if expand_json else None
+        self._columns = dict.fromkeys(name for batch in scope.batches for name in batch.columns)
+        self._for_review = "review" in which.statuses or (
+            expand_json and "failed" in which.statuses
+        )
+        self._expander = Expander(doubted=self._for_review) if expand_json else None
         self._progress = progress or (lambda _: None)
-        self._steps = 0
+        self._rows = self._steps = 0
+        self._noted: Counter[str] = Counter()
 
-    def write(self, stream: BinaryIO, format: str) -> list[str]:
-        """Return the warnings."""
-        warnings = []
-        if format == "openai":
-            jsonl.write(stream, map(openai.line_for, self._counted(self._results())))
-        elif format == "jsonl":
-            results = self._counted(self._results())
-            jsonl.write(
-                stream, jsonl.expanded(results, self._expander) if self._expander else results
+    def write(self, to: str | os.PathLike[str] | BinaryIO, format: str | None) -> ExportReport:
+        if isinstance(to, io.TextIOBase):
+            raise UsageError('Export to a path or a binary stream: open the file with "wb".')
+        to = output_name(to) if isinstance(to, str | os.PathLike) else to
+        name = to if isinstance(to, str) else None
+        format = check_destination(name, format)
+        if self._expander and format in exports.WITHOUT_COLUMNS:
+            raise UsageError(f"The format {format} has no columns to add: leave out --expand-json.")
+        # Counted first, so that a job which ends meanwhile cannot leave a gap without a warning.
+        with self._scope.database.read() as connection:
+            unfinished = sum(totals.pending(connection, batch.id) for batch in self._scope.batches)
+        try:
+            if isinstance(to, str):
+                warnings = self._to_path(Path(to), format)
+            else:
+                with destination.to_stream(to) as stream:
+                    warnings = self._to_stream(stream, format)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            cause = error.strerror or error
+            raise BatchrunnerError(f"Cannot write {name or 'the export'}: {cause}.") from error
+        warnings += self._expander.warnings() if self._expander else []
+        warnings += [f"{what}: {number:,}." for what, number in self._noted.items()]
+        if unfinished:
+            still = "1 job is" if unfinished == 1 else f"{unfinished:,} jobs are"
+            warnings.insert(
+                0, f"{still} still queued or running; export again after `batchrunner run`."
             )
-        else:
-            warnings = self._write_table(stream, format)
-        self._progress(self.rows)
-        return warnings + (self._expander.warnings() if self._expander else [])
+        return ExportReport(rows=self._rows, unfinished=unfinished, warnings=warnings)
 
-    def _write_table(self, stream: BinaryIO, format: str) -> list[str]:
-        writer = import_module(f"{exports.__name__}.{format}")  # some are slow to import
-        inputs = dict.fromkeys(name for batch in self._scope.batches for name in batch.columns)
-        with TemporaryFile() as spool:
-            table = Table(spool, inputs, self._expander)
-            for result in self._counted(self._results(), passes=2):
-                table.add(result)
+    def frame(self) -> Any:
+        try:
+            pandas = import_module("pandas")
+        except ImportError:
+            raise UsageError("A DataFrame needs pandas: pip install pandas") from None
+        with self._table(self._results(), form=False) as table:
             columns = table.columns()
-            rows = self._counted(table.rows(columns), passes=2)
-            return [*writer.write(stream, columns, rows), *table.warnings()]
+            return pandas.DataFrame(table.rows(columns), columns=[c.name for c in columns])
+
+    def _to_path(self, path: Path, format: str) -> list[str]:
+        batches = self._scope.batches
+        with self._scope.database.read() as connection:
+            submitted = reads.last_submitted(connection, [batch.id for batch in batches])
+        if format == "files":
+            answers = self._counted(self._answers())
+            warnings = files.write(path, answers, by_batch=len(batches) > 1, submitted=submitted)
+            self._progress(self._rows)
+            return warnings
+        may_be_input = self._may_be_input(path, submitted)
+        with destination.to_file(path) as stream:
+            if format == "csv" and stream.seekable():
+                stream.write(codecs.BOM_UTF8)  # without which Excel reads another encoding
+            warnings = self._to_stream(stream, format)
+            if may_be_input:
+                copy = originals.keep(path)
+                warnings.append(f"{path} may have been the input, so it is kept as {copy}.")
+        return warnings
+
+    def _may_be_input(self, path: Path, submitted: datetime | None) -> bool:
+        if not path.is_file():
+            return False
+        try:
+            (source,) = sources_of(path, Reading(None, "utf-8", ()))
+            _, first = next(iter(source.rows))
+        except StopIteration:
+            return False
+        except UsageError:
+            first = {}  # it may have been read with other flags
+        row = first if isinstance(first, dict) else {}
+        return originals.may_be_input(row, self._columns, older=originals.predates(path, submitted))
+
+    def _to_stream(self, stream: BinaryIO, format: str) -> list[str]:
+        """Return the warnings."""
+        if format in exports.BINARY and stream.isatty():
+            raise UsageError(f"A terminal cannot show {format}: name a file with -o.")
+        warnings = []
+        if format in exports.TABLES:
+            writer = import_module(f"{exports.__name__}.{format}")  # some are slow to import
+            form = self._for_review and format != "parquet"
+            with self._table(self._counted(self._results(), passes=2), form=form) as table:
+                columns = table.columns()
+                rows = self._counted(table.rows(columns), passes=2)
+                warnings = [*writer.write(stream, columns, rows), *table.warnings()]
+        else:
+            jsonl.write(stream, self._counted(self._lines(format)))
+        self._progress(self._rows)
+        return warnings
+
+    def _lines(self, format: str) -> Iterable[Row]:
+        if format == "chat":
+            return map(self._chat_line, self._answers())
+        if format == "openai":
+            return map(openai.line_for, self._results())
+        results = self._results()
+        return jsonl.expanded(results, self._expander) if self._expander else results
+
+    def _chat_line(self, result: Row) -> Row:
+        if "native" in result["request"]:
+            self._noted["Lines that hold only the text of another protocol's request"] += 1
+        return chat.line_for(result)
+
+    @contextmanager
+    def _table(self, results: Iterable[Row], *, form: bool) -> Iterator[Table]:
+        with TemporaryFile() as spool:
+            table = Table(spool, self._columns, self._expander, form=form)
+            for result in results:
+                table.add(result)
+            yield table
 
     def _results(self) -> Iterator[Row]:
-        database = self._scope.database
-        for batch in self._scope.batches:
-            for page in reads.pages_of_ids(database, batch.id, self._which):
-                for result in reads.results_of(database, page):
-                    if database.postgres and len(metadata := result["metadata"]) > 1:
-                        # jsonb forgets the order of keys.
-                        in_order = {key: None for key in batch.columns if key in metadata}
-                        result["metadata"] = in_order | metadata
-                    self.rows += 1
-                    yield result
+        for result in reads.results_in(self._scope.database, self._scope.batches, self._which):
+            self._rows += 1
+            yield result
+
+    def _answers(self) -> Iterator[Row]:
+        for result in reads.results_in(self._scope.database, self._scope.batches, self._which):
+            if result["output"] is None:
+                self._noted["Jobs that are left out, as they have no whole answer"] += 1
+            else:
+                self._rows += 1
+                yield result
 
     def _counted(self, rows: Iterable[T], passes: int = 1) -> Iterator[T]:
         """Report progress. A row that takes two passes is half done after the first."""

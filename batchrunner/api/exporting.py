@@ -1,8 +1,8 @@
-"""`Queue`'s ways of taking results out."""
+"""`Queue`'s ways of taking results out, comparing them, and reading an export back."""
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, BinaryIO, get_args
+from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 from batchrunner.api.arguments import Names, Path, listed, one_of
 from batchrunner.api.base import Base
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from batchrunner.api.compare import Comparer
     from batchrunner.api.comparison import Comparison, SideBySide
     from batchrunner.api.export import ExportReport
+    from batchrunner.api.importing import ImportReport
 
 
 class Exporting(Base):
@@ -28,11 +29,23 @@ class Exporting(Base):
         progress: Callable[[int], None] | None = None,
     ) -> "ExportReport":
         """Write results in input order. `format` is by default that of the file's name."""
-        from batchrunner.api.export import export
+        from batchrunner.api.export import Export
 
-        one_of("status", listed(status), get_args(Status))
-        which = reads.Selection(listed(status), since=since)
-        return export(self._scope(batch), which, to, format, expand_json, progress)
+        which = _selection(status, since)
+        return Export(self._scope(batch), which, expand_json, progress).write(to, format)
+
+    def frame(
+        self,
+        batch: Names = None,
+        *,
+        status: Names = None,
+        since: datetime | None = None,
+        expand_json: bool = True,
+    ) -> Any:
+        """The results as a pandas DataFrame, with the columns of a CSV export."""
+        from batchrunner.api.export import Export
+
+        return Export(self._scope(batch), _selection(status, since), expand_json).frame()
 
     def compare(
         self,
@@ -65,6 +78,17 @@ class Exporting(Base):
         """
         return self._comparer(batch, other, truth, field).page(differing, cursor, size)
 
+    def import_verdicts(self, path: Path, *, encoding: str | None = None) -> "ImportReport":
+        """Read back an export of answers in review, as a person filled it in.
+
+        Every row is checked first: one that is wrong, or whose job has changed, imports nothing.
+        """
+        from batchrunner.api.importing import Import
+
+        verdicts = Import(self._scope(None).database, path, encoding or "utf-8")
+        verdicts.check()
+        return verdicts.apply()
+
     def _comparer(
         self, batch: str, other: str | None, truth: str | None, field: str | None
     ) -> "Comparer":
@@ -73,3 +97,8 @@ class Exporting(Base):
         names = dict.fromkeys([batch] if other is None else [batch, other])
         batches = [self._scope(name).batches[0] for name in names]
         return Comparer(self._database, batches, truth, field)
+
+
+def _selection(status: Names, since: datetime | None) -> reads.Selection:
+    one_of("status", listed(status), get_args(Status))
+    return reads.Selection(listed(status), since=since)

@@ -13,11 +13,25 @@ from itertools import pairwise
 
 import click
 
-from batchrunner.cli import compare, export, manage, retry, review, run, serve, show, status, submit
+from batchrunner.cli import (
+    compare,
+    export,
+    manage,
+    retry,
+    review,
+    review_import,
+    run,
+    serve,
+    show,
+    status,
+    submit,
+)
 from batchrunner.cli.command import Group
 from batchrunner.cli.layout import Span
 from batchrunner.cli.shell import Shell
 from batchrunner.core.errors import BatchrunnerError, UsageError
+
+review.review.add_command(review_import.import_)
 
 
 @click.group(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     short_help="Write the results out, in input order.",
     examples="""
         batchrunner export reviews -o rated.xlsx --expand-json
+        batchrunner export docs -o translated/
         batchrunner export --status failed --since 2h | jq .detail
     """,
 )
@@ -30,8 +32,9 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=values.PATH, help="The file; its name gives the format.")
 @click.option(
     "--format",
-    type=values.choice("jsonl csv xlsx parquet openai"),
-    help="The format; openai is that of OpenAI's batch output.",
+    type=values.choice("jsonl csv xlsx parquet openai chat files"),
+    help="The format. openai is OpenAI's batch output, chat is for fine-tuning, and files "
+    "is a file for each answer.",
 )
 @click.option(
     "--status",
@@ -47,7 +50,7 @@ if TYPE_CHECKING:
 def export(shell: Shell, /, batches: list[str], output: str | None, **options: Any) -> None:
     """Write the results of the named batches, or of all: JSONL on standard output by default.
 
-    Every job has a row, so the output lines up with the input.
+    Every job has a row, so the output lines up with the input; chat and files hold only answers.
     """
     if output and output != "-":
         to_file(shell, output, batches, **options)
@@ -63,10 +66,13 @@ def export(shell: Shell, /, batches: list[str], output: str | None, **options: A
 
 
 def to_file(shell: Shell, path: str, batches: Sequence[str], **options: Any) -> None:
-    progress = RowProgress(shell.console, "Exporting")
+    from batchrunner.api.export import output_name
+
+    path, progress = output_name(path), RowProgress(shell.console, "Exporting")
     report = shell.queue.export(path, batches or None, progress=progress, **options)
     _warn(shell, report)
-    line = f"Wrote {count(report.rows, 'row')} to {click.format_filename(path)}."
+    noun = "file" if os.path.isdir(path) else "row"
+    line = f"Wrote {count(report.rows, noun)} to {click.format_filename(path)}."
     shell.console.note("exported", [line], rows=report.rows, unfinished=report.unfinished)
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from batchrunner.core.errors import UsageError
 
-FORMATS = ("jsonl", "csv", "xlsx", "parquet", "openai")
+TABLES = ("csv", "xlsx", "parquet")
+WITHOUT_COLUMNS = ("openai", "chat", "files")
+FORMATS = ("jsonl", *TABLES, *WITHOUT_COLUMNS)
 BINARY = ("xlsx", "parquet")
 
 _BY_SUFFIX = {
@@ -25,7 +27,7 @@ def format_for(path: Path | None, named: str | None) -> str:
     if format is None:
         raise UsageError(
             f"Cannot tell the format of {path}: end its name in .jsonl, .csv, .xlsx or .parquet, "
-            "or pass --format."
+            "or in / for a file for each answer, or pass --format."
         )
     if format not in FORMATS:
         raise UsageError(f"There is no format {format!r}: use one of {', '.join(FORMATS)}.")

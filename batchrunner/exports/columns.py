@@ -1,12 +1,23 @@
-"""What a result holds beyond its own columns, and the names that those parts go by."""
+"""What a result holds beyond its own columns, the names of those parts, and their text."""
 
+import re
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from batchrunner.answer.checks import json_in
 from batchrunner.core.job import Request
 
 Row = Mapping[str, Any]  # of `results`
+
+DOUBTED = "partial_output."  # before the name of a field of that text
+EXTRA_PREFIX = "our_"  # on a column that a feature adds, if the input has one of its name
+EXCEL_CELL = 32_767  # UTF-16 units
+
+_FORMULA = re.compile(r"\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
+_NUMBER = re.compile(r"\s*[-+][\d.,]*(?:\d[eE][-+]?\d+)?%?\s*")
 
 
 def free_names(wanted: Iterable[str], taken: Iterable[str], prefix: str) -> list[str]:
@@ -24,6 +35,20 @@ def free_names(wanted: Iterable[str], taken: Iterable[str], prefix: str) -> list
     return names
 
 
+def as_text(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def excel_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
+
+
+def looks_like_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text) and not _NUMBER.fullmatch(text))
+
+
 def fields_of(answer: str | None) -> dict[str, Any] | None:
     """None unless the answer is a JSON object."""
     try:
@@ -34,9 +59,10 @@ def fields_of(answer: str | None) -> dict[str, Any] | None:
 
 
 class Expander:
-    """Reads the fields of whole answers, and counts the answers that have none."""
+    """Reads the fields of answers, and counts the whole answers that have none."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, doubted: bool) -> None:
+        self._doubted = doubted
         self._others = 0
 
     def fields(self, result: Row) -> dict[str, Any]:
@@ -45,6 +71,11 @@ class Expander:
         fields = fields_of(result["output"])
         self._others += fields is None
         return fields or {}
+
+    def doubted_fields(self, result: Row) -> dict[str, Any]:
+        """Those of `partial_output`, under names that say so."""
+        fields = fields_of(result["partial_output"]) if self._doubted else None
+        return {DOUBTED + name: value for name, value in (fields or {}).items()}
 
     def warnings(self) -> list[str]:
         warning = f"Answers that are not JSON objects are only in `output`: {self._others:,}."

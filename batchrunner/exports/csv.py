@@ -2,15 +2,12 @@
 
 import codecs
 import csv
-import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import BinaryIO
 
-from batchrunner.exports.table import EXCEL_CELL, Cell, Column, as_text
-
-_FORMULA = re.compile(r"\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
-_NUMBER = re.compile(r"\s*[-+][\d.,]*(?:\d[eE][-+]?\d+)?%?\s*")
+from batchrunner.exports.columns import EXCEL_CELL, as_text, looks_like_formula
+from batchrunner.exports.table import Cell, Column
 
 
 def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]]) -> list[str]:
@@ -20,7 +17,7 @@ def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]
         nonlocal guarded
         if not isinstance(cell, str):
             return None if cell is None else as_text(cell)
-        if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        if looks_like_formula(cell):
             guarded += 1
             return f"'{cell}"
         return cell

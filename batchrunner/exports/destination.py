@@ -15,10 +15,14 @@ from batchrunner.core.text import printable
 _DATABASE_COMPANIONS = ("-wal", "-shm", "-lock")
 
 
-def check(path: Path) -> None:
-    """Raise UsageError unless an export can go to `path`."""
-    if os.path.isdir(path):
-        raise UsageError(f"{path} is a folder: name a file in it.")
+def check(name: str) -> None:
+    """Raise UsageError unless an export can go to a file of this name."""
+    path = Path(name)
+    if name.endswith("/") or os.path.isdir(path):
+        raise UsageError(
+            f"{name} is a folder: name a file in it or, for a file for each answer, "
+            f"give -o {path}/ and no other --format."
+        )
     if _is_device_or_pipe(path):
         return
     target = Path(os.path.realpath(path))
@@ -28,6 +32,15 @@ def check(path: Path) -> None:
         raise UsageError(f"{path} is the database, or a part of it: export to another file.")
     if not all(os.access(at, os.W_OK) for at in (target.parent, target) if os.path.exists(at)):
         raise UsageError(f"Cannot write {path}: check the permissions of the file and its folder.")
+
+
+def check_folder(path: Path) -> None:
+    """Raise UsageError unless `path` is a folder to write in, or can be made one."""
+    nearest = next(at for at in (path, *path.absolute().parents) if os.path.lexists(at))
+    if not os.path.isdir(nearest):
+        raise UsageError(f"{nearest} is a file: name a folder, for a file for each answer.")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write in {nearest}: check its permissions.")
 
 
 @contextmanager

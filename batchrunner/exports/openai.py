@@ -32,11 +32,15 @@ def line_for(result: Row) -> _Json:
     return line | {"response": response}
 
 
-def _chat_completion(result: Row) -> _Json:
-    message = {"role": "assistant", "content": result["output"], "refusal": None}
+def assistant_message(result: Row) -> _Json:
     if tool_calls := _tool_calls(result):
-        message |= {"content": None, "tool_calls": tool_calls}
-    finish_reason = "tool_calls" if tool_calls else "stop"
+        return {"role": "assistant", "content": None, "tool_calls": tool_calls}
+    return {"role": "assistant", "content": result["output"]}
+
+
+def _chat_completion(result: Row) -> _Json:
+    message = assistant_message(result) | {"refusal": None}
+    finish_reason = "tool_calls" if "tool_calls" in message else "stop"
     return {
         "id": f"chatcmpl-{result['job_id']}",
         "object": "chat.completion",

@@ -9,7 +9,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.json as pj  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
-from batchrunner.exports.table import Cell, Column, as_text
+from batchrunner.exports.columns import as_text
+from batchrunner.exports.table import Cell, Column
 
 _GROUP_BYTES = 4_000_000
 

@@ -10,14 +10,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, Any
 
-import msgspec
-
-from batchrunner.exports.columns import Expander, Row, free_names, prompt_of
+from batchrunner.exports import worksheet
+from batchrunner.exports.columns import (
+    EXCEL_CELL,
+    EXTRA_PREFIX,
+    Expander,
+    Row,
+    as_text,
+    excel_length,
+    free_names,
+    prompt_of,
+)
 
 Cell = str | int | float | bool | datetime | None
 
 MAX_ADDED_COLUMNS = 2000  # from the input, and as many from the answers
-EXCEL_CELL = 32_767  # UTF-16 units
 
 _OWN: dict[str, type] = {
     **dict.fromkeys("status reason detail partial_output doubts variant model".split(), str),
@@ -53,15 +60,20 @@ class Column:
 
 
 class Table:
-    def __init__(self, spool: IO[bytes], inputs: Iterable[str], expander: Expander | None) -> None:
+    def __init__(
+        self, spool: IO[bytes], inputs: Iterable[str], expander: Expander | None, *, form: bool
+    ) -> None:
+        """A `form` has the columns that `review import` needs."""
         self.length = 0
         self._spool = spool
         self._expander = expander
+        self._form = form
         self._width = 0
         self._too_wide = False
         self._own: dict[str, Column] = {}
         self._inputs: dict[str, Column] = {}
         self._fields: dict[str, Column] = {}
+        self._extras: dict[str, Column] = {}  # only where their feature is used
         for name, kind in (dict.fromkeys(_LEADING, str) | _OWN).items():
             self._add_column(self._own, name)
             self._own[name].kinds.add(kind)
@@ -77,13 +89,18 @@ class Table:
         self._fill(cells, self._inputs, result["metadata"])
         if self._expander:
             self._fill(cells, self._fields, self._expander.fields(result))
+            self._fill(cells, self._extras, self._expander.doubted_fields(result))
+        if self._form:
+            form = {worksheet.VERDICT: None, worksheet.KEY: worksheet.key_for(result)}
+            self._fill(cells, self._extras, form)
         pickle.dump(cells, self._spool)
         self.length += 1
 
     def columns(self) -> list[Column]:
         """In the order to write them, under names that differ. Ours keep their names."""
         taken = list(self._own)
-        for added, prefix in ((self._inputs, "input_"), (self._fields, "output_")):
+        groups = (self._inputs, "input_"), (self._fields, "output_"), (self._extras, EXTRA_PREFIX)
+        for added, prefix in groups:
             for column, name in zip(added.values(), free_names(added, taken, prefix), strict=True):
                 column.name = name
                 taken.append(name)
@@ -92,7 +109,9 @@ class Table:
             asked, rest = list(self._inputs.values()), [*rest, prompt]
         else:
             asked = [prompt]
-        return [custom_id, *asked, output, *self._fields.values(), *rest]
+        last = worksheet.VERDICT, worksheet.KEY
+        extras = [self._extras[name] for name in sorted(self._extras, key=last.__contains__)]
+        return [custom_id, *asked, output, *self._fields.values(), *rest, *extras]
 
     def rows(self, columns: Iterable[Column]) -> Iterator[list[Cell]]:
         places = [column.place for column in columns]
@@ -122,13 +141,3 @@ class Table:
         columns[name] = Column(name, self._width)
         self._width += 1
         return columns[name]
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def excel_length(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2

@@ -11,7 +11,8 @@ import xlsxwriter  # type: ignore[import-untyped]
 from xlsxwriter.exceptions import FileCreateError  # type: ignore[import-untyped]
 
 from batchrunner.core.errors import UsageError
-from batchrunner.exports.table import EXCEL_CELL, Cell, Column, excel_length
+from batchrunner.exports.columns import EXCEL_CELL, excel_length
+from batchrunner.exports.table import Cell, Column
 
 SHEET_ROWS = 1_048_575  # under the header
 SHEET_COLUMNS = 16_384

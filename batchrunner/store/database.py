@@ -85,9 +85,15 @@ class Database:
                 connection.rollback()
                 raise
 
+    @contextmanager
+    def alone(self) -> Iterator[Connection]:
+        """For statements that write, but cannot be in a transaction."""
+        with self.read() as connection, self._turn():
+            yield connection
+
     def use_write_ahead_log(self) -> None:
         if not self.postgres:
-            with self.read() as connection, self._turn():
+            with self.alone() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar()
 
     def close(self) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import cache, reduce
+from operator import add
 from typing import Any
 
 import msgspec
@@ -16,10 +18,19 @@ from batchrunner.store import sql
 from batchrunner.store.call_rows import READABLE, call_from, calls_that_count
 from batchrunner.store.claims import job_from
 from batchrunner.store.database import Database
-from batchrunner.store.schema import batches, calls, endings, jobs, queue, results, whole_request
+from batchrunner.store.schema import (
+    batches,
+    calls,
+    endings,
+    jobs,
+    prefixes,
+    queue,
+    results,
+    whole_request,
+)
 
 _PAGE_ROWS = 1000
-_PAGE_CHARACTERS = 4_000_000
+_PAGE_BYTES = 4_000_000
 _JSON_COLUMNS = ("doubts", "request", "metadata")
 _RESULTS = sa.select(
     *(sa.cast(c, sa.Text).label(c.name) if c.name in _JSON_COLUMNS else c for c in results.c)
@@ -86,23 +97,57 @@ def pages_of_ids(database: Database, batch_id: int, which: Selection) -> Iterato
         after = rows[-1].position
 
 
+def results_in(
+    database: Database, among: Sequence[Batch], which: Selection
+) -> Iterator[dict[str, Any]]:
+    """The selected rows of `results`, in input order."""
+    for batch in among:
+        for page in pages_of_ids(database, batch.id, which):
+            for result in results_of(database, page):
+                if database.postgres and len(metadata := result["metadata"]) > 1:
+                    # jsonb forgets the order of keys.
+                    in_order = {key: None for key in batch.columns if key in metadata}
+                    result["metadata"] = in_order | metadata
+                yield result
+
+
 def results_of(database: Database, job_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
     """Rows of `results`, in the order of `job_ids`. Long rows are read few at a time."""
     query = _RESULTS.where(sql.among(database.postgres, results.c.job_id))
-    start, count = 0, 50
-    while page := job_ids[start : start + count]:
+    for page in pages_by_size(database, job_ids):
         with database.read() as connection:
-            rows = connection.execute(query, {"ids": sql.as_json(list(page))}).all()
-        size = sum(len(row.request) + len(row.output or row.partial_output or "") for row in rows)
-        start += len(page)
-        count = max(1, min(_PAGE_ROWS, _PAGE_CHARACTERS * len(page) // (size + 1)))
-        by_id = {row[0]: row for row in rows}
+            rows = {r[0]: r for r in connection.execute(query, {"ids": sql.as_json(page)}).all()}
         for job_id in page:
-            if row := by_id.get(job_id):
-                result = dict(zip(_NAMES, row, strict=True))
+            if job_id in rows:
+                result = dict(zip(_NAMES, rows.pop(job_id), strict=True))
                 for name in _JSON_COLUMNS:
                     result[name] = msgspec.json.decode(result[name])
                 yield result
+
+
+def pages_by_size(database: Database, job_ids: Sequence[int]) -> Iterator[list[int]]:
+    """Runs of jobs that fit in memory together. They are measured first, as any may be huge."""
+    for start in range(0, len(job_ids), _PAGE_ROWS):
+        ids = list(job_ids[start : start + _PAGE_ROWS])
+        with database.read() as connection:
+            measured = connection.execute(_sizes(database.postgres), {"ids": sql.as_json(ids)})
+            sizes: dict[int, int] = dict(msgspec.json.decode(measured.scalar_one()))
+        page: list[int] = []
+        filled = 0
+        for job_id in filter(sizes.__contains__, ids):
+            if page and filled + sizes[job_id] > _PAGE_BYTES:
+                yield page
+                page, filled = [], 0
+            page.append(job_id)
+            filled += sizes[job_id]
+        if page:
+            yield page
+
+
+def last_submitted(connection: Connection, batch_ids: Sequence[int]) -> datetime | None:
+    newest = sa.select(jobs.c.submitted_at).order_by(jobs.c.position.desc()).limit(1)
+    times = (connection.scalar(newest.where(jobs.c.batch_id == one)) for one in batch_ids)
+    return max(filter(None, times), default=None)
 
 
 def history(connection: Connection, job_id: int) -> tuple[Job, list[Call], list[StoredCall]]:
@@ -113,6 +158,24 @@ def history(connection: Connection, job_id: int) -> tuple[Job, list[Call], list[
     stored = [StoredCall(r.seq, r.late, r.endpoint, r.model, call_from(r)) for r in rows]
     counting = calls_that_count(connection, [job_id])[job_id]
     return job_from(*row), counting, stored
+
+
+@cache
+def _sizes(postgres: bool) -> sql.Query:
+    def size_of(column: sa.ColumnElement[Any]) -> sa.ColumnElement[int]:
+        if postgres:
+            return sa.func.coalesce(sa.func.octet_length(sa.cast(column, sa.Text)), 0)
+        return sa.func.coalesce(sa.func.length(sa.cast(column, sa.LargeBinary)), 0)
+
+    answer = endings.c.output, endings.c.partial_output, endings.c.reasoning
+    size = reduce(add, map(size_of, (prefixes.c.text, jobs.c.request, jobs.c.metadata, *answer)))
+    return (
+        sa.select(sql.Gather(jobs.c.id, size))
+        .select_from(jobs)
+        .outerjoin(endings, endings.c.job_id == jobs.c.id)
+        .outerjoin(prefixes, prefixes.c.id == jobs.c.prefix_id)
+        .where(sql.among(postgres, jobs.c.id))
+    )
 
 
 def _selected(batch_id: int, which: Selection) -> sql.Query:

@@ -121,3 +121,50 @@ def test_progress_rises_to_the_number_of_rows(queue, provider, format):
     assert queue.export(io.BytesIO(), format=format, progress=counts.append).rows == 1200
     assert counts == sorted(counts)
     assert 0 < counts[0] < counts[-1] == 1200
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "text"),
+    [
+        ("in.csv", None, "prompt,topic\np,t\n"),
+        ("in.jsonl", None, '{"prompt": "p"}\n'),
+        ("in.jsonl", "openai", '{"prompt": "p"}\n'),
+        ("in.jsonl", "chat", '{"messages": [{"role": "user", "content": "p"}]}\n'),
+        ("in.csv", None, "prompt,partial_output\np,from an earlier export\n"),
+    ],
+)
+def test_an_export_over_its_input_keeps_one_copy(queue, provider, name, format, text):
+    Path(name).write_text(text)
+    Path(f"{name}.bak").write_text("another")
+    queue.submit(name)
+    queue.run()
+    assert queue.export(name, format=format).warnings == [
+        f"{name} may have been the input, so it is kept as {name}.2.bak."
+    ]
+    assert queue.export(name, format=format).warnings == []
+    kept = {path.name: path.read_text() for path in Path().glob("*.bak")}
+    assert kept == {f"{name}.bak": "another", f"{name}.2.bak": text}
+
+
+def test_an_input_that_was_edited_since_is_kept_too(queue, provider):
+    queue.submit([{"topic": "t"}], template="{{ topic }}")
+    Path("in.csv").write_text("topic,my notes\nt,n\n")
+    os.utime("in.csv", (2**32, 2**32))
+    queue.export("in.csv")
+    assert Path("in.csv.bak").read_text() == "topic,my notes\nt,n\n"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.xlsx", "out.parquet"])
+@pytest.mark.parametrize("status", ["succeeded", "refused"])
+def test_last_nights_export_is_just_replaced(done, name, status):
+    done.export(name, status=status)
+    done.submit([{"prompt": "q"}], batch="tonight")
+    done.export(name, "tonight")
+    assert not list(Path().glob("*.bak"))
+
+
+def test_a_date_in_the_name_is_filled_in_and_no_other_word_is_taken_literally(done):
+    done.export("out-{date}.csv")
+    assert len(list(Path().glob("out-2???-??-??.csv"))) == 1
+    with pytest.raises(UsageError, match=r"not \{month\}"):
+        done.export("out-{month}.csv")

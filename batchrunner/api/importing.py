@@ -1,0 +1,123 @@
+"""`review import`: verdicts from an export that a person has filled in."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from batchrunner.answer.verdicts import DECIDED, Verdict, obstacle, stamp, text_of
+from batchrunner.api import review
+from batchrunner.core.errors import InputError, UsageError
+from batchrunner.exports.columns import Row
+from batchrunner.exports.worksheet import KEY, VERDICT, FilledRow
+from batchrunner.intake.columns import column_named
+from batchrunner.intake.sources import Reading, sources_of
+from batchrunner.intake.submission import PROBLEMS_LISTED
+from batchrunner.store import reads
+from batchrunner.store.database import Database
+
+_STEP = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportReport:
+    approved: int = 0  # as they were
+    corrected: int = 0
+    discarded: int = 0
+    already: int = 0  # rows whose job has that very verdict, as after an earlier import
+    blank: int = 0  # rows with no verdict
+    overtaken: int = 0  # rows whose job changed between the check and the write, and is left so
+
+
+class Import:
+    def __init__(self, database: Database, path: str | os.PathLike[str], encoding: str) -> None:
+        self._database = database
+        (self._source,) = sources_of(path, Reading(None, encoding, ()))
+        self._wanted: dict[int, tuple[int, Verdict]] = {}  # by job, with the row's number
+        self._counts: Counter[str] = Counter()
+        self._problems: list[tuple[int, str]] = []
+
+    def check(self) -> None:
+        rows = self._rows()
+        while step := list(islice(rows, _STEP)):
+            by_job: dict[int, list[tuple[int, FilledRow]]] = {}
+            for number, row in step:
+                by_job.setdefault(row.job_id, []).append((number, row))
+            for result in reads.results_of(self._database, list(by_job)):
+                for number, row in by_job.pop(result["job_id"]):
+                    try:
+                        self._counts[self._take(number, row, result)] += 1
+                    except UsageError as error:
+                        self._problems.append((number, str(error)))
+            for number, row in (one for rows_left in by_job.values() for one in rows_left):
+                self._counts["blank"] += 1
+                if row.has_verdict:
+                    self._problems.append((number, f"its job is not in {self._database}"))
+        if self._problems:
+            first = sorted(self._problems)[:PROBLEMS_LISTED]
+            listed = [f"{self._source.at(number)}: {cause}" for number, cause in first]
+            advice = "Nothing was imported. Mend these rows, or delete them from the file."
+            raise InputError(listed, len(self._problems), advice)
+
+    def apply(self) -> ImportReport:
+        wanted = ((job_id, verdict) for job_id, (_, verdict) in self._wanted.items())
+        while step := dict(islice(wanted, _STEP)):
+            with self._database.write() as connection:
+                changed = review.apply(connection, step)
+            for job_id in step.keys() - changed:
+                self._counts.update({_outcome(step[job_id]): -1, "overtaken": 1})
+        return ImportReport(**self._counts)
+
+    def _rows(self) -> Iterator[tuple[int, FilledRow]]:
+        for number, row in self._source.rows:
+            if isinstance(row, UsageError):
+                self._problems.append((number, str(row)))
+                continue
+            if missing := [name for name in (KEY, VERDICT) if column_named(row, name) is None]:
+                raise UsageError(
+                    f"{self._source.name} has no column {missing[0]}. Fill in the file that "
+                    "`batchrunner export --status review -o FILE.xlsx` writes."
+                )
+            try:
+                yield number, FilledRow(row)
+            except UsageError as error:
+                self._problems.append((number, str(error)))
+
+    def _take(self, number: int, row: FilledRow, result: Row) -> str:
+        """Note the row's verdict, and return what to count it as."""
+        is_current = row.seen == stamp(result)
+        if not (row.has_verdict or is_current):
+            return "blank"
+        row.check_id(result["custom_id"])
+        if not is_current:
+            if self._is_already_so(row, result):
+                return "already"
+            raise UsageError(obstacle(result, Verdict("approve", seen=row.seen)))
+        if result["status"] == "succeeded" and row.only_shows(result["output"]):
+            return "blank"
+        if (verdict := row.verdict(text_of(result), result["request"])) is None:
+            return "blank"
+        if cause := obstacle(result, verdict):
+            raise UsageError(cause.replace("with --text", "in output"))
+        first, same = self._wanted.setdefault(result["job_id"], (number, verdict))
+        if same != verdict:
+            raise UsageError(f"its job has another verdict at {self._source.at(first)}")
+        return _outcome(verdict) if first == number else "already"
+
+    def _is_already_so(self, row: FilledRow, result: Row) -> bool:
+        if result["reason"] not in DECIDED:
+            return False
+        with self._database.read() as connection:
+            original = review.corrected_from(connection, result)
+        shown = text_of(result) if original is None else original
+        verdict = row.verdict(shown, result["request"])
+        if verdict and verdict.kind == "approve":
+            return bool((verdict.text or shown) == result["output"])
+        return bool(result["reason"] == "discarded")
+
+
+def _outcome(verdict: Verdict) -> str:
+    if verdict.kind == "discard":
+        return "discarded"
+    return "approved" if verdict.text is None else "corrected"
