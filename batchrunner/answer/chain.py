@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from batchrunner.answer import seams
-from batchrunner.core.call import BROKEN_OFF, NATURAL, TURNED_AWAY, Call, Reply
+from batchrunner.answer.doubts import doubts_about
+from batchrunner.core.call import BROKEN_OFF, NATURAL, TURNED_AWAY, Call, Kind, Reply
 from batchrunner.core.job import Doubt, Job, stop_sequences
 from batchrunner.core.steps import Turn
 from batchrunner.core.text import estimate_tokens, split_thinking
+
+_FAULTS = ("server_error", "rejected", "context_full")
 
 
 @dataclass(slots=True)
@@ -19,9 +22,13 @@ class Counters:
     continuations: int = 0
     expansions: int = 0
     turns: int = 0
+    reasks: int = 0
     drops: int = 0
     drops_in_a_row: int = 0
+    busy_in_a_row: int = 0
     passed_over: int = 0
+    own_faults: int = 0
+    unanswered: int = 0
     workers_lost: int = 0
 
 
@@ -32,6 +39,7 @@ class Stump:
     turn: Turn
     opened_by: Call
     tokens: int
+    seams: tuple[int, ...]  # those that it has made, which are judged once the text is whole
 
 
 @dataclass(slots=True)
@@ -39,7 +47,10 @@ class Chain:
     used: Counters
     last: Call | None = None  # the latest call that the server saw through
     limit: int | None = None  # the limit at which the answer was begun
+    opening: Kind = "first"  # the kind of call that begins this answer
     turns: tuple[Turn, ...] = ()
+    answers: tuple[str, ...] = ()  # to the earlier turns of a scripted conversation
+    earlier_doubts: tuple[Doubt, ...] = ()  # about those
     text: str = ""
     reasoning: str = ""
     seams: tuple[int, ...] = ()  # offsets into `text`, or into the stump
@@ -59,6 +70,11 @@ class Chain:
             text = turn.text + text
         return text
 
+    def then(self, said: str) -> tuple[Turn, ...]:
+        """The turns so far, with this whole answer and the user's reply to it."""
+        assert self.last
+        return (*self.turns, Turn(self.text, self.last.reply, said=said))
+
 
 def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
     """Fold `calls`, oldest first. `resumes` says whether a stump would be kept by prefill."""
@@ -69,11 +85,18 @@ def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
         used = chain.used if call.attempt == job.attempt else Counters()
         used.workers_lost = used.workers_lost + 1 if reply.cause == "worker_lost" else 0
         if reply.outcome in TURNED_AWAY:
+            used.busy_in_a_row += reply.outcome == "busy"
             used.passed_over += reply.cause == "passed_over"
+            used.own_faults += reply.cause == "own"
+            used.unanswered += reply.cause == "unanswered"
             continue
-        used.passed_over = 0
+        used.busy_in_a_row = used.passed_over = used.own_faults = 0
+        if call.said and chain.last:
+            _begin_next_answer(chain, call, used, job)
         if reply.cause == "prefill":
             chain.prefill_rejected = True
+        elif reply.outcome in _FAULTS and call.attempt != job.attempt:
+            continue  # it ended that attempt, and this one goes on from the pieces before it
         elif reply.outcome in BROKEN_OFF:
             if _add_stump(chain, call) and resumes and not chain.prefill_rejected:
                 used.drops_in_a_row = 0
@@ -84,6 +107,18 @@ def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
         else:
             _add_piece(chain, _thinking_apart(call), used, job)
     return chain
+
+
+def _begin_next_answer(chain: Chain, call: Call, used: Counters, job: Job) -> None:
+    assert chain.last
+    if call.kind == "follow_up":
+        doubts = doubts_about(job.request, chain.last, chain.answer)
+        chain.earlier_doubts += chain.doubts + doubts
+        chain.answers += (chain.answer,)
+    used.reasks += call.kind == "reask"
+    used.continuations = used.expansions = used.turns = 0
+    chain.opening, chain.turns = call.kind, chain.then(call.said)
+    chain.last, chain.text, chain.reasoning, chain.seams, chain.doubts = None, "", "", (), ()
 
 
 def _thinking_apart(call: Call) -> Call:
@@ -110,6 +145,7 @@ def _add_stump(chain: Chain, call: Call) -> bool:
         Turn(text, reply),
         earlier.opened_by if earlier else call,
         tokens + (earlier.tokens if earlier else 0),
+        (earlier.seams if earlier else ()) + ((len(seams.stem(before)),) if before else ()),
     )
     chain.seams = _seams(chain, before)
     return True
@@ -132,8 +168,10 @@ def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
     chain.stalled = chain.stopped = False
     if before:
         chain.stalled = seam.started_over or _stalls(before, text, reply, previous)
-        if doubt := _seam_doubt(seam, before, call):
-            chain.doubts = tuple(dict.fromkeys((*chain.doubts, doubt)))
+        stump_seams = chain.stump.seams if chain.stump and call.method == "prefill" else ()
+        doubts = [seams.join_prefill(text[:at], text[at:]).doubt for at in stump_seams]
+        doubts.append(_seam_doubt(seam, before, call))
+        chain.doubts = tuple(dict.fromkeys(filter(None, (*chain.doubts, *doubts))))
         found = [at for stop in stop_sequences(job.request) if (at := text.find(stop)) >= 0]
         if found:
             text, chain.stopped = text[: min(found)], True

@@ -1,4 +1,4 @@
-"""Checks and confidence: tests of a whole answer, and what a miss does to its ending."""
+"""Checks and confidence: tests of a whole answer, which need none of the user's code."""
 
 import math
 import re
@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from batchrunner.answer.details import check_detail, review_detail
-from batchrunner.core.call import BROKEN_OFF, Call
+from batchrunner.core.call import BROKEN_OFF, Call, Judgement
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Check, Confidence, Job, Policy, Request, wants_json
-from batchrunner.core.steps import Ending
-from batchrunner.core.text import one_line, storable
+from batchrunner.core.job import Check, Confidence, Policy, Request, wants_json
+from batchrunner.core.text import one_line
+
+MAX_MISS = 1000  # characters of a check's message that are kept
 
 _FENCED = re.compile(r"\s*```(?:json)?[ \t]*\r?\n(.*)```\s*", re.DOTALL | re.IGNORECASE)
 _NOT_STRICT = frozenset({"oneOf", "allOf", "not", "if", "patternProperties"})
@@ -105,29 +105,11 @@ def as_score(value: object) -> float | None:
         return None
 
 
-def after_miss(ending: Ending, how: str) -> Ending:
-    """A doubted answer still goes to a person, since the doubt may be why it missed."""
-    how = storable(how)
-    if ending.status == "review":
-        doubt = next(doubt for doubt in ending.doubts if doubt == ending.reason)
-        note = f"it also failed a check: {how}"
-        return msgspec.structs.replace(ending, detail=review_detail(doubt, note))
-    return msgspec.structs.replace(
-        ending, status="failed", reason="check_failed", detail=check_detail(how)
-    )
-
-
-def after_score(
-    ending: Ending, job: Job, rule: Confidence, value: float | None, why_none: str
-) -> Ending:
-    if value is not None and value >= rule.min:
-        return ending
-    ending = msgspec.structs.replace(ending, doubts=(*ending.doubts, "low_confidence"))
-    if ending.status == "succeeded" and "low_confidence" in job.policy.review_on:
-        note = f"no score: {why_none}" if value is None else f"{value:.4g} against {rule.min:g}"
-        ending.status, ending.reason = "review", "low_confidence"
-        ending.detail = review_detail("low_confidence", storable(note))
-    return ending
+def shortfall(rule: Confidence, judgement: Judgement) -> str | None:
+    """How the score falls short of the rule's minimum, if it does."""
+    if judgement.score is None:
+        return f"no score: {judgement.no_score}"
+    return f"{judgement.score:.4g} against {rule.min:g}" if judgement.score < rule.min else None
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from batchrunner.answer.doubts import stopped_at_limit
 from batchrunner.core.call import PASSED, Call, Reply
 from batchrunner.core.endpoint import Traits
@@ -15,20 +17,26 @@ _NO_PREFILL = re.compile(
 _INSTRUCTION_TOKENS = 100
 
 
-def reread(call: Call, earlier: Sequence[Call], traits: Traits) -> None:
-    """Correct `call.reply` in the light of what was asked, before it is stored."""
+def reread(call: Call, earlier: Sequence[Call], traits: Traits) -> Reply:
+    """The call's reply, in the light of what was asked."""
     reply = call.reply
     if reply.outcome == "rejected":
         if call.method == "prefill" and _NO_PREFILL.search(reply.error or ""):
-            reply.cause = "prefill"
+            return replace(reply, cause="prefill")
     elif call.method and reply.outcome in PASSED and _input_shrank(call, earlier):
-        reply.outcome = "context_full"
-        reply.error = "the server dropped part of the conversation to make it fit"
+        error = "the server dropped part of the conversation to make it fit"
+        return replace(reply, outcome="context_full", error=error)
     elif reply.outcome == "output_limit" and _at_window(call, traits.context_window):
-        reply.outcome = "context_full"
-        reply.error = f"input and output reached {traits.context_window:,} tokens"
+        error = f"input and output reached {traits.context_window:,} tokens"
+        return replace(reply, outcome="context_full", error=error)
     elif reply.outcome == "tool_use" and stopped_at_limit(call) and _ends_inside_a_tool_call(reply):
-        reply.outcome = "output_limit"
+        return replace(reply, outcome="output_limit")
+    return reply
+
+
+def learn(traits: Traits, call: Call) -> Traits:
+    """What one job's call, which did not pass, teaches about the server for all the others."""
+    return replace(traits, method="prompt") if call.reply.cause == "prefill" else traits
 
 
 def _ends_inside_a_tool_call(reply: Reply) -> bool:

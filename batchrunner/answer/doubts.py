@@ -1,5 +1,6 @@
 """Signs that a natural stop was not one."""
 
+from batchrunner.answer.reasons import REASONS
 from batchrunner.answer.seams import has_open_fence
 from batchrunner.core.call import NATURAL, Call
 from batchrunner.core.job import Doubt, Request, stop_sequences, wants_json
@@ -8,15 +9,8 @@ from batchrunner.core.text import is_json
 # Below this, short answers such as labels reach their limit by design.
 MIN_TELLING_LIMIT = 16
 
-EXPLANATIONS: dict[Doubt, str] = {
-    "stop_at_limit": "The server reported a natural stop, but the answer used its whole output "
-    "limit and may be cut",
-    "looks_unfinished": "A stop sequence may have ended the answer early, since the text breaks "
-    "off",
-    "unverified_seam": "A continuation did not repeat its anchor, so the join could not be checked",
-    "broken_seam": "A continuation added nothing, misquoted the text before it, read like a new "
-    "reply or copied the anchor's tags, so the join may be wrong",
-    "low_confidence": "The confidence score is missing or under its minimum",
+EXPLANATIONS = {
+    r: rule.cause.format(said="") for r, rule in REASONS.items() if rule.status == "review"
 }
 
 

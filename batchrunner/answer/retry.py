@@ -3,16 +3,20 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from batchrunner.answer.reasons import CUT, INHERITED, MAY_PASS_UNCHANGED, REASONS, RETRYABLE
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Job, Status
+from batchrunner.core.job import Job, Reason
 
-MAY_PASS_UNCHANGED = frozenset({"dropped", "server_error", "busy", "worker_lost"})
-CUT = frozenset({"output_limit", "continuation_limit"})
-RETRYABLE = MAY_PASS_UNCHANGED.union(
-    CUT,
-    {"context_full", "rejected", "unknown_finish", "empty", "no_progress", "turn_limit"},
-    {"check_failed", "discarded", "cancelled", "internal_error"},
-)
+__all__ = ["CUT", "MAY_PASS_UNCHANGED", "RETRYABLE", "inherits", "reasons_taken", "why_left"]
+
+_QUESTION = ("model", "messages", "native", "turns")
+_WHY_LEFT = {
+    "refused": "a refusal is never sent again",
+    "review": "waiting for `batchrunner review`",
+    "succeeded": "already whole",
+    "cut": "cut answers need --on-length or --max-tokens",
+    "plain": "a plain `batchrunner retry` takes these",
+}
 
 
 def reasons_taken(
@@ -27,32 +31,30 @@ def reasons_taken(
         return frozenset(reasons)
     if by_id:
         return RETRYABLE
+    taken: frozenset[str] = frozenset()
+    if "max_tokens" in settings or "on_length" in settings:
+        taken |= CUT
     if "max_tokens" in settings or settings.get("on_length") == "expand":
-        return CUT | {"no_progress"}
-    return CUT if "on_length" in settings else MAY_PASS_UNCHANGED
+        taken |= {"no_progress"}
+    if settings.get("on_check_failed") == "reask" or "max_reasks" in settings:
+        taken |= {"check_failed"}
+    return taken or MAY_PASS_UNCHANGED
 
 
-def why_left(status: Status, reason: str) -> str:
-    if status == "refused":
-        return "a refusal is never sent again"
-    if status == "review":
-        return "waiting for `batchrunner review`"
-    if status == "succeeded":
-        return "already whole"
-    if reason in CUT:
-        return "cut answers need --on-length or --max-tokens"
-    if reason in MAY_PASS_UNCHANGED:
-        return "a plain `batchrunner retry` takes these"
-    return f"these need --reason {reason}"
+def why_left(reason: Reason) -> str:
+    rule = REASONS[reason]
+    return _WHY_LEFT.get(rule.retry or rule.status, f"these need --reason {reason}")
 
 
 def inherits(reason: str, old: Job, new: Job) -> bool:
     """Whether `new` may carry on from the calls of `old`, which ended for `reason`."""
-    if any(old.request.get(key) != new.request.get(key) for key in ("model", "messages", "native")):
+    if any(old.request.get(key) != new.request.get(key) for key in _QUESTION):
         return False
+    if reason == "check_failed":
+        return new.policy.reasks > old.policy.reasks  # the model is to be shown its answer
     on_length = new.policy.on_length
-    if reason == "dropped":
-        return on_length in ("continue", old.policy.on_length)
     # An expansion keeps no text, but knowing of the cut spares buying the same one again.
     same_limit = old.request.get("max_tokens") == new.request.get("max_tokens")
-    return reason in CUT and (on_length == "continue" or (on_length == "expand" and same_limit))
+    goes_past_a_cut = on_length == "continue" or (on_length == "expand" and same_limit)
+    goes_on_as_before = reason not in CUT and on_length == old.policy.on_length
+    return reason in INHERITED and (goes_past_a_cut or goes_on_as_before)

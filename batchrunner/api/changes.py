@@ -10,14 +10,14 @@ from batchrunner.answer.decide import given_up
 from batchrunner.api.reports import Left, RetryReport
 from batchrunner.api.scope import Scope
 from batchrunner.core.call import Call
-from batchrunner.core.job import Job, Lane, Status
+from batchrunner.core.job import Job, Lane, Reason
 from batchrunner.core.steps import Ending
 from batchrunner.intake.drafting import Drafter
 from batchrunner.store import reads, totals, transitions
 
 
 def retry_jobs(scope: Scope, reasons: Collection[str], drafter: Drafter) -> RetryReport:
-    def revise(job: Job, lane: Lane, reason: str) -> tuple[Job, Lane, bool]:
+    def revise(job: Job, lane: Lane, reason: Reason) -> tuple[Job, Lane, bool]:
         new, new_lane = drafter.revise(job, lane)
         return new, new_lane, retry.inherits(reason, job, new)
 
@@ -40,7 +40,7 @@ def retry_jobs(scope: Scope, reasons: Collection[str], drafter: Drafter) -> Retr
 
 def cancel(scope: Scope) -> int:
     def ending_for(calls: list[Call]) -> Ending:
-        return given_up(Job({}), calls, "cancelled", "cancelled")
+        return given_up(Job({}), calls, "cancelled")
 
     count = 0
     for batch_id, page in scope.pages(["queued", "running"]):
@@ -73,7 +73,7 @@ def _left(scope: Scope, taken: Collection[str]) -> list[Left]:
             for batch in scope.batches:
                 counts.update(totals.counts(connection, batch.id))
     return [
-        Left(reason=reason, count=count, why=retry.why_left(cast(Status, status), reason))
+        Left(reason=reason, count=count, why=retry.why_left(cast(Reason, reason)))
         for (status, reason), count in counts.most_common()
         if reason and reason not in taken and (status != "succeeded" or scope.ids)
     ]

@@ -48,6 +48,7 @@ class Queue(Submitting, Exporting, Reviewing):
         lease: float = 30.0,
         grace: float = 30.0,
         patience: float | None = None,
+        keep_going: bool = False,
         follow: bool = True,
     ) -> "Run":
         """Start a worker in the background. `follow` keeps 8 bytes a job, to iterate over it."""
@@ -65,6 +66,7 @@ class Queue(Submitting, Exporting, Reviewing):
             lease,
             grace,
             patience,
+            keep_going,
         )
         config = self._config
         if watch:
@@ -152,6 +154,11 @@ class Queue(Submitting, Exporting, Reviewing):
     def __str__(self) -> str:
         """Where the database is, without its password."""
         return str(self._database)
+
+
+def check_options(**options: Any) -> None:
+    """Raise UsageError now if `Queue.start` would later."""
+    Options(**options)
 
 
 def _in_column_order(row: dict[str, Any], columns: Sequence[str]) -> Result:

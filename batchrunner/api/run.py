@@ -165,7 +165,7 @@ class Run:
         await pool.run()
 
     def _pass_on_stop(self, pool: Pool) -> None:
-        pool.stop("signal", self._options.grace if self._stops == 1 else 0)
+        pool.stop.ask("signal", self._options.grace if self._stops == 1 else 0)
 
     def _standing(self, *, judged: bool = False) -> tuple[int, bool]:
         """The jobs still to end in the run's batches, and whether any there need a person."""
@@ -181,14 +181,19 @@ class Run:
         statuses, reasons = by_status(dict(tally.endings))
         seconds = time.monotonic() - tally.began
         remaining = max(0, self._remaining_at_start - statuses.total())
-        stopped_by = pool.stopped_by if pool else None
+        stopped_by = pool.stop.why if pool else None
+        holds = pool.scheduler.holds.said if pool else []
         exit_status = None
         if final:
             remaining, flawed = self._standing(judged=bool(self._options.batches))
             flawed = flawed or "failed" in statuses or "review" in statuses
             exit_status = 4 if remaining and stopped_by else 3 if flawed else 0
             exit_status = 0 if stopped_by == "exclusive" else exit_status
-        gates = dict(pool.board.gates) if pool else {}
+            if wrong := [hold.message for hold in holds if hold.kind == "config"]:
+                if len(wrong) == len(holds) and not (tally.calls or statuses):
+                    raise UsageError(wrong[0])  # there is nothing else to report
+                exit_status = 2
+        routes = dict(pool.scheduler.routes) if pool else {}
         return RunReport(
             statuses=dict(statuses),
             reasons=reasons,
@@ -201,11 +206,11 @@ class Run:
             ),
             seconds=seconds,
             jobs_per_second=statuses.total() / seconds if final else sum(tally.rates.values()),
-            in_flight=len(pool.flights) if pool else 0,
+            in_flight=len(pool.running) if pool else 0,
             remaining=remaining,
-            holds=pool.board.holds if pool else [],
+            holds=[hold.message for hold in holds],
             waiting_for=pool.waiting_for if pool and not final else [],
-            ceilings={name: n for name, gate in gates.items() if (n := gate.pacer.at_ceiling)},
+            ceilings={name: n for name, route in routes.items() if (n := route.at_ceiling)},
             stopped_by=stopped_by,
             exit_status=exit_status,
         )

@@ -43,7 +43,7 @@ def on_endings(
     left: int,
     cut_at: int | None = None,
 ) -> Iterator[Step]:
-    from batchrunner.answer.retry import CUT, MAY_PASS_UNCHANGED
+    from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED
 
     run = [] if left else ["--run"]  # or finishing one answer would set off all that is queued
     failed = report.reasons.get("failed", {})

@@ -103,7 +103,7 @@ def _is_terminal(stream: TextIO) -> bool:
 
 
 def _render(line: Line, stream: TextIO | None) -> str:
-    from batchrunner.core.text import printable
+    from batchrunner.api.terms import printable
 
     colour = False
     if stream and _is_terminal(stream):

@@ -73,7 +73,7 @@ def folded(line: Line, width: int) -> Line:
     """Break a bare string that ends a line at its spaces. Spans, such as commands, stay whole."""
     import textwrap
 
-    from batchrunner.core.text import printable
+    from batchrunner.api.terms import printable
 
     *head, prose = [line] if isinstance(line, Cell) else line or [""]
     if not isinstance(prose, str):
@@ -139,7 +139,7 @@ def statuses(counts: Mapping[str, int]) -> list[Span]:
 
 
 def _flat(cell: Span) -> Span:
-    from batchrunner.core.text import printable
+    from batchrunner.api.terms import printable
 
     return Span(printable(cell.text).replace("\n", "\\n").replace("\t", " "), cell.style)
 

@@ -46,8 +46,9 @@ def retry(
     worker_lost. With --on-length or --max-tokens it takes the cut answers instead. --reason and
     --id name any others. A refusal is never sent again.
     """
-    if isinstance(settings.get("model"), list):
-        raise click.UsageError("A retry takes one --model. To compare several, use `submit`.")
+    for key in ("model", "endpoint"):
+        if isinstance(settings.get(key), list):
+            raise click.UsageError(f"A retry takes one --{key}. To compare several, use `submit`.")
     reasons = [one.lower() for one in reason]
     report = shell.queue.retry(
         batches or None, reason=reasons, id=id or None, variant=variant, **settings

@@ -31,9 +31,9 @@ def _plan(
     output: str | None = None, expand_json: bool = False, json: bool = False, **options: Any
 ) -> Plan:
     from batchrunner.api.export import check_destination
-    from batchrunner.worker.options import Options
+    from batchrunner.api.queue import check_options
 
-    Options(**options)
+    check_options(**options)
     if output == "-":
         raise click.UsageError("-o needs a file. For standard output, use `batchrunner export`.")
     if output:
@@ -64,6 +64,7 @@ _FLAGS = [
         help="Stop short of this cost. For a named batch, it counts all that the batch has spent.",
     ),
     _flag("--max-total-tokens", type=int, metavar="N", help="The same, in tokens."),
+    _flag("--keep-going", is_flag=True, help="Never pause a batch whose jobs all fail."),
     _flag("--exclusive", is_flag=True, help="Do nothing if a live worker covers these jobs."),
     _flag("--grace", type=values.DURATION, help="Time for calls in flight after a stop (30s)."),
     _flag(

@@ -85,7 +85,7 @@ def _facts(result: Result, width: int | None) -> Iterator[list[Cell]]:
 
 
 def _request(request: dict[str, Any], width: int | None) -> list[Line]:
-    from batchrunner.core.conversation import conversation
+    from batchrunner.api.terms import conversation
 
     settings = [pair for pair in request.items() if pair[0] not in ("model", "messages", "native")]
     return [

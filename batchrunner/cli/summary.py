@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from batchrunner import BatchrunnerError
 from batchrunner.cli import advice, layout, status
 from batchrunner.cli.layout import Line, Span, count, joined
 from batchrunner.cli.shell import Shell
-from batchrunner.core.errors import BatchrunnerError
 
 if TYPE_CHECKING:
     from batchrunner import RunReport

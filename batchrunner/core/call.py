@@ -22,8 +22,9 @@ Outcome = Literal[
     "server_error",
     "unknown_finish",
 ]
-Kind = Literal["first", "continuation", "expansion", "turn"]
-Method = Literal["prefill", "prompt"]
+Kind = Literal["first", "continuation", "expansion", "turn", "reask", "follow_up"]
+Method = Literal["prefill", "prompt", "token"]
+CallVia = Literal["live", "batch", "reused"]
 
 # What lies behind an outcome, where that changes the next step.
 Cause = Literal[
@@ -31,12 +32,20 @@ Cause = Literal[
     "credit",  # blocked
     "model",  # blocked: this model alone
     "path",  # blocked
-    "forbidden",  # blocked: a 403, until the model's other jobs show whose fault it is
+    "forbidden",  # blocked: a 403
     "certificate",  # blocked
     "down",  # blocked or dropped: the server is gone, so the job is not to blame
     "passed_over",  # busy: while other jobs got through
+    "own",  # busy: for no limit that other jobs meet
+    "unanswered",  # busy: a line that a provider's batch never ran
     "prefill",  # rejected: the server takes no prefill
     "worker_lost",  # interrupted: the worker died
+]
+# What other jobs' calls say of a fault that a job has met again.
+Blame = Literal[
+    "own",  # they pass
+    "alone",  # they passed, and none is left to ask
+    "passed_over",  # they pass, but at times they are turned away too
 ]
 
 TURNED_AWAY: frozenset[Outcome] = frozenset({"busy", "blocked"})
@@ -61,6 +70,16 @@ class ToolResult(Struct):
     is_error: bool = False
 
 
+class Judgement(Struct, omit_defaults=True, gc=False):
+    """What a job's checks and its confidence rule made of a whole answer."""
+
+    attempt: int
+    miss: str | None = None  # how it failed its first check
+    broken: bool = False  # it was the check that failed, so the model cannot mend it
+    score: float | None = None
+    no_score: str | None = None  # why there is none
+
+
 class Reply(Struct, gc=False):
     """A response in the same terms on every protocol."""
 
@@ -82,6 +101,7 @@ class Reply(Struct, gc=False):
     error_code: str | None = None
     cause: Cause | None = None
     retry_after: float | None = None
+    token: str | None = None  # the provider's own, with which to resume a cut answer
 
     @property
     def has_output(self) -> bool:
@@ -123,3 +143,8 @@ class Call(Struct, gc=False):
     tool_results: tuple[ToolResult, ...] | None = None
     started_at: float = 0.0
     duration_ms: int | None = None
+    wording: int = 0  # of a prompted continuation's instruction
+    said: str = ""  # the user's message that this call added: a re-ask, or a scripted turn
+    server: str | None = None  # its base URL
+    via: CallVia = "live"
+    judgement: Judgement | None = None  # of the answer as it stood after this call

@@ -16,6 +16,33 @@ Via = Literal["live", "batch"]
 Doubt = Literal[
     "stop_at_limit", "looks_unfinished", "unverified_seam", "broken_seam", "low_confidence"
 ]
+# `answer.reasons.REASONS` says what each one means.
+Reason = Literal[
+    "finished",
+    "stop_sequence",
+    "tool_use",
+    "approved",
+    "refused",
+    "cancelled",
+    Doubt,
+    "output_limit",
+    "continuation_limit",
+    "context_full",
+    "dropped",
+    "busy",
+    "server_error",
+    "worker_lost",
+    "unanswered",
+    "rejected",
+    "turn_limit",
+    "internal_error",
+    "no_progress",
+    "unknown_finish",
+    "empty",
+    "unexpected_tool_use",
+    "check_failed",
+    "discarded",
+]
 
 Bound = Annotated[int, Meta(ge=0, le=1000)]
 
@@ -51,6 +78,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     review_on: tuple[Doubt, ...] = (
         "stop_at_limit",
         "looks_unfinished",
+        "unverified_seam",
         "broken_seam",
         "low_confidence",
     )
@@ -62,6 +90,14 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     via: Via = "live"
     reuse: bool = False
     cache_prompt: bool = False
+
+    @property
+    def reasks(self) -> int:
+        return self.max_reasks if self.on_check_failed == "reask" else 0
+
+    @property
+    def is_judged_by_a_function(self) -> bool:
+        return any(judge and judge.function for judge in (*self.checks, self.confidence))
 
     def functions(self) -> list[str]:
         """The config tables, such as `tools.lookup`, that a worker needs for this policy."""
@@ -106,6 +142,13 @@ class Draft(Struct, gc=False):
 def stop_sequences(request: Request) -> list[str]:
     stop = request.get("stop") or []
     return [stop] if isinstance(stop, str) else stop
+
+
+def offers_tools(request: Request) -> bool:
+    # A stored prompt, an earlier response or a cache may hold tools that we cannot see.
+    keys = "tools functions mcp_servers prompt previous_response_id cachedContent".split()
+    parts = (request, request.get("body", {}), request.get("native", {}))
+    return any(part.get(key) for part in parts for key in keys)
 
 
 def wants_json(request: Request) -> bool:

@@ -1,9 +1,9 @@
-"""What can come next for a job: a call, a round of tools, or its ending."""
+"""What can come next for a job: a call, a round of tools, its checks, a wait, or its ending."""
 
 from msgspec import Struct
 
 from batchrunner.core.call import Kind, Method, Reply, ToolCall, ToolResult
-from batchrunner.core.job import Doubt, Status
+from batchrunner.core.job import Check, Confidence, Doubt, Reason, Status
 
 
 class Turn(Struct, gc=False):
@@ -12,6 +12,7 @@ class Turn(Struct, gc=False):
     text: str
     reply: Reply
     results: tuple[ToolResult, ...] = ()  # one for each of `reply.tool_calls`
+    said: str = ""  # or else the user's message that answers it
 
 
 class Send(Struct, gc=False):
@@ -23,31 +24,42 @@ class Send(Struct, gc=False):
     partial: Turn | None = None
     method: Method | None = None
     anchor: str = ""
+    instruction: str = ""  # the user's message that follows `partial` under the `prompt` method
+    wording: int = 0
+    token: str | None = None
 
     @property
-    def instruction(self) -> str:
-        """The user turn that follows `partial` under the `prompt` method."""
-        return (
-            "Your answer was cut off. It ends with the text between these tags:\n\n"
-            f"<anchor>{self.anchor}</anchor>\n\n"
-            "Begin your reply by repeating that text exactly, without the tags, and carry "
-            "straight on to the end of the answer. Add no introduction and no new code fence."
-        )
+    def said(self) -> str:
+        return self.turns[-1].said if self.kind in ("reask", "follow_up") else ""
 
 
 class UseTools(Struct, gc=False):
     tool_calls: tuple[ToolCall, ...]
 
 
+class Judge(Struct, gc=False):
+    text: str
+    checks: tuple[Check, ...]
+    confidence: Confidence | None
+
+
+class Wait(Struct, frozen=True, gc=False):
+    """Go back to the queue for `delay` seconds, and from half to all of `spread` more."""
+
+    delay: float = 0.0
+    spread: float = 0.0
+    to_back: bool = False
+
+
 class Ending(Struct, gc=False):
     """`text` is the job's `output` if it succeeded, and its `partial_output` otherwise."""
 
     status: Status
-    reason: str
+    reason: Reason
     text: str = ""
     detail: str | None = None
     reasoning: str = ""
     doubts: tuple[Doubt, ...] = ()
 
 
-Step = Send | UseTools | Ending
+Step = Send | UseTools | Judge | Wait | Ending

@@ -1,20 +1,16 @@
 """How many jobs to claim: each lane's share of the free slots, and the places under --limit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 
-def share_out(
-    slots: int, priorities: Mapping[int, int], running: Mapping[int, int]
-) -> dict[int, int]:
-    """How many jobs to claim from each lane, given each lane's priority and its running jobs.
+def share_out(slots: int, lanes: Sequence[int], running: Mapping[int, int]) -> dict[int, int]:
+    """How many jobs to claim from each of some lanes of one priority, given their running jobs.
 
-    The highest priority takes all. Among equals, the lanes with the fewest jobs running come
-    first, and then the order of `priorities`, so a huge batch cannot starve a small one.
+    Those with the fewest running come first, and then the order of `lanes`, so a huge batch
+    cannot starve a small one.
     """
-    top = max(priorities.values())
-    lanes = [lane for lane, priority in priorities.items() if priority == top]
     lanes = sorted(lanes, key=lambda lane: running.get(lane, 0))[:slots]
-    each, spare = divmod(slots, len(lanes))
+    each, spare = divmod(slots, len(lanes) or 1)
     return {lane: each + (place < spare) for place, lane in enumerate(lanes)}
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.call import Call, Cause, Method, Reply, ToolCall, ToolResult
+from batchrunner.core.call import Call, Cause, Judgement, Method, Reply, ToolCall, ToolResult
 from batchrunner.core.job import Lane
 from batchrunner.store import sql
 from batchrunner.store.schema import calls, jobs
@@ -23,6 +23,9 @@ class Notes(Struct, omit_defaults=True, gc=False):
     cause: Cause | None = None
     tool_calls: tuple[ToolCall, ...] | None = None
     native: Any = None
+    wording: int = 0
+    said: str = ""
+    token: str | None = None
 
 
 class CallRow(Struct, omit_defaults=True, gc=False):
@@ -50,15 +53,27 @@ class CallRow(Struct, omit_defaults=True, gc=False):
     extra: dict[str, Any] | None = None
     text: str | None = None
     reasoning: str | None = None
+    via: str | None = None
+    server: str | None = None
 
 
 def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
     reply = call.reply
     notes = None
-    if call.method or reply.cause or reply.tool_calls or reply.native:
+    if call.method or call.said or reply.cause or reply.tool_calls or reply.native or reply.token:
         tool_calls = reply.tool_calls or None
         notes = sql.as_json(
-            Notes(call.method, call.anchor, call.echoed, reply.cause, tool_calls, reply.native)
+            Notes(
+                call.method,
+                call.anchor,
+                call.echoed,
+                reply.cause,
+                tool_calls,
+                reply.native,
+                call.wording,
+                call.said,
+                reply.token,
+            )
         )
     return CallRow(
         job_id,
@@ -85,6 +100,8 @@ def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
         reply.extra,
         reply.text or None,
         reply.reasoning or None,
+        None if call.via == "live" else call.via,
+        call.server,
     )
 
 
@@ -108,6 +125,7 @@ def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
         row.request_id,
         row.error,
         cause=notes.cause,
+        token=notes.token,
     )
     return Call(
         reply,
@@ -120,6 +138,11 @@ def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
         row.tool_results and msgspec.json.decode(row.tool_results, type=tuple[ToolResult, ...]),
         row.started_at.timestamp(),
         row.duration_ms,
+        notes.wording,
+        notes.said,
+        row.server,
+        row.via or "live",
+        row.judgement and msgspec.json.decode(row.judgement, type=Judgement),
     )
 
 

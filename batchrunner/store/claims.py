@@ -1,7 +1,8 @@
 """Claiming queued jobs, many at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from batchrunner.core.call import Call
 from batchrunner.core.job import Job, Policy, Request
 from batchrunner.store import sql
 from batchrunner.store.call_rows import calls_that_count
-from batchrunner.store.schema import calls, jobs, queue, whole_request
+from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, jobs, queue, whole_request
 
 # A longer request is read by itself, to keep a group's one value far below a database's limit.
 _INLINE_REQUEST = 50_000
@@ -24,6 +25,8 @@ class Want(Struct, gc=False):
     count: int
     after: int = 0  # a rank to start from, past the dead index entries that claims leave behind
     only: Sequence[int] | None = None  # job ids
+    at: float | None = None  # start this far down the queue, from 0 to 1
+    most_bytes: int = 2**62  # stop at the request that reaches it
 
 
 class Claim(Struct, gc=False):
@@ -32,6 +35,7 @@ class Claim(Struct, gc=False):
     job: Job
     calls: list[Call]
     orphaned: bool
+    size: int  # of its request
 
 
 class _Row(Struct, array_like=True, gc=False):
@@ -41,6 +45,7 @@ class _Row(Struct, array_like=True, gc=False):
     has_calls: int | bool
     attempt: int
     policy: str
+    size: int
     request: str | None
 
 
@@ -60,25 +65,53 @@ def job_from(request: str, policy: str, attempt: int) -> Job:
 def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
     postgres = sql.is_postgres(connection)
     parameters: dict[str, Any] = {"lane": want.lane_id, "count": want.count, "after": want.after}
+    if want.at is not None:
+        parameters["after"] = _rank_at(connection, want.lane_id, want.at) - 1
     if want.only is not None:
         parameters["ids"] = sql.as_json(want.only)
     found = connection.execute(_next_jobs(postgres, want.only is not None), parameters)
     rows = sorted(_ROWS.decode(found.scalar_one()), key=lambda row: row.rank)
     if not rows:
-        return []
+        return (
+            claim(connection, worker_id, msgspec.structs.replace(want, at=None)) if want.at else []
+        )
+    sizes = accumulate((row.size for row in rows), initial=0)
+    rows = [row for row, before in zip(rows, sizes, strict=False) if before <= want.most_bytes]
     ids = sql.as_json([row.job_id for row in rows])
     connection.execute(_take(postgres), {"ids": ids, "worker": worker_id})
     history = calls_that_count(connection, [row.job_id for row in rows if row.has_calls])
-    return [
+    claims = [
         Claim(
             row.job_id,
             row.rank,
             job_from(row.request or _request(connection, row.job_id), row.policy, row.attempt),
             history.get(row.job_id) or [],
             bool(row.orphaned),
+            row.size,
         )
         for row in rows
     ]
+    add_rows(connection, {claim.job_id: claim.job for claim in claims})
+    return claims
+
+
+def add_rows(connection: Connection, by_id: Mapping[int, Job]) -> None:
+    """Give the input's fields to those of the jobs that a user's function will judge."""
+    if ids := [job_id for job_id, job in by_id.items() if job.policy.is_judged_by_a_function]:
+        fields = sa.select(jobs.c.id, jobs.c.custom_id, sa.cast(jobs.c.metadata, sa.Text))
+        query = fields.where(sql.among(sql.is_postgres(connection), jobs.c.id))
+        for job_id, custom_id, metadata in connection.execute(query, {"ids": sql.as_json(ids)}):
+            by_id[job_id].row = {"id": custom_id} | msgspec.json.decode(metadata or "{}")
+
+
+def _rank_at(connection: Connection, lane_id: int, share: float) -> int:
+    """Jobs that were sent to the back have had their say, so they are left out."""
+    ranks = sa.select(queue.c.rank).where(
+        queue.c.lane_id == lane_id, queue.c.worker_id.is_(None), queue.c.rank < BACK_OF_THE_QUEUE
+    )
+    first = connection.scalar(ranks.order_by(queue.c.rank).limit(1)) or 0
+    last = connection.scalar(ranks.order_by(queue.c.rank.desc()).limit(1)) or 0
+    return first + int(share * (last - first))
 
 
 def _request(connection: Connection, job_id: int) -> str:
@@ -105,6 +138,7 @@ def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
             latest_call.scalar_subquery().is_not(None),
             jobs.c.attempt,
             jobs.c.policy,
+            size(whole_request),
             sa.case((size(whole_request) <= _INLINE_REQUEST, whole_request)),
         )
     ).join_from(waiting, jobs, jobs.c.id == waiting.c.job_id)

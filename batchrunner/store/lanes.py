@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
+from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
 from batchrunner.store import sql
 from batchrunner.store.schema import batches, lanes, queue
@@ -29,8 +31,9 @@ class OpenLane(Struct):
     id: int
     batch_id: int
     lane: Lane
-    hold: str | None
+    hold: Hold | None
     ready: bool  # whether one could be claimed now
+    wait: float  # if not, the seconds until one could
 
 
 def lane_id(connection: Connection, batch_id: int, lane: Lane) -> int:
@@ -44,14 +47,37 @@ def lane_id(connection: Connection, batch_id: int, lane: Lane) -> int:
 
 def open_lanes(connection: Connection, names: Sequence[str]) -> list[OpenLane]:
     return [
-        OpenLane(row.id, row.batch_id, Lane(*row[: len(DESCRIPTION)]), row.hold, bool(row.ready))
+        OpenLane(
+            row.id,
+            row.batch_id,
+            Lane(*row[: len(DESCRIPTION)]),
+            _hold(row.hold, row.hold_notes),
+            row.wait == 0,
+            row.wait or 0.0,
+        )
         for row in connection.execute(_open_lanes(tuple(names)))
     ]
 
 
-def set_holds(connection: Connection, holds: Mapping[int, str | None]) -> None:
+def set_holds(connection: Connection, holds: Mapping[int, Hold | None]) -> None:
     for held_id in sorted(holds):  # in one order, so that two workers cannot deadlock
-        connection.execute(lanes.update().where(lanes.c.id == held_id).values(hold=holds[held_id]))
+        hold = holds[held_id]
+        notes = hold and sql.as_json(msgspec.structs.replace(hold, message=""))
+        values = {"hold": hold and hold.message, "hold_notes": notes}
+        connection.execute(lanes.update().where(lanes.c.id == held_id).values(values))
+
+
+def lift_holds(connection: Connection, batch_id: int) -> None:
+    """A running worker takes this as word that the fault is mended."""
+    held = sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id, lanes.c.hold.is_not(None))
+    set_holds(connection, dict.fromkeys(connection.scalars(held)))
+
+
+def _hold(message: str | None, notes: str | None) -> Hold | None:
+    if message is None:
+        return None
+    hold = msgspec.json.decode(notes, type=Hold) if notes else Hold("blocked")
+    return msgspec.structs.replace(hold, message=message)
 
 
 @lru_cache(maxsize=16)
@@ -64,9 +90,18 @@ def _open_lanes(names: tuple[str, ...]) -> sql.Query:
         .limit(1)
     )
     ready = first.where(queue.c.not_before <= sql.Clock()).scalar_subquery().is_not(None)
+    soonest = first.with_only_columns(sa.func.min(queue.c.not_before)).order_by(None)
+    wait = sa.case((ready, 0.0), else_=soonest.scalar_subquery() - sql.Clock())
     running = sa.select(queue.c.lane_id).where(queue.c.worker_id.is_not(None))
     return (
-        sa.select(*DESCRIPTION, lanes.c.id, lanes.c.batch_id, lanes.c.hold, ready.label("ready"))
+        sa.select(
+            *DESCRIPTION,
+            lanes.c.id,
+            lanes.c.batch_id,
+            lanes.c.hold,
+            lanes.c.hold_notes,
+            wait.label("wait"),
+        )
         .join_from(lanes, batches, batches.c.id == lanes.c.batch_id)
         .where(batches.c.name.in_(names) if names else sa.true())
         .where(first.scalar_subquery().is_not(None) | lanes.c.id.in_(running))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.call import Call
-from batchrunner.core.job import Job, Lane
+from batchrunner.core.job import Job, Lane, Reason
 from batchrunner.core.steps import Ending
 from batchrunner.store import intake, lanes, schema, sql, writes
 from batchrunner.store.call_rows import calls_that_count
@@ -15,7 +15,7 @@ from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, calls, endings, jobs, ledger, queue, whole_request
 
 # From a job, its lane and why it ended: its next attempt, lane, and whether it inherits.
-Revise = Callable[[Job, Lane, str], tuple[Job, Lane, bool]]
+Revise = Callable[[Job, Lane, Reason], tuple[Job, Lane, bool]]
 
 
 def revised(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.hold import Hold
 from batchrunner.core.money import Budget
 from batchrunner.core.process import Activity, Process
 from batchrunner.store import claims, lanes, ledger, migrate, sql, workers, writes
@@ -18,7 +19,7 @@ from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.schema import queue
 from batchrunner.store.workers import Peer
-from batchrunner.store.writes import Verdict, Write
+from batchrunner.store.writes import Result, Write
 
 # The queue swings between empty and millions of rows faster than its statistics follow, and
 # every statement here is meant to use an index.
@@ -39,11 +40,11 @@ class Group(Struct):
 
     writes: Sequence[Write] = ()
     wants: Sequence[Want] = ()
-    holds: dict[int, str | None] = {}
+    holds: dict[int, Hold | None] = {}
 
 
 class Receipt(Struct):
-    verdicts: list[Verdict] = []  # one for each write
+    results: list[Result] = []  # one for each write
     claims: list[list[Claim]] = []  # one list for each want
 
 
@@ -131,9 +132,9 @@ class WorkerStore:
     def _apply(self, connection: Connection, group: Group) -> Receipt:
         receipt = Receipt()
         if group.writes:
-            receipt.verdicts = writes.store(connection, self.worker_id, group.writes)
+            receipt.results = writes.store(connection, self.worker_id, group.writes)
         if self._budget:
-            self._reserve(connection, self._budget, group.writes, receipt.verdicts)
+            self._reserve(connection, self._budget, group.writes, receipt.results)
         lanes.set_holds(connection, group.holds)
         receipt.claims = [claims.claim(connection, self.worker_id, want) for want in group.wants]
         return receipt
@@ -143,18 +144,18 @@ class WorkerStore:
         connection: Connection,
         budget: Budget,
         group: Sequence[Write],
-        verdicts: list[Verdict],
+        results: list[Result],
     ) -> None:
         asking = {
             write.job_id: (at, write.reserve)
             for at, write in enumerate(group)
-            if write.reserve and not write.call and verdicts[at] == "stored"
+            if write.reserve and not write.call and results[at] == "stored"
         }
         if asking:
             asks = {job_id: ask for job_id, (_, ask) in asking.items()}
             grants = ledger.reserve(connection, self.worker_id, self._batches, budget, asks)
             for job_id, grant in grants.items():
-                verdicts[asking[job_id][0]] = grant
+                results[asking[job_id][0]] = grant
 
     def _write(self) -> AbstractContextManager[Connection]:
         return self._database.write(self._settings)

@@ -4,7 +4,7 @@ Each change of state is conditional on the worker still holding the claim. A cal
 either way, because it was paid for: without the claim it is `late`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -13,18 +13,15 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.answer.release import Release
-from batchrunner.core.call import Call, ToolResult
+from batchrunner.core.call import Call, Judgement, ToolResult
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
-from batchrunner.core.steps import Ending
+from batchrunner.core.steps import Ending, Wait
 from batchrunner.store import ledger, sql
 from batchrunner.store.call_rows import CallRow, row_for
-from batchrunner.store.schema import calls, endings, jobs, queue
+from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue
 
-_BACK_OF_THE_QUEUE = 2**40
-
-Verdict = Literal["stored", "lost", "wait_for_budget", "over_budget"]
+Result = Literal["stored", "lost", "wait_for_budget", "over_budget"]
 
 
 class Write(Struct, gc=False):
@@ -32,8 +29,9 @@ class Write(Struct, gc=False):
     batch_id: int
     lane: Lane
     call: Call | None = None
-    then: Ending | Release | None = None  # None keeps the claim
+    then: Ending | Wait | None = None  # None keeps the claim
     tool_results: tuple[ToolResult, ...] | None = None
+    judgement: Judgement | None = None  # kept with the job's latest call
     reserve: Spend | None = None  # asked for; beside a call, what was reserved for that
     lost: bool = False  # the worker already knows that this claim is gone
 
@@ -53,35 +51,40 @@ class EndingRow(Struct, omit_defaults=True, gc=False):
 _HELD = msgspec.json.Decoder(list[tuple[int, int | bool, float | None, int | None]])
 
 
-def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> list[Verdict]:
+def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> list[Result]:
     postgres = sql.is_postgres(connection)
     ids = sql.as_json([write.job_id for write in writes])
     found = connection.execute(_held(postgres), {"ids": ids, "worker": worker_id}).scalar_one()
     held = {row[0]: row for row in _HELD.decode(found)}
 
-    verdicts: list[Verdict] = []
+    results: list[Result] = []
     on_time: list[CallRow] = []
     ended: list[EndingRow] = []
     requeued: list[dict[str, Any]] = []
+    judged: dict[int, Judgement] = {}
     entries = ledger.Entries(worker_id)
     for write in writes:
         job_id, call, then = write.job_id, write.call, write.then
         claim = None if write.lost else held.get(job_id)
-        verdicts.append("stored" if claim else "lost")
+        results.append("stored" if claim else "lost")
         if not claim:
-            if call and _append_late(connection, row_for(job_id, write.lane, call, late=True)):
+            if call:
+                _append_late(connection, row_for(job_id, write.lane, call, late=True))
                 entries.add(write.batch_id, call.reply, write.reserve)
             continue
         _, orphaned, usd, tokens = claim
         if call:
             on_time.append(row_for(job_id, write.lane, call, late=False))
-            entries.add(write.batch_id, call.reply, Spend(usd or 0.0, tokens) if tokens else None)
+            reserved = Spend(usd or 0.0, tokens) if tokens else None
+            entries.add(write.batch_id, call.reply, reserved)
         if write.tool_results is not None:
             _attach_tool_results(connection, job_id, write.tool_results)
+        if write.judgement:
+            judged[job_id] = write.judgement
         if isinstance(then, Ending):
             ended.append(ending_row(job_id, write.batch_id, then))
         elif then:
-            step_back = _BACK_OF_THE_QUEUE * then.to_back
+            step_back = BACK_OF_THE_QUEUE * then.to_back
             requeued.append({"job_id": job_id, "delay": then.delay, "step_back": step_back})
         elif call and (orphaned or tokens):
             requeued.append({"job_id": job_id, "owner": worker_id, "delay": 0, "step_back": 0})
@@ -90,9 +93,10 @@ def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> li
         connection.execute(_append_calls(postgres, False), {"records": sql.as_json(on_time)})
     if requeued:
         connection.execute(_settle(postgres), {"records": sql.as_json(requeued)})
+    attach_judgements(connection, judged)
     end(connection, ended)
     entries.post(connection)
-    return verdicts
+    return results
 
 
 def ending_row(job_id: int, batch_id: int, ending: Ending) -> EndingRow:
@@ -118,10 +122,16 @@ def end(connection: Connection, rows: Sequence[EndingRow]) -> None:
         connection.execute(_dequeue(postgres), {"ids": sql.as_json([row.job_id for row in rows])})
 
 
-def _append_late(connection: Connection, row: CallRow) -> bool:
+def attach_judgements(connection: Connection, judged: Mapping[int, Judgement]) -> None:
+    if judged:
+        rows = [{"job_id": i, "judgement": sql.as_json(one)} for i, one in judged.items()]
+        connection.execute(_judge(sql.is_postgres(connection)), {"records": sql.as_json(rows)})
+
+
+def _append_late(connection: Connection, row: CallRow) -> None:
     """One at a time, since the same group may hold another call of the same job."""
     statement = _append_calls(sql.is_postgres(connection), True)
-    return connection.execute(statement, {"records": sql.as_json([row])}).rowcount > 0
+    connection.execute(statement, {"records": sql.as_json([row])})
 
 
 def _attach_tool_results(
@@ -164,7 +174,18 @@ def _append_calls(postgres: bool, late: bool) -> sa.Insert:
     rows = sa.select(*values.values())
     if late:  # the job may have been deleted meanwhile
         rows = rows.where(sa.exists().where(jobs.c.id == new.c.job_id))
-    return calls.insert().from_select(list(values), rows).execution_options(preserve_rowcount=True)
+    return calls.insert().from_select(list(values), rows)
+
+
+@cache
+def _judge(postgres: bool) -> sa.Update:
+    new, own = sql.records(postgres, job_id=sa.BigInteger(), judgement=sa.Text()), calls.alias()
+    latest = sa.select(sa.func.max(own.c.seq)).where(own.c.job_id == new.c.job_id, ~own.c.late)
+    its_call = (
+        calls.c.job_id == new.c.job_id,
+        calls.c.seq == latest.correlate(new).scalar_subquery(),
+    )
+    return calls.update().where(*its_call).values(judgement=new.c.judgement)
 
 
 @cache

@@ -57,14 +57,14 @@ class Lease:
 
 
 class DatabaseThread:
-    """Runs one errand at a time. After it has given up on the database, every errand fails."""
+    """Runs one task at a time. After it has given up on the database, every task fails."""
 
-    def __init__(self, shift: WorkerStore, lease: Lease, patience: float) -> None:
-        self._shift = shift
+    def __init__(self, store: WorkerStore, lease: Lease, patience: float) -> None:
+        self._store = store
         self._lease = lease
         self._patience = patience
         self._loop = asyncio.get_running_loop()
-        self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._awaited: tuple[asyncio.Future[Any], float] | None = None
         self._trouble: Unavailable | None = None
         self._failure: Exception | None = None
@@ -78,18 +78,18 @@ class DatabaseThread:
             raise self._failure
         future: asyncio.Future[T] = self._loop.create_future()
 
-        def errand() -> None:
+        def task() -> None:
             try:
                 self._settle(future, future.set_result, self._insist(work))
             except Exception as error:
                 self._settle(future, future.set_exception, error)
 
-        self._errands.put(errand)
+        self._tasks.put(task)
         self._awaited = future, time.monotonic()
         return await future
 
     def give_up_after(self, seconds: float) -> None:
-        """Fail an errand that has taken this long, even if the thread hangs in a statement."""
+        """Fail an task that has taken this long, even if the thread hangs in a statement."""
         future, since = self._awaited or (None, 0.0)
         if future and not future.done() and time.monotonic() - since > seconds:
             cause = self._trouble or "The database does not answer."
@@ -98,26 +98,26 @@ class DatabaseThread:
 
     def close(self) -> None:
         self._patience = 0
-        self._errands.put(None)
+        self._tasks.put(None)
 
     def _serve(self) -> None:
         interval = self._lease.length / 3
         while True:
-            renewing = self._shift.worker_id and not self._failure
+            renewing = self._store.worker_id and not self._failure
             if renewing and self._lease.age >= interval:
                 try:
                     self._insist(partial(self._commit, Group()))
                 except Exception as error:
-                    self._failure = error  # the next errand reports it
+                    self._failure = error  # the next task reports it
             with suppress(queue.Empty):
-                errand = self._errands.get(timeout=max(interval - self._lease.age, 0.05))
-                if errand is None:
+                task = self._tasks.get(timeout=max(interval - self._lease.age, 0.05))
+                if task is None:
                     return
-                errand()
+                task()
 
     def _commit(self, group: Group) -> Receipt:
         asked_at = time.time()
-        receipt = self._shift.commit(group)
+        receipt = self._store.commit(group)
         self._lease.renewed(asked_at)
         return receipt
 

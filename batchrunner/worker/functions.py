@@ -3,12 +3,14 @@
 import asyncio
 import concurrent.futures
 import functools
+import hashlib
 import importlib
 import inspect
 import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -61,6 +63,16 @@ async def call(function: Callable[..., Any], timeout: float, /, *args: Any, **kw
     if error:
         raise FunctionFailed(describe(error)) from error
     return value
+
+
+def version_of(entry: FunctionEntry) -> str:
+    """A digest of a loaded function's entry and source file, which tells when it was mended."""
+    digest = hashlib.blake2b(repr(entry).encode(), digest_size=8)
+    with suppress(OSError, KeyError, AttributeError):  # not every module has a file
+        digest.update(
+            Path(sys.modules[entry.function.partition(":")[0]].__file__ or "").read_bytes()
+        )
+    return digest.hexdigest()
 
 
 def describe(error: BaseException) -> str:

@@ -25,6 +25,7 @@ class Options:
     lease: float = 30.0
     grace: float = 30.0
     patience: float | None = None
+    keep_going: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):

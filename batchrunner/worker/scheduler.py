@@ -1,100 +1,118 @@
-"""The lanes that have work, the gates that they lead to, and what to claim from them next."""
+"""The lanes that have work, the routes that they lead to, and what to claim from them next."""
 
-import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from itertools import groupby
 
-from batchrunner import log
 from batchrunner.config import Config
-from batchrunner.core.endpoint import Listing, traits_of
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Lane
+from batchrunner.core.steps import Ending
+from batchrunner.pacing.evidence import PROBES, Streak
 from batchrunner.pacing.shares import Places, share_out
-from batchrunner.protocols import protocol_named
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.lanes import OpenLane
 from batchrunner.worker import host
+from batchrunner.worker.budget import Budgeter
+from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.holds import Holds
 from batchrunner.worker.options import Options
-from batchrunner.worker.prices import Prices
-from batchrunner.worker.server import Server
+from batchrunner.worker.route import Route
+from batchrunner.worker.server import Channel
 from batchrunner.worker.toolbox import Toolbox
+
+MAX_BYTES = 32 * 2**20  # of the requests in hand; each is in memory a few times over
+
+_PROBE_AT = (1.0, 0.5, 0.75, 0.25, 0.9)  # how far down the queue
+
+_Target = tuple[str, str]  # an endpoint and a model
 
 
 class Scheduler:
-    def __init__(self, config: Config, options: Options, wake: Callable[[], None]) -> None:
-        self.toolbox = Toolbox(config)
-        self.prices = Prices(config)
-        self.gates: dict[str, Server] = {}
+    def __init__(
+        self,
+        config: Config,
+        options: Options,
+        toolbox: Toolbox,
+        budgeter: Budgeter,
+        running: Collection[ClaimedJob],
+        wake: Callable[[], None],
+    ) -> None:
+        self.routes: dict[str, Route] = {}
         self.lanes: dict[int, OpenLane] = {}
-        self.running: Counter[int] = Counter()  # this worker's jobs, by lane
-        self.holds: list[str] = []
+        self.holds = Holds(config, options, self._route_to, toolbox, budgeter)
         self.places = Places(options.limit) if options.limit else None
         self._config = config
         self._options = options
+        self._running = running
         self._wake = wake
         self._sockets = host.sockets_allowed()
-        self._unusable: dict[int, str | None] = {}
+        self._by_target: dict[_Target, list[OpenLane]] = {}  # the highest priority first
+        self._retired: list[Route] = []
+        self._in_lane: Counter[int] = Counter()  # this worker's jobs
+        self._in_trial: Counter[tuple[str, str, str]] = Counter()
+        self._jobs = self._bytes = 0
         self._cursors: dict[int, int] = {}
         self._served_at: dict[int, float] = {}
-        self._reported: dict[int, str | None] = {}
 
-    def update(self, lanes: Sequence[OpenLane], *, first: bool) -> None:
-        """Take in a fresh list. At the start a lane that can never run is the user's error."""
+    def configure(self, config: Config) -> None:
+        """Calls in flight to an endpoint that has changed end on its old route."""
+        self._config = config
+        self.holds.configure(config)
+        for name, route in list(self.routes.items()):
+            try:
+                same = config.addresses(name) == route.addresses
+            except UsageError:
+                same = False
+            if not same:
+                self._retired.append(self.routes.pop(name))
+
+    def update(self, lanes: Sequence[OpenLane]) -> None:
         self.lanes = {where.id: where for where in lanes}
+        self._by_target = defaultdict(list)
+        for where in sorted(lanes, key=lambda where: -where.lane.priority):
+            self._by_target[where.lane.endpoint, where.lane.model].append(where)
         self._cursors.clear()
-        for where in lanes:
-            if where.id not in self._unusable:
-                self._unusable[where.id] = self._admit(where.lane, first=first)
-
-    def hold_on(self, where: OpenLane) -> str | None:
-        """Why this run will send no more of a lane's jobs."""
-        return self._unusable[where.id] or self.gates[where.lane.endpoint].hold_on(where.lane)
-
-    def news(self) -> dict[int, str | None]:
-        """The lanes whose hold has changed. Each new hold is logged once."""
-        changed = {}
-        messages: dict[str, None] = {}
-        for where in self.lanes.values():
-            message = self.hold_on(where) or self.gates[where.lane.endpoint].down
-            if message:
-                messages[message] = None
-            # Against the stored one only at first: another worker may see things differently.
-            if message != self._reported.setdefault(where.id, where.hold):
-                changed[where.id] = self._reported[where.id] = message
-        for message in messages:
-            if message not in self.holds:
-                log.event(logging.WARNING, message)
-        self.holds = list(messages)
-        return changed
+        self.holds.update(lanes)
 
     @property
     def limit_reached(self) -> bool:
         return self.places is not None and self.places.used_up
 
     def has_work(self) -> bool:
-        return any(not self.hold_on(where) for where in self.lanes.values())
+        return any(not self.holds.given_up(where) for where in self.lanes.values())
 
-    def wants(self, leaving: Counter[str]) -> list[Want]:
-        """What to claim, given how many of each endpoint's jobs the same commit lets go."""
-        wants = []
-        room_left = self._sockets - self.running.total() + leaving.total()
-        only = None
+    def wants(self) -> list[Want]:
+        wants: list[Want] = []
+        room_left, only = self._sockets - self._jobs, None
         if places := self.places:
             only = None if places.free else list(places.taken)
             room_left = min(room_left, places.free or len(places.taken))
-        for name, gate in self.gates.items():
-            room = min(gate.room(leaving[name]), room_left)
-            if room <= 0 or not (ready := self._ready(name)):
-                continue
-            for lane_id, count in share_out(room, ready, self.running).items():
-                wants.append(Want(lane_id, count, self._cursors.get(lane_id, 0), only))
-                self._served_at[lane_id] = time.monotonic()
-            room_left -= room
+        if (bytes_left := MAX_BYTES - self._bytes) <= 0:
+            return wants
+        # The longest unserved first, since models may share a ceiling.
+        targets = sorted(self._by_target.values(), key=lambda lanes: self._last_served(lanes[0]))
+        promised: Counter[str] = Counter()
+        for lanes in targets:
+            lane = lanes[0].lane
+            if route := self.routes.get(lane.endpoint):
+                spare = route.spare - promised[lane.endpoint]
+                for want in self._share(
+                    route, lanes, min(route.room(lane.model), spare, room_left)
+                ):
+                    want.only = only
+                    wants.append(want)
+                    room_left -= want.count
+                    promised[lane.endpoint] += want.count
+        for want in wants:
+            want.most_bytes = bytes_left // len(wants)
         return wants
 
     def claimed(self, want: Want, claims: Sequence[Claim]) -> None:
-        if len(claims) == want.count:
+        full = len(claims) == want.count or sum(c.size for c in claims) >= want.most_bytes
+        if claims and want.at is not None:
+            pass  # a probe says nothing of the jobs around it
+        elif claims and full:
             self._cursors[want.lane_id] = claims[-1].rank
         elif want.after:
             self._cursors.pop(want.lane_id, None)  # there may be more before it
@@ -102,6 +120,22 @@ class Scheduler:
             self.lanes[want.lane_id].ready = False
         if self.places:
             self.places.take((claim.job_id for claim in claims), want.lane_id)
+
+    def enter(self, where: OpenLane, claim: Claim) -> Channel:
+        """Count a claimed job, and choose its server."""
+        self._count(where, claim.size, +1)
+        before = next((c.server for c in reversed(claim.calls) if c.reply.has_output), None)
+        return self.routes[where.lane.endpoint].assign(where.lane.model, before)
+
+    def leave(self, job: ClaimedJob, then: object = None) -> None:
+        """Free a job's slot, so that the commit which lets it go can claim the next."""
+        if not job.left:
+            job.left = True
+            job.channel.claimed -= 1
+            self._count(job.where, job.size, -1)
+            if isinstance(then, Ending) and not job.lost:
+                job.channel.witnesses.forget(job.id)
+                self.holds.observe(job, then)
 
     def reopen(self, lane_id: int) -> None:
         """A job that this worker released is ready again."""
@@ -114,54 +148,65 @@ class Scheduler:
         if self.places:
             self.places.use(job_id)
 
-    def free_held_places(self, flying: Container[int]) -> None:
+    def free_held_places(self, running: Container[int]) -> None:
         """A job that cannot end in this run leaves its place under --limit to one that can."""
         if places := self.places:
-            held = {where.id for where in self.lanes.values() if self.hold_on(where)}
+            held = {where.id for where in self.lanes.values() if self.holds.given_up(where)}
             for job_id, lane_id in list(places.taken.items()):
-                if lane_id in held and job_id not in flying:
+                if lane_id in held and job_id not in running:
                     places.give_back(job_id)
 
-    def _ready(self, endpoint: str) -> dict[int, int]:
-        """The priority of each of an endpoint's ready lanes, the longest unserved first."""
-        ready = [
-            where
-            for where in self.lanes.values()
-            if where.ready and where.lane.endpoint == endpoint and not self.hold_on(where)
-        ]
-        ready.sort(key=lambda where: self._served_at.get(where.id, 0.0))
-        return {where.id: where.lane.priority for where in ready}
+    async def close(self) -> None:
+        for route in (*self.routes.values(), *self._retired):
+            await route.close()
 
-    def _admit(self, lane: Lane, *, first: bool) -> str | None:
-        try:
-            if lane.endpoint not in self.gates:
-                address = self._config.address(lane.endpoint)
-                gate = Server(lane.endpoint, address, self._options, self._sockets, self._wake)
-                self.gates[lane.endpoint] = gate
-        except UsageError as error:
-            return f"Endpoint {lane.endpoint!r} is blocked: {error}."
-        try:
-            self.toolbox.load(filter(None, lane.functions.split(",")))
-            self._check_worst_case_is_known(lane)
-        except UsageError as error:
-            message = f"Batch {lane.batch!r} cannot run: {error}."
-            if first:
-                raise UsageError(message) from None
-            return message
-        return None
+    def _share(self, route: Route, lanes: Sequence[OpenLane], room: int) -> Iterator[Want]:
+        """Share one model's free slots among its lanes. A lower priority gets what is left."""
+        given: Counter[tuple[str, str, str]] = Counter()
+        suspicion = route.suspicion(lanes[0].lane.model)
+        for _, equals in groupby(lanes, lambda where: where.lane.priority):
+            if room <= 0:
+                return
+            ready = [where for where in equals if where.ready and not self.holds.on_lane(where)]
+            ready.sort(key=self._last_served)
+            for lane_id, share in share_out(room, [w.id for w in ready], self._in_lane).items():
+                where = self.lanes[lane_id]
+                trial, key = self.holds.trial_of(where.lane), _trial_key(where)
+                if streak := suspicion or (trial.streak.suspected_at and trial.streak):
+                    wants = self._probes(where, streak, share, given[key])
+                else:
+                    count = int(min(share, trial.room - self._in_trial[key] - given[key]))
+                    wants = [Want(lane_id, count, self._cursors.get(lane_id, 0))] * (count > 0)
+                taken = sum(want.count for want in wants)
+                self._served_at[lane_id] = time.monotonic()
+                given[key] += taken
+                room -= taken
+                yield from wants
 
-    def _check_worst_case_is_known(self, lane: Lane) -> None:
-        if not (budget := self._options.budget):
-            return
-        endpoint = self.gates[lane.endpoint].endpoint
-        traits = traits_of(endpoint, Listing(), protocol_named(endpoint.protocol).DEFAULT_LIMIT)
-        if not lane.limited and not traits.default_limit:
-            raise UsageError(
-                "a budget needs each job's worst case, and some have no output limit; submit "
-                "them again with --max-tokens N --on-conflict update"
-            )
-        if budget.usd is not None and not self.prices.find(endpoint, traits, lane.model, 0):
-            raise UsageError(
-                f'--max-cost needs a price for {lane.model!r}; add [prices."{lane.model}"] with '
-                f"input and output, in USD a million tokens, to {self._config.path}"
-            )
+    def _probes(self, where: OpenLane, streak: Streak, share: int, given: int) -> list[Want]:
+        since, key = streak.suspected_at or 0.0, _trial_key(where)
+        out = given + sum(
+            not job.left and job.claimed_at >= since and _trial_key(job.where) == key
+            for job in self._running
+        )
+        begun = PROBES - streak.probes_left + out
+        return [Want(where.id, 1, at=at) for at in _PROBE_AT[begun : begun + share]]
+
+    def _last_served(self, where: OpenLane) -> float:
+        return self._served_at.get(where.id, 0.0)
+
+    def _count(self, where: OpenLane, size: int, change: int) -> None:
+        self._jobs += change
+        self._bytes += change * size
+        self._in_lane[where.id] += change
+        self._in_trial[_trial_key(where)] += change
+
+    def _route_to(self, name: str) -> Route:
+        if name not in self.routes:
+            addresses = self._config.addresses(name)
+            self.routes[name] = Route(name, addresses, self._options, self._sockets, self._wake)
+        return self.routes[name]
+
+
+def _trial_key(where: OpenLane) -> tuple[str, str, str]:
+    return where.lane.batch, where.lane.endpoint, where.lane.model

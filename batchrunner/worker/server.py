@@ -1,185 +1,205 @@
-"""The way to one endpoint: whether calls may go there now, and what is known of its server."""
+"""One server of an endpoint, and the line of calls to each of its models."""
 
 import asyncio
-import logging
-import random
+import math
 import time
 from collections.abc import Callable
 
-import msgspec
-
-from batchrunner import log
+from batchrunner.answer import cuts
 from batchrunner.config import Address
-from batchrunner.core.call import PASSED, Call, Reply
-from batchrunner.core.endpoint import Listing, Traits, traits_of
-from batchrunner.core.job import Lane
-from batchrunner.pacing.holds import Holds
-from batchrunner.pacing.pacer import Pacer, Ticket
+from batchrunner.core.call import BROKEN_OFF, PASSED, TURNED_AWAY, Call, Reply
+from batchrunner.core.endpoint import Traits, traits_of
+from batchrunner.core.hold import Hold
+from batchrunner.pacing.allowances import Ticket
+from batchrunner.pacing.evidence import Streak, Witnesses
+from batchrunner.pacing.pacers import Pacers
+from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
-from batchrunner.protocols.listing import listing_for, read_listings
+from batchrunner.protocols.listing import listing_for
+from batchrunner.worker import advice
+from batchrunner.worker.health import Health
 from batchrunner.worker.http import Client
 from batchrunner.worker.options import Options
 
-_FIRST_PROBE, _SLOWEST_PROBE = 0.25, 5.0
-_UNANSWERED = ("blocked", "dropped", "interrupted")
+RETEST_EVERY = 30.0  # seconds between the calls that ask, under --watch, if a block still stands
 
 
 class Server:
     def __init__(
-        self, name: str, address: Address, options: Options, sockets: int, wake: Callable[[], None]
+        self, label: str, address: Address, options: Options, sockets: int, wake: Callable[[], None]
     ) -> None:
-        self.name = name
+        self.label = label
+        self.address = address
         self.endpoint = address.endpoint
+        self.options = options
         self.protocol = protocol_named(self.endpoint.protocol)
         self.client = Client(address, self.protocol)
-        self.holds = Holds(name, address.key_source, address.url_source)
-        self.pacer = Pacer(self.endpoint, options.concurrency, sockets)
-        self.claimed = 0
-        self.passed_at = 0.0  # since the epoch, to compare with a stored call's start
-        self.down: str | None = None
-        self._options = options
+        self.pacers = Pacers(self.endpoint, options.concurrency, sockets)
+        self.health = Health(self.client, label, self._health_changed)
+        self.channels: dict[str, Channel] = {}
+        self.down_since: float | None = None  # the first sign of it since the last answer
         self._wake = wake
-        self._listings: dict[str, Listing] | None = None
-        self._traits: dict[str, Traits] = {}
-        self._trial = False  # one call may go to a server that seems down
-        self._stuck_since: float | None = None  # the first sign of trouble since the last answer
-        self._busy = False
-        self._out_of_patience: str | None = None
+
+    def channel(self, model: str) -> "Channel":
+        if model not in self.channels:
+            self.channels[model] = Channel(self, model)
+        return self.channels[model]
+
+    @property
+    def claimed(self) -> int:
+        return sum(channel.claimed for channel in self.channels.values())
+
+    def listed_traits(self, model: str) -> Traits:
+        listing = listing_for(model, self.health.listings or {})
+        return traits_of(self.endpoint, listing, self.protocol.DEFAULT_LIMIT)
+
+    async def close(self) -> None:
+        self.health.close()
+        await self.client.close()
+
+    def _health_changed(self) -> None:
+        if self.health.fault:
+            self.down_since = self.down_since or time.monotonic()
+        for channel in self.channels.values():
+            channel.reread_listing()
+        self._wake()
+
+
+class Channel:
+    """One model on one server: whether a call may go there now, and what its calls have shown."""
+
+    def __init__(self, server: Server, model: str) -> None:
+        self.server = server
+        self.model = model
+        self.traits = server.listed_traits(model)
+        self.pacer = server.pacers.of(model)
+        self.witnesses = Witnesses()
+        self.claimed = 0  # jobs that are to be sent here
+        self._listed = server.health.listings is not None
         self._line = asyncio.Lock()
-        self._survey: asyncio.Task[Reply | None] | None = None
-        self._prober: asyncio.Task[None] | None = None
-        self._opening = asyncio.create_task(self._open())
+        self._busy_since: float | None = None  # the first sign of it since the last answer
+        self._retest_at = math.inf
 
-    def traits(self, model: str) -> Traits:
-        if (traits := self._traits.get(model)) is None:
-            listing = listing_for(model, self._listings or {})
-            traits = traits_of(self.endpoint, listing, self.protocol.DEFAULT_LIMIT)
-            self._traits[model] = traits
-        return traits
+    @property
+    def hold(self) -> Hold | None:
+        """Why calls do not go here just now."""
+        server = self.server
+        if fault := server.health.fault or self._block:
+            proxied = getattr(server.client, "proxied_loopback", False)
+            return advice.blocked(server.label, server.address, fault, self.model, proxied=proxied)
+        return None
 
-    def room(self, leaving: int) -> int:
-        """How many more jobs to claim, once `leaving` of those claimed are stored."""
-        if not self._opening.done():
+    @property
+    def suspicion(self) -> Streak | None:
+        """Blocked calls that may be a setting's fault, until probes have told."""
+        blocks = self.witnesses.blocks
+        return blocks if blocks.suspected_at is not None and not blocks.proven else None
+
+    def given_up(self, now: float) -> Hold | None:
+        """Why this run does not wait for it."""
+        server, options = self.server, self.server.options
+        if server.health.fault:
+            waited = now - (server.down_since or now)
+            return self.hold if waited > options.patience_for() else None
+        if self._block:
+            return None if options.watch else self.hold
+        patience = options.patience_for(busy=True)
+        if self._busy_since and max(now, self.pacer.paused_until) - self._busy_since > patience:
+            return advice.stays_busy(server.label, patience)
+        return None
+
+    def room(self, now: float) -> int:
+        """How many more jobs to claim for it."""
+        server = self.server
+        if not server.health.known:
             return 0
-        slots = int(self._trial) if self.down else self.pacer.slots(time.monotonic())
-        return slots - self.claimed + leaving
+        if server.health.fault or self._block:
+            return int(self.is_open(now)) - self.claimed
+        if self._busy_since and self.given_up(now):
+            return 0
+        return min(self.pacer.slots(now) - self.claimed, server.pacers.ceiling - server.claimed)
 
-    def hold_on(self, lane: Lane) -> str | None:
-        """Why the run does not wait for this lane's jobs."""
-        return self.holds.on(lane) or self._out_of_patience
+    def is_open(self, now: float) -> bool:
+        if self.server.health.fault:
+            return self.server.health.trial
+        if self._block:
+            return now >= self._retest_at
+        return not (self._busy_since and self.given_up(now))
 
-    def closed_to(self, lane: Lane) -> bool:
-        return bool(self.hold_on(lane) or (self.down and not self._trial))
-
-    def try_depart(self, tokens: int) -> Ticket | None:
+    def try_depart(self, size: Size, job_id: int) -> Ticket | None:
         """The quick way through, for when there is no line and no wait."""
         now = time.monotonic()
-        if self._line.locked() or self.pacer.wait(now, tokens) > 0:
+        if self._line.locked() or self.pacer.wait(now, size) > 0:
             return None
-        self._trial = False
-        return self.pacer.depart(now, tokens)
+        return self._depart(now, size, job_id)
 
-    async def depart(self, tokens: int, may_go: Callable[[], bool]) -> Ticket | None:
+    async def depart(self, size: Size, job_id: int, may_go: Callable[[], bool]) -> Ticket | None:
         """Wait in line for the pacer. None means that `may_go` turned false meanwhile."""
         async with self._line:
             while may_go():
-                wait = self.pacer.wait(now := time.monotonic(), tokens)
+                wait = self.pacer.wait(now := time.monotonic(), size)
                 if wait <= 0:
-                    self._trial = False
-                    return self.pacer.depart(now, tokens)
+                    return self._depart(now, size, job_id)
                 await asyncio.sleep(min(wait, 0.25))  # returned tokens may shorten the wait
         return None
 
-    async def investigate(self, reply: Reply) -> None:
+    async def is_down(self, job_id: int, reply: Reply) -> bool:
         """Ask the server about itself, where the meaning of a reply depends on the answer."""
-        if reply.outcome == "dropped":
-            if await self._surveyed():
-                reply.cause = "down"
-        elif reply.outcome == "output_limit" and self._listings is None:
-            await self._surveyed()
+        health, witnesses = self.server.health, self.witnesses
+        if reply.outcome == "output_limit" and health.listings is None:
+            await health.surveyed()  # for the context window
+        if reply.outcome != "dropped" or not (trouble := await health.surveyed()):
+            return False
+        if trouble.outcome == "blocked" or health.listings is not None:
+            return True
+        # The route has never worked, so only other jobs can tell.
+        if witnesses.blame(job_id, reply, time.monotonic()):
+            return False
+        return witnesses.is_new(job_id) or witnesses.others_fail(job_id)
 
-    def observe(self, job_id: int, lane: Lane, call: Call, previous: Call | None) -> None:
-        self.holds.observe(job_id, lane, call, previous)
-        reply = call.reply
-        if reply.cause == "down":
-            self._go_down(reply)
-        elif reply.outcome == "busy":
-            self._busy, self._stuck_since = True, self._stuck_since or time.monotonic()
-        elif reply.outcome not in _UNANSWERED:
-            self._busy, self._stuck_since, self._out_of_patience = False, None, None
-            if self.down:
-                self._come_back()
-            if reply.outcome in PASSED:
-                self.passed_at = time.time()
-            elif reply.cause == "prefill":
-                prompted = msgspec.structs.replace(self.traits(lane.model), method="prompt")
-                self._traits[lane.model] = prompted
-
-    def check_patience(self, now: float) -> None:
-        if self._stuck_since is None or not (self.down or self._busy):
+    def observe(self, job_id: int, call: Call, claimed_at: float, sent_at: float) -> None:
+        server, reply = self.server, call.reply
+        if reply.outcome in TURNED_AWAY or reply.outcome in BROKEN_OFF:
+            self._observe_fault(job_id, reply, claimed_at, sent_at)
             return
-        patience = self._options.patience_for(busy=not self.down)
-        if max(now, self.pacer.paused_until) - self._stuck_since > patience:
-            self._out_of_patience = self.down or (
-                f"Endpoint {self.name!r} stays busy past --patience ({patience:g} s). "
-                "Check its rate limit and quota, then run again."
-            )
+        self._busy_since = server.down_since = None
+        if server.health.fault:
+            server.health.come_back()
+        if reply.outcome in PASSED or reply.outcome == "refused":
+            self.witnesses.passed(job_id, sent_at)
+        else:
+            self.witnesses.forget(job_id)
+            self.traits = cuts.learn(self.traits, call)
 
-    async def close(self) -> None:
-        for task in (self._opening, self._prober, self._survey):
-            if task:
-                task.cancel()
-        await self.client.close()
+    def reread_listing(self) -> None:
+        if not self._listed and self.server.health.listings is not None:
+            self._listed, self.traits = True, self.server.listed_traits(self.model)
 
-    async def _open(self) -> None:
-        trouble = await self._surveyed()
-        # A server may lack the route or fail on it; only one that takes no connection is closed.
-        if trouble and trouble.outcome == "blocked":
-            if trouble.cause == "down":
-                self._go_down(trouble)
-            else:
-                self.holds.hold_all(trouble)
-        self._wake()
+    def forgive(self) -> None:
+        """A person says that the fault is mended."""
+        self.witnesses, self._busy_since = Witnesses(), None
+        getattr(self.pacer, "end_pause", lambda: None)()
 
-    async def _surveyed(self) -> Reply | None:
-        """What is wrong with the server, if anything. Callers at one time share one request."""
-        if self._survey is None or self._survey.done():
-            self._survey = asyncio.create_task(self._read_models())
-        return await asyncio.shield(self._survey)
+    @property
+    def _block(self) -> Reply | None:
+        return self.witnesses.block if self.witnesses.is_blocked else None
 
-    async def _read_models(self) -> Reply | None:
-        answer = await self.client.list_models()
-        if isinstance(answer, Reply):
-            return answer
-        status, body = answer
-        if status >= 500 and status != 501:  # 501 only says that there is no such route
-            return Reply("dropped", http_status=status, cause="down")
-        if self._listings is None:
-            self._listings = read_listings(body)
-            self._traits.clear()
-        return None
+    def _depart(self, now: float, size: Size, job_id: int) -> Ticket:
+        self.server.health.trial, self._retest_at = False, math.inf
+        return self.pacer.depart(now, size, job_id)
 
-    def _go_down(self, reply: Reply) -> None:
-        self._busy, self._stuck_since = False, self._stuck_since or time.monotonic()
-        if not self.down:
-            self.down = self.holds.explain(reply)
-            self._prober = asyncio.create_task(self._probe())
-
-    def _come_back(self) -> None:
-        log.event(logging.INFO, "endpoint is back", endpoint=self.name)
-        self.down, self._trial, self._out_of_patience = None, False, None
-        if self._prober:
-            self._prober.cancel()
-        self._wake()
-
-    async def _probe(self) -> None:
-        delay = _FIRST_PROBE
-        while True:
-            await asyncio.sleep(delay * random.uniform(0.75, 1.25))
-            delay = min(2 * delay, _SLOWEST_PROBE)
-            trouble = await self._surveyed()
-            if trouble is None:
-                return self._come_back()
-            # Something answers, so it may be only this route that fails: a real call will tell.
-            self._trial = trouble.outcome != "blocked"
-            self._wake()
+    def _observe_fault(self, job_id: int, reply: Reply, claimed_at: float, sent_at: float) -> None:
+        server, now = self.server, time.monotonic()
+        if server.options.watch:
+            self._retest_at = now + RETEST_EVERY
+        if reply.outcome == "interrupted":
+            return
+        self.witnesses.failed(job_id, reply, claimed_at, sent_at, now, self.claimed - 1)
+        if reply.cause == "down":
+            server.down_since = server.down_since or now
+            # A route that has never worked is no reason to stop the jobs that pass.
+            certain = reply.outcome == "blocked" or server.health.listings is not None
+            if certain or self.witnesses.others_fail(job_id):
+                server.health.go_down(reply)
+        elif reply.outcome == "busy" and reply.cause != "own":
+            self._busy_since = self._busy_since or now

@@ -1,4 +1,4 @@
-"""Tools for the model, and the checks of its answers."""
+"""The user's functions, loaded by name: tools for the model, and checks of its answers."""
 
 import asyncio
 import inspect
@@ -9,20 +9,16 @@ from typing import Any
 
 import msgspec
 
-from batchrunner.answer import checks
 from batchrunner.config import Config, FunctionEntry
-from batchrunner.core.call import Call, ToolCall, ToolResult
+from batchrunner.core.call import ToolCall, ToolResult
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Check, Confidence, Job, Request
-from batchrunner.core.steps import Ending
+from batchrunner.core.job import Job, Request
 from batchrunner.core.text import storable
 from batchrunner.worker import functions
 from batchrunner.worker.functions import FunctionFailed
 
 MAX_PARALLEL_CALLS = 16  # of one turn; each takes a thread
-PATTERN_TIMEOUT = 5.0
 
-_PATTERN_ON_LOOP = 0.002
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
 
 
@@ -70,19 +66,33 @@ class _Tool:
 
 class Toolbox:
     def __init__(self, config: Config) -> None:
-        self._config = config
         self._tools: dict[str, _Tool] = {}
-        self._checks: dict[str, tuple[Callable[..., Any], FunctionEntry]] = {}
+        self._checks: dict[str, tuple[Callable[..., Any], FunctionEntry, bool]] = {}
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """Load each function anew when next asked to. Running jobs keep the old until then."""
+        self._config = config
+        self._versions: dict[str, str] = {}
 
     def load(self, tables: Iterable[str]) -> None:
         """Import what `Policy.functions` names, or raise UsageError."""
         for table in tables:
-            section, _, name = table.partition(".")
-            if section == "tools" and name not in self._tools:
-                self._tools[name] = _Tool(name, *functions.load(self._config, table))
-            elif section == "checks" and name not in self._checks:
-                self._checks[name] = functions.load(self._config, table)
-                _check_takes_text(name, self._checks[name][0])
+            if table not in self._versions:
+                section, _, name = table.partition(".")
+                function, entry = functions.load(self._config, table)
+                if section == "tools":
+                    self._tools[name] = _Tool(name, function, entry)
+                else:
+                    self._checks[name] = function, entry, _takes_row(name, function)
+                self._versions[table] = functions.version_of(entry)
+
+    def as_offered(self, job: Job) -> Request:
+        """The request as a protocol takes it: with its tools' schemas, and no later turns."""
+        request, tools = job.request, job.policy.use_tools
+        if "turns" in request:
+            request = {key: value for key, value in request.items() if key != "turns"}
+        return self.with_tools(request, tools) if tools else request
 
     def with_tools(self, request: Request, names: Sequence[str]) -> Request:
         schemas = [self._tools[name].schema for name in dict.fromkeys(names)]
@@ -105,67 +115,30 @@ class Toolbox:
 
         return tuple(await asyncio.gather(*map(one, calls)))
 
-    async def judge(self, job: Job, calls: Sequence[Call], ending: Ending) -> Ending:
-        """The ending of a whole answer, once it has been through its checks and confidence."""
-        for check in checks.checks_of(job.request, job.policy):
-            if how := await self._miss(check, ending.text):
-                return checks.after_miss(ending, how)
-        if rule := job.policy.confidence:
-            score, why_none = await self._score(rule, ending.text, calls)
-            return checks.after_score(ending, job, rule, score, why_none)
-        return ending
+    async def ask(self, name: str, text: str, row: dict[str, Any] | None) -> Any:
+        """Call a check, or raise FunctionFailed."""
+        function, entry, takes_row = self._checks[name]
+        given = {"row": row or {}} if takes_row else {}
+        return await functions.call(function, entry.timeout, text, **given)
 
-    async def _miss(self, check: Check, text: str) -> str | None:
-        if check.pattern is not None:
-            return await _pattern_miss(check.pattern, text)
-        if check.function is None:
-            return checks.schema_miss(check.json_schema or {}, text)
-        try:
-            verdict = await self._ask(check.function, text)
-            return None if verdict else f"{check.function} returned {verdict!r}"
-        except Exception as error:  # it failed, or returned what is neither true nor false
-            return f"{check.function}: {error}"
-
-    async def _score(
-        self, rule: Confidence, text: str, calls: Sequence[Call]
-    ) -> tuple[float | None, str]:
-        """The score, and what to say if there is none."""
-        if rule.logprob:
-            return checks.score(rule, text, calls), "the server sent no log-probabilities"
-        if rule.function is None:
-            return checks.score(rule, text, calls), f"the answer has no number at {rule.field}"
-        try:
-            value = await self._ask(rule.function, text)
-        except FunctionFailed as error:
-            return None, f"{rule.function}: {error}"
-        return checks.as_score(value), f"{rule.function} returned no number"
-
-    async def _ask(self, name: str, text: str) -> Any:
-        function, entry = self._checks[name]
-        return await functions.call(function, entry.timeout, text)
+    def version(self, table: str) -> str | None:
+        """A digest of the source file that a loaded function was read from."""
+        return self._versions.get(table)
 
 
-async def _pattern_miss(pattern: str, text: str) -> str | None:
-    """A pattern can backtrack for years on an unlucky answer, so a slow one leaves the loop."""
+def _takes_row(name: str, function: Callable[..., Any]) -> bool:
+    """Refuse any other signature: every answer would be paid for, and then fail."""
     try:
-        return checks.pattern_miss(pattern, text, _PATTERN_ON_LOOP)
-    except TimeoutError:
-        search = partial(checks.pattern_miss, pattern, text, PATTERN_TIMEOUT)
-    try:
-        how: str | None = await functions.call(search, 2 * PATTERN_TIMEOUT)
-    except FunctionFailed:
-        return f"matching took over {PATTERN_TIMEOUT:g} s; simplify {pattern}"
-    return how
-
-
-def _check_takes_text(name: str, function: Callable[..., Any]) -> None:
-    """Otherwise every answer would be paid for, and then fail."""
-    try:
-        inspect.signature(function).bind("")
+        signature = inspect.signature(function)
+        given: dict[str, object] = {"row": {}} if "row" in list(signature.parameters)[1:] else {}
+        signature.bind("", **given)
     except TypeError:
-        raise UsageError(f"the check {name!r} must take one argument, the answer's text") from None
+        raise UsageError(
+            f"the check {name!r} must take one argument, the answer's text, and may take `row`"
+        ) from None
     except ValueError:
-        pass  # some built-in functions do not tell
+        return False  # some built-in functions do not tell
+    return bool(given)
 
 
 def _arguments_of(function: Callable[..., Any]) -> type[msgspec.Struct]:

@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from batchrunner.answer.decide import decide
-from batchrunner.core.call import Call, Reply, ToolCall, ToolResult
+from batchrunner.core.call import Call, Judgement, Reply, ToolCall, ToolResult
 from batchrunner.core.endpoint import Traits
-from batchrunner.core.job import Job, Policy
-from batchrunner.core.steps import Ending, Send, UseTools
+from batchrunner.core.job import Check, Confidence, Job, Policy
+from batchrunner.core.steps import Ending, Judge, Send, UseTools, Wait
 
 PROMPT = Traits("prompt")
 PREFILL = Traits("prefill", "vllm")
@@ -67,6 +67,11 @@ LOST = call("interrupted", cause="worker_lost")
 PASSED_OVER = call("busy", cause="passed_over")
 ROUND = call("tool_use", tool_calls=LOOKUP, tool_results=RESULT)
 LONG = "x" * 64
+CHECKS = (Check(pattern="yes"),)
+CHECKED, REASKED = job(checks=CHECKS), job(checks=CHECKS, on_check_failed="reask", max_reasks=1)
+MISS = Judgement(1, "it says no")
+NO = call("finished", "no", judgement=MISS)
+SCRIPT = job(turns=["And?"], on_length="continue", max_continuations=1)
 
 # fmt: off
 TABLE = {
@@ -89,7 +94,7 @@ TABLE = {
     "a doubt not under review": (job(review_on=()), [call("finished", "Hi", output_tokens=21)], PROMPT, whole("Hi", "stop_at_limit")),
     "a trailing colon": (job(stop="\n"), [call("finished", "Here:")], PROMPT, doubted("looks_unfinished", "Here:")),
     "an open fence": (job(stop=["#"]), [call("finished", "```\na")], PROMPT, doubted("looks_unfinished", "```\na")),
-    "half a JSON document": (job(stop="}", response_format=JSON), [call("finished", "{")], PROMPT, doubted("looks_unfinished", "{")),
+    "half a JSON document": (job(stop="}", response_format=JSON), [call("finished", "{", judgement=MISS)], PROMPT, doubted("looks_unfinished", "{")),
     "a colon with no stop sequences": (job(), [call("finished", "Here:")], PROMPT, whole("Here:")),
 
     "a cut fails by default": (job(), [cut()], PREFILL, ends("failed", "output_limit", OPENING)),
@@ -105,7 +110,7 @@ TABLE = {
     "an empty prompted piece": (GO_ON, [cut(), prompted("finished", "", output_tokens=1)], PROMPT, doubted("broken_seam", OPENING)),
     "a repeated anchor": (GO_ON, [cut(), prompted("finished", f"Sure!\n{OPENING} so.")], PROMPT, whole(f"{OPENING} so.")),
     "an overlap": (GO_ON, [cut(), prompted("finished", "answer, which goes on so.")], PROMPT, whole(f"{OPENING} so.")),
-    "no anchor": (GO_ON, [cut(), prompted("finished", " so.")], PROMPT, whole(f"{OPENING} so.", "unverified_seam")),
+    "no anchor": (GO_ON, [cut(), prompted("finished", " so.")], PROMPT, doubted("unverified_seam", f"{OPENING} so.")),
     "an apology": (GO_ON, [cut(), prompted("finished", "Sorry, so.")], PROMPT, doubted("broken_seam", f"{OPENING}Sorry, so.")),
     "the anchor and no more": (GO_ON, [cut(), prompted("finished", OPENING)], PROMPT, doubted("broken_seam", OPENING)),
     "a piece that declines": (GO_ON, [cut(), prompted("finished", "I cannot go on.")], PROMPT, doubted("broken_seam", f"{OPENING}I cannot go on.")),
@@ -161,7 +166,7 @@ TABLE = {
     "a retry has fresh continuations": (job(2, on_length="continue", max_continuations=1), [cut("a"), prefilled("output_limit", "b")], PREFILL, sends("continuation", 20, "ab", "prefill")),
     "a retry has fresh drops": (job(2), [DROP] * 4, PROMPT, sends("first", 20)),
 
-    "tool calls as the output": (job(), [call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("succeeded", "tool_use", msgspec.json.encode([LOOKUP[0].in_chat_form()]).decode())),
+    "tool calls as the output": (job(tools=[{"type": "function"}]), [call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("succeeded", "tool_use", msgspec.json.encode([LOOKUP[0].in_chat_form()]).decode())),
     "tools are run": (TOOLS, [call("tool_use", tool_calls=LOOKUP)], PROMPT, ("tools", LOOKUP)),
     "and their results sent": (TOOLS, [ROUND, ROUND], PROMPT, sends("turn", 20)),
     "too many turns": (TOOLS, [ROUND, ROUND, call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("failed", "turn_limit")),
@@ -169,6 +174,36 @@ TABLE = {
     "a pause": (job(), [call("paused", "One")], PROMPT, sends("turn", 20)),
     "a paused turn leads the answer": (job(), [call("paused", "One"), call("finished", " two", kind="turn")], PROMPT, whole("One two")),
     "too many pauses": (job(max_turns=1), [call("paused", "a")] * 2, PROMPT, ends("failed", "turn_limit", "aa")),
+    "a tool that was never offered": (CHECKED, [call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("failed", "unexpected_tool_use", msgspec.json.encode([LOOKUP[0].in_chat_form()]).decode())),
+
+    "a stump that started over keeps its doubt": (job(), [call("dropped", OPENING), prefilled("dropped", f"{OPENING} so"), prefilled("finished", ".")], PREFILL, doubted("broken_seam", f"{OPENING}{OPENING} so.")),
+    "even if it dropped before that showed": (job(), [call("dropped", OPENING), prefilled("dropped", OPENING[:9]), prefilled("finished", OPENING[9:])], PREFILL, doubted("broken_seam", OPENING * 2)),
+    **{
+        f"a retry goes on after {outcome}": (job(2, on_length="continue"), [cut("a"), prefilled("output_limit", "b"), prefilled(outcome, "?")], PREFILL, sends("continuation", 20, "ab", "prefill"))
+        for outcome in ("server_error", "rejected", "context_full")
+    },
+    "too large for the account": (job(), [call("busy", cause="own")] * 5, PROMPT, ends("failed", "busy")),
+    "lines that never ran": (job(on_busy="fail"), [call("busy", cause="unanswered")] * 4, PROMPT, sends("first", 20)),
+    "too many of them": (job(), [call("busy", cause="unanswered")] * 5, PROMPT, ends("failed", "unanswered")),
+
+    "an answer is judged": (CHECKED, [call("finished", "no")], PROMPT, ("judge", "no")),
+    "and passes": (CHECKED, [call("finished", "yes", judgement=Judgement(1))], PROMPT, whole("yes")),
+    "or misses": (CHECKED, [NO], PROMPT, ends("failed", "check_failed", "no")),
+    "a retry judges anew": (job(2, checks=CHECKS), [NO], PROMPT, ("judge", "no")),
+    "a check that kills workers": (CHECKED, [call("finished", "no"), *[LOST] * 5], PROMPT, ends("failed", "worker_lost", "no")),
+    "a low score": (job(confidence=Confidence(0.5, "p")), [call("finished", "a", judgement=Judgement(1, score=0.4))], PROMPT, doubted("low_confidence", "a")),
+    "a miss is asked again": (REASKED, [NO], PROMPT, sends("reask", 20)),
+    "also after a drop": (REASKED, [NO, call("dropped", kind="reask", said="Again")], PROMPT, sends("reask", 20)),
+    "and may then pass": (REASKED, [NO, call("finished", "yes", kind="reask", said="Again", judgement=Judgement(1))], PROMPT, whole("yes")),
+    "but only so often": (REASKED, [NO, call("finished", "nay", kind="reask", said="Again", judgement=MISS)], PROMPT, ends("failed", "check_failed", "nay")),
+    "never for a broken check": (REASKED, [call("finished", "no", judgement=Judgement(1, "NameError", broken=True))], PROMPT, ends("failed", "check_failed", "no")),
+    "nor after a refusal": (REASKED, [NO, call("refused", "No.", kind="reask", said="Again")], PROMPT, ends("refused", "refused", "No.")),
+
+    "a scripted turn": (SCRIPT, [call("finished", "One")], PROMPT, sends("follow_up", 20)),
+    "the last answer is the output": (SCRIPT, [call("finished", "One"), call("finished", "Two", kind="follow_up", said="And?")], PROMPT, whole("Two")),
+    "each answer has its own continuations": (SCRIPT, [cut("a"), prefilled("finished", "b"), cut("c", kind="follow_up", said="And?")], PREFILL, sends("continuation", 20, "c", "prefill")),
+    "a doubt about an earlier answer stands": (SCRIPT, [call("finished", "One", output_tokens=20), call("finished", "Two", kind="follow_up", said="And?")], PROMPT, doubted("stop_at_limit", "Two")),
+    "a refusal ends the conversation": (SCRIPT, [call("refused", "No.")], PROMPT, ends("refused", "refused", "No.")),
 }
 # fmt: on
 
@@ -181,6 +216,26 @@ def test_decide(job, calls, traits, expected):
             assert sends(send.kind, send.max_tokens, so_far, send.method) == expected
         case UseTools(tool_calls):
             assert ("tools", tool_calls) == expected
+        case Judge(text):
+            assert ("judge", text) == expected
         case Ending() as ending:
             assert ends(ending.status, ending.reason, ending.text, ending.doubts) == expected
             assert (ending.detail is None) == (ending.reason == "finished")
+        case other:
+            pytest.fail(f"{other} is for a call that was just made")
+
+
+@pytest.mark.parametrize(
+    ("calls", "wait"),
+    [
+        ([DROP], Wait(0, 0.5)),
+        ([DROP] * 3, Wait(0, 2)),
+        ([call("dropped", cause="down")], Wait(0, 0.25, to_back=True)),
+        ([call("busy", retry_after=9)], Wait(9, 0.1)),
+        ([call("busy")] * 3, Wait(0, 0.1, to_back=True)),
+        ([call("blocked", cause="path")], Wait(0, 0.5, to_back=True)),
+        ([call("interrupted")], Wait()),
+    ],
+)
+def test_a_call_that_got_no_answer_is_followed_by_a_wait(calls, wait):
+    assert decide(job(), calls, PROMPT, waited=False) == wait

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from batchrunner.answer.checks import response_format
-from batchrunner.worker import toolbox
+from batchrunner.worker import judging
 from tests.support.provider import Say
 
 SCHEMA = {
@@ -88,7 +88,7 @@ def test_checks_see_the_joined_text(queue, provider):
 
 
 def test_a_pattern_that_backtracks_without_end_fails_only_its_job(queue, provider, monkeypatch):
-    monkeypatch.setattr(toolbox, "PATTERN_TIMEOUT", 0.2)
+    monkeypatch.setattr(judging, "TIMEOUT", 0.2)
     cases = [("a" * 100 + "!", {}, "check_failed", "simplify"), ("aaa", {}, "finished", "")]
     judge(queue, provider, cases, checks=[{"pattern": "^(a|aa)+$"}])
 

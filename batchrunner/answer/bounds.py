@@ -1,0 +1,45 @@
+"""The most that a job could use, by the same rules that `decide` follows."""
+
+from collections.abc import Iterator
+from itertools import count, takewhile
+
+from batchrunner.answer import continuation, seams
+from batchrunner.answer.checks import MAX_MISS, checks_of
+from batchrunner.answer.decide import REASK
+from batchrunner.core.endpoint import Traits
+from batchrunner.core.job import Job
+
+# No character takes more than four bytes, and no token less than one.
+_DEAREST_ANCHOR = "\U0001f600" * seams.ANCHOR_LENGTH
+_INSTRUCTION_TOKENS = len(continuation.INSTRUCTION.format(anchor=_DEAREST_ANCHOR).encode())
+_REASK_TOKENS = len(REASK) + 4 * MAX_MISS
+
+
+def longest_chain(
+    job: Job, traits: Traits, prompt: int, limit: int, tool_turns: int, result_size: int
+) -> Iterator[tuple[int, int]]:
+    """The most input and output tokens of each call that the job's policy allows it.
+
+    `prompt` bounds the request, its scripted turns included, and `limit` is the first call's.
+    """
+    reasks = job.policy.reasks if checks_of(job.request, job.policy) else 0
+    later = sorted([limit] * tool_turns + _past_cuts(job, traits, limit), reverse=True)
+    continues = continuation.may_continue(job.policy, 0)
+    for _ in range(1 + len(job.request.get("turns", ())) + reasks):
+        yield prompt, limit
+        written = limit
+        # The longest come first, since each later call may have to read what they wrote.
+        for number, its_limit in enumerate(later, 1):
+            read = written + min(number, tool_turns) * result_size if continues or tool_turns else 0
+            yield prompt + read + continues * _INSTRUCTION_TOKENS, its_limit
+            written += its_limit
+        prompt += written + tool_turns * result_size + bool(reasks) * _REASK_TOKENS
+
+
+def _past_cuts(job: Job, traits: Traits, limit: int) -> list[int]:
+    limits: list[int] = []
+    while higher := continuation.expanded_limit(job, len(limits), limit, traits):
+        limits.append(limit := higher)
+    continued = continuation.continued_limit(limit, _DEAREST_ANCHOR, traits)
+    allowed = takewhile(lambda so_far: continuation.may_continue(job.policy, so_far), count())
+    return limits + [continued for _ in allowed]

@@ -1,0 +1,104 @@
+"""A job while this worker holds its claim, and the way from it to the next group commit."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeVar
+
+from batchrunner.answer.decide import decide
+from batchrunner.core.call import Call
+from batchrunner.core.money import Spend
+from batchrunner.core.steps import Step
+from batchrunner.store.claims import Claim
+from batchrunner.store.lanes import OpenLane
+from batchrunner.store.writes import Result, Write
+from batchrunner.worker.http import Transfer
+from batchrunner.worker.server import Channel
+
+T = TypeVar("T")
+
+# A job can be aborted while it waits or works, but never while it stores.
+Phase = Literal["waiting", "working", "storing"]
+Pending = tuple["ClaimedJob", Write, "asyncio.Future[Result]"]
+
+_GROUP_CHARACTERS = 16_000_000
+
+
+class Outbox:
+    """The writes that wait for a group commit."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._pending: list[Pending] = []
+        self._wake = wake
+        self._loop = asyncio.get_running_loop()
+
+    def put(self, job: "ClaimedJob", write: Write) -> "asyncio.Future[Result]":
+        result: asyncio.Future[Result] = self._loop.create_future()
+        self._pending.append((job, write, result))
+        self._wake()
+        return result
+
+    def take(self) -> list[Pending]:
+        size = count = 0
+        for _, write, _ in self._pending:
+            if size > _GROUP_CHARACTERS:
+                break
+            if call := write.call:
+                size += len(call.reply.text) + len(call.reply.reasoning)
+            count += 1
+        taken, self._pending = self._pending[:count], self._pending[count:]
+        return taken
+
+
+class ClaimedJob:
+    phase: Phase = "storing"
+    transfer: Transfer | None = None
+    lost = False  # the claim is no longer this one's
+    left = False  # its last write is on its way, so it needs no slot
+    on_last_life = False
+    unstored: Call | None = None  # paid for, so kept even if our code then fails
+    reserved: Spend | None = None  # for the call being made
+    aborted: str | None = None
+    timed_out = False
+    task: "asyncio.Task[None]"
+
+    def __init__(
+        self, claim: Claim, where: OpenLane, channel: Channel, outbox: Outbox, term: int
+    ) -> None:
+        self.id = claim.job_id
+        self.job = claim.job
+        self.calls = claim.calls
+        self.orphaned = claim.orphaned
+        self.size = claim.size
+        self.where = where
+        self.channel = channel
+        self.claimed_at = time.monotonic()
+        self.term = term  # of the worker's lease, when a commit last found the claim held
+        self._outbox = outbox
+
+    def decide(self, *, waited: bool = True) -> Step:
+        return decide(self.job, self.calls, self.channel.traits, waited=waited)
+
+    def write(self, call: Call | None = None) -> Write:
+        return Write(self.id, self.where.batch_id, self.where.lane, call)
+
+    def store(self, write: Write) -> "asyncio.Future[Result]":
+        self.unstored = None
+        return self._outbox.put(self, write)
+
+    def abort(self, why: str, *, timed_out: bool = False) -> None:
+        if self.phase != "storing" and self.aborted is None:
+            self.aborted, self.timed_out = why, timed_out
+            self.task.cancel()
+
+    async def abortable(self, phase: Phase, work: Awaitable[T]) -> T | None:
+        """None if it was aborted."""
+        self.phase, self.aborted = phase, None
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if self.aborted is None or self.task.uncancel():  # the pool itself is going down
+                raise
+            return None
+        finally:
+            self.phase = "storing"

@@ -1,0 +1,178 @@
+"""Why a lane's jobs are not being sent: what this run has found, and what earlier runs left."""
+
+import hashlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+import msgspec
+
+from batchrunner import log
+from batchrunner.answer.reasons import CUT, REASONS
+from batchrunner.config import Config
+from batchrunner.core.errors import UsageError
+from batchrunner.core.hold import Hold
+from batchrunner.core.job import Lane
+from batchrunner.core.steps import Ending
+from batchrunner.pacing.pauses import Failure, Trial
+from batchrunner.store.lanes import OpenLane
+from batchrunner.worker import advice
+from batchrunner.worker.budget import Budgeter
+from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.options import Options
+from batchrunner.worker.route import Route
+from batchrunner.worker.toolbox import Toolbox
+
+_WORTH_SAYING = 5.0  # seconds of waiting for a rate limit
+
+
+class Holds:
+    def __init__(
+        self,
+        config: Config,
+        options: Options,
+        route_to: Callable[[str], Route],
+        toolbox: Toolbox,
+        budgeter: Budgeter,
+    ) -> None:
+        """`route_to` raises UsageError for an endpoint that cannot be called."""
+        self.said: list[Hold] = []  # those that stand, and have been logged
+        self._options = options
+        self._route_to = route_to
+        self._toolbox = toolbox
+        self._budgeter = budgeter
+        self._stored: dict[int, Hold | None] = {}  # what this worker last wrote or first read
+        self._ended: Counter[str] = Counter()  # by batch
+        self._refused: Counter[str] = Counter()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+        self._unusable: dict[int, Hold | None] = {}
+        self._misconfigured: dict[str, Hold] = {}  # by batch
+        self._trials: dict[tuple[str, str, str], Trial] = {}
+        self._earlier_pauses: dict[int, Hold] = {}
+
+    def update(self, lanes: Iterable[OpenLane]) -> None:
+        """Take in a fresh list of the lanes, with the holds that the database has on them."""
+        self._earlier_pauses = {}
+        for where in lanes:
+            lane, stored = where.lane, where.hold
+            if where.id not in self._unusable:
+                self._unusable[where.id] = self._admit(lane)
+            # Against the stored one only at first: another worker may see things differently.
+            if self._stored.setdefault(where.id, stored) and not stored:
+                self._lift(where)
+            lasting = stored and stored.settings and not self._options.keep_going
+            if stored and lasting and stored.settings == self._settings_of(lane):
+                self._earlier_pauses[where.id] = stored
+
+    def trial_of(self, lane: Lane) -> Trial:
+        key = lane.batch, lane.endpoint, lane.model
+        if key not in self._trials:
+            options = self._options
+            self._trials[key] = Trial(cautious=not (options.concurrency or options.keep_going))
+        return self._trials[key]
+
+    def observe(self, job: ClaimedJob, ending: Ending) -> None:
+        lane, status = job.where.lane, ending.status
+        self._ended[lane.batch] += 1
+        self._refused[lane.batch] += status == "refused"
+        cut_with_text = ending.reason in (*CUT, "context_full") and ending.text.strip()
+        if status != "failed" or cut_with_text:
+            self.trial_of(lane).usable(job.claimed_at)
+        elif REASONS[ending.reason].setting and not self._options.keep_going:
+            paid = any(call.reply.has_output or call.reply.output_tokens for call in job.calls)
+            failure = Failure(ending.reason, ending.detail or "", paid)
+            self.trial_of(lane).failed(failure, job.claimed_at, time.monotonic())
+
+    def on_lane(self, where: OpenLane) -> Hold | None:
+        """What keeps a lane's jobs in the queue, whatever its servers could take."""
+        hold = self._unusable[where.id] or self._misconfigured.get(where.lane.batch)
+        if hold := hold or self._budgeter.hold_on(where.lane):
+            return hold
+        if (trial := self.trial_of(where.lane)).streak.proven:
+            return advice.paused(where.lane, trial, self._settings_of(where.lane))
+        return self._earlier_pauses.get(where.id)
+
+    def given_up(self, where: OpenLane) -> Hold | None:
+        """Why this run does not wait for a lane's jobs."""
+        if hold := self.on_lane(where):
+            return hold
+        wait = self._rate_limit(where, self._options.patience_for(busy=True))
+        return wait or self._route_to(where.lane.endpoint).given_up(where.lane.model)
+
+    def news(self, lanes: Mapping[int, OpenLane]) -> dict[int, Hold | None]:
+        """The lanes whose hold has changed. Each new hold that needs a person is logged once."""
+        changed = {}
+        standing: dict[str, Hold] = {}
+        for where in lanes.values():
+            holds = [self.given_up(where)]
+            if not holds[0]:
+                holds = self._route_to(where.lane.endpoint).troubles(where.lane.model)
+            standing |= {hold.message: hold for hold in holds if hold}
+            hold = holds[0] if all(holds) else self._rate_limit(where, _WORTH_SAYING)
+            if not _alike(hold, self._stored[where.id]):
+                changed[where.id] = self._stored[where.id] = hold
+        for hold in standing.values():
+            if not any(_alike(hold, earlier) for earlier in self.said):
+                log.event(logging.WARNING, hold.message)
+        self.said = list(standing.values())
+        return changed
+
+    def tell_of_refusals(self) -> None:
+        for batch, refused in self._refused.items():
+            if 2 * refused > self._ended[batch]:
+                log.event(
+                    logging.WARNING,
+                    f"Most of batch {batch!r} was refused: {refused:,} of the "
+                    f"{self._ended[batch]:,} jobs that this run ended. Read their `detail`.",
+                )
+
+    def _rate_limit(self, where: OpenLane, longer_than: float) -> Hold | None:
+        paused = self._route_to(where.lane.endpoint).pause_left(where.lane.model)
+        wait = max(paused, 0 if where.ready else where.wait)
+        return advice.told_to_wait(where.lane, time.time() + wait) if wait > longer_than else None
+
+    def _admit(self, lane: Lane) -> Hold | None:
+        """Why the lane's endpoint cannot be called. A fault of the lane's own holds its batch."""
+        try:
+            route = self._route_to(lane.endpoint)
+        except UsageError as error:
+            return Hold("blocked", f"Endpoint {lane.endpoint!r} is blocked: {error}.")
+        try:
+            self._toolbox.load(filter(None, lane.functions.split(",")))
+            self._budgeter.vet(lane, route.channels(lane.model)[0])
+        except UsageError as error:
+            hold = Hold("config", f"Batch {lane.batch!r} cannot run: {error}.")
+            self._misconfigured.setdefault(lane.batch, hold)
+        return None
+
+    def _lift(self, where: OpenLane) -> None:
+        """`retry` has cleared this worker's hold: forget the evidence for it."""
+        lane = where.lane
+        self._stored[where.id] = None
+        self._trials.pop((lane.batch, lane.endpoint, lane.model), None)
+        if not self._unusable[where.id]:
+            for channel in self._route_to(lane.endpoint).channels(lane.model):
+                channel.forgive()
+
+    def _settings_of(self, lane: Lane) -> str:
+        """All that is outside the jobs and could mend them: a pause ends when it changes."""
+        config = self._config
+        known = config.knows(lane.endpoint)
+        endpoint = known and [config.endpoint(lane.endpoint), config.base_url(lane.endpoint)]
+        code = [self._toolbox.version(table) for table in lane.functions.split(",")]
+        settings = msgspec.json.encode([endpoint, code, self._options.concurrency])
+        return hashlib.blake2b(settings, digest_size=8).hexdigest()
+
+
+def _alike(one: Hold | None, other: Hold | None) -> bool:
+    """A count or a time in a hold may creep, which is no news."""
+    if not one or not other:
+        return one is other
+    if one.until and other.until:
+        return one.kind == other.kind and abs(one.until - other.until) < _WORTH_SAYING
+    same_pause = one.kind == "paused" and one.message.split(": ")[0] == other.message.split(": ")[0]
+    return one.settings == other.settings and (same_pause or one == other)

@@ -1,0 +1,98 @@
+"""Running an answer's checks and its confidence rule, where a slow one can stall nobody."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from batchrunner.answer import checks
+from batchrunner.core.call import Call, Judgement
+from batchrunner.core.job import Check, Confidence, Job
+from batchrunner.core.steps import Judge
+from batchrunner.core.text import one_line, storable
+from batchrunner.worker import functions
+from batchrunner.worker.functions import FunctionFailed
+from batchrunner.worker.schema_checker import SchemaChecker, TooCostly
+from batchrunner.worker.toolbox import Toolbox
+
+TIMEOUT = 5.0  # of a pattern or a schema
+
+_PATTERN_ON_LOOP = 0.002
+# What a slip in the user's code raises. Any other exception is the check's way of saying no.
+_SLIPS = (NameError, ImportError, AttributeError, TypeError)
+
+
+class _Broken(Exception):
+    """The check could not say whether the answer passes."""
+
+
+class Judging:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self._schemas = SchemaChecker(TIMEOUT)
+
+    async def judge(self, job: Job, calls: Sequence[Call], step: Judge) -> Judgement:
+        try:
+            for check in step.checks:
+                if miss := await self._miss(check, job, step.text):
+                    return Judgement(job.attempt, _kept(miss))
+        except _Broken as error:
+            return Judgement(job.attempt, _kept(str(error)), broken=True)
+        if step.confidence is None:
+            return Judgement(job.attempt)
+        score, why_none = await self._score(step.confidence, job, calls, step.text)
+        no_score = _kept(why_none) if score is None else None
+        return Judgement(job.attempt, score=score, no_score=no_score)
+
+    async def close(self) -> None:
+        await self._schemas.close()
+
+    async def _miss(self, check: Check, job: Job, text: str) -> str | None:
+        if check.pattern is not None:
+            return await _pattern_miss(check.pattern, text)
+        if check.function is None:
+            try:
+                return await self._schemas.miss(check.json_schema or {}, text)
+            except TooCostly as error:
+                raise _Broken(
+                    f"{error}; simplify the schema, as by a `const` that tells the "
+                    "branches of an `anyOf` apart"
+                ) from None
+        try:
+            passed = await self._toolbox.ask(check.function, text, job.row)
+            return None if passed else f"{check.function} returned {passed!r}"
+        except FunctionFailed as error:
+            if error.__cause__ is None or isinstance(error.__cause__, _SLIPS):  # None: a timeout
+                raise _Broken(f"{check.function}: {error}") from None
+            return f"{check.function}: {error}"
+        except Exception as error:  # it returned what is neither true nor false
+            raise _Broken(f"{check.function}: {error}") from None
+
+    async def _score(
+        self, rule: Confidence, job: Job, calls: Sequence[Call], text: str
+    ) -> tuple[float | None, str]:
+        """The score, and what to say if there is none."""
+        if rule.logprob:
+            return checks.score(rule, text, calls), "the server sent no log-probabilities"
+        if rule.function is None:
+            return checks.score(rule, text, calls), f"the answer has no number at {rule.field}"
+        try:
+            value = await self._toolbox.ask(rule.function, text, job.row)
+        except FunctionFailed as error:
+            return None, f"{rule.function}: {error}"
+        return checks.as_score(value), f"{rule.function} returned no number"
+
+
+async def _pattern_miss(pattern: str, text: str) -> str | None:
+    """A pattern can backtrack for years on an unlucky answer, so a slow one leaves the loop."""
+    try:
+        return checks.pattern_miss(pattern, text, _PATTERN_ON_LOOP)
+    except TimeoutError:
+        search = partial(checks.pattern_miss, pattern, text, TIMEOUT)
+    try:
+        how: str | None = await functions.call(search, 2 * TIMEOUT)
+    except FunctionFailed:
+        raise _Broken(f"matching took over {TIMEOUT:g} s; simplify {pattern}") from None
+    return how
+
+
+def _kept(message: str) -> str:
+    return storable(one_line(message, checks.MAX_MISS))

@@ -1,0 +1,85 @@
+"""The usual source of replies: a call to a server, once the budget and the pacer allow it."""
+
+import logging
+import time
+
+import msgspec
+
+from batchrunner import log
+from batchrunner.answer.conclude import Evidence, conclude
+from batchrunner.core.call import Call, Reply
+from batchrunner.core.parameters import Object
+from batchrunner.core.steps import Send, Wait
+from batchrunner.pacing.allowances import Ticket
+from batchrunner.pacing.size import Size, size_of
+from batchrunner.protocols.limits import quota_in
+from batchrunner.worker.budget import Budgeter
+from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.database_thread import Lease
+from batchrunner.worker.http import Transfer
+from batchrunner.worker.stop import Stop
+
+_encode = msgspec.json.Encoder().encode
+
+
+class LiveCalls:
+    def __init__(self, budgeter: Budgeter, lease: Lease, stop: Stop) -> None:
+        self._budgeter = budgeter
+        self._lease = lease
+        self._stop = stop
+
+    async def ask(self, job: ClaimedJob, send: Send, path: str, fields: Object) -> Call | Wait:
+        """The call, or how the job goes back to the queue without one."""
+        if self._budgeter.budget and (wait := await self._budgeter.reserve(job, send, fields)):
+            return wait
+        channel, body = job.channel, _encode(fields)
+        ticket = await self._wait_for_turn(job, size_of(fields, len(body), send.max_tokens))
+        if ticket is None:
+            return Wait()
+
+        server = channel.server
+        evidence = Evidence(channel.traits, time.time(), server=server.endpoint.base_url)
+        job.transfer = transfer = Transfer(ticket.sent_at)
+        posting = server.client.post(path, body, channel.traits, transfer)
+        reply = await job.abortable("working", posting)
+        job.transfer, now = None, time.monotonic()
+        if reply is None:
+            reply = server.client.reply_so_far(transfer, job.aborted)
+            evidence.stopped = not job.timed_out
+        evidence.duration_ms = round((now - ticket.sent_at) * 1000)
+        job.unstored = Call(reply, send.kind, job.job.attempt, started_at=evidence.started_at)
+
+        if reply.outcome != "finished" and not evidence.stopped:
+            await self._look_into(job, reply, evidence)
+        if reply.input_tokens is not None:
+            prices = self._budgeter.prices
+            evidence.price = prices.find(
+                server.endpoint, channel.traits, channel.model, reply.input_tokens
+            )
+        job.unstored = call = conclude(job.job, job.calls, send, reply, evidence)
+        channel.pacer.settle(ticket, call.reply, now, quota_in(transfer.headers, call.started_at))
+        channel.observe(job.id, call, job.claimed_at, ticket.sent_at)
+        if call.reply.outcome != "finished":
+            said = {"outcome": call.reply.outcome, "error": call.reply.error}
+            log.event(logging.DEBUG, "call ended", job_id=job.id, **said)
+        return call
+
+    async def _wait_for_turn(self, job: ClaimedJob, size: Size) -> Ticket | None:
+        def may_send() -> bool:
+            # After a freeze the job may be another worker's, and must not be bought twice.
+            mine = not job.lost and self._lease.unbroken_since(job.term)
+            return mine and not self._stop.why and job.channel.is_open(time.monotonic())
+
+        if not may_send():
+            return None
+        return job.channel.try_depart(size, job.id) or await job.abortable(
+            "waiting", job.channel.depart(size, job.id, may_send)
+        )
+
+    async def _look_into(self, job: ClaimedJob, reply: Reply, evidence: Evidence) -> None:
+        channel = job.channel
+        if not self._stop.why:
+            down = await job.abortable("waiting", channel.is_down(job.id, reply))
+            evidence.server_down, evidence.traits = bool(down), channel.traits
+        if reply.cause != "down":
+            evidence.blame = channel.witnesses.blame(job.id, reply, time.monotonic())

@@ -1,0 +1,90 @@
+"""An endpoint's servers, and which of them a job goes to."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from batchrunner.config import Address
+from batchrunner.core.hold import Hold
+from batchrunner.pacing.evidence import Streak
+from batchrunner.worker.options import Options
+from batchrunner.worker.server import Channel, Server
+
+
+class Route:
+    def __init__(
+        self,
+        name: str,
+        addresses: Sequence[Address],
+        options: Options,
+        sockets: int,
+        wake: Callable[[], None],
+    ) -> None:
+        def label(address: Address) -> str:
+            where = f" at {address.endpoint.base_url}" if len(addresses) > 1 else ""
+            return f"Endpoint {name!r}{where}"
+
+        self.name = name
+        self.addresses = addresses
+        self.endpoint = addresses[0].endpoint
+        self.servers = [Server(label(one), one, options, sockets, wake) for one in addresses]
+        self._channels: dict[str, list[Channel]] = {}
+
+    def channels(self, model: str) -> list[Channel]:
+        if model not in self._channels:
+            self._channels[model] = [server.channel(model) for server in self.servers]
+        return self._channels[model]
+
+    def room(self, model: str) -> int:
+        now = time.monotonic()
+        return sum(max(0, channel.room(now)) for channel in self.channels(model))
+
+    @property
+    def spare(self) -> int:
+        """The room under the servers' ceilings, which all their models share."""
+        return sum(server.pacers.ceiling - server.claimed for server in self.servers)
+
+    def assign(self, model: str, before: str | None) -> Channel:
+        """A server with room: the one that the job was on `before`, which has its prefix cached.
+
+        Each server's window is as large as it can use, so work follows its speed.
+        """
+        chosen, *others = channels = self.channels(model)
+        if others:
+            now = time.monotonic()
+            free = [channel for channel in channels if channel.room(now) > 0] or channels
+            warm = (channel for channel in free if channel.server.endpoint.base_url == before)
+            chosen = next(warm, None) or min(free, key=lambda channel: channel.claimed)
+        chosen.claimed += 1
+        return chosen
+
+    def troubles(self, model: str) -> list[Hold | None]:
+        """What is wrong with each server."""
+        return [channel.hold for channel in self.channels(model)]
+
+    def given_up(self, model: str) -> Hold | None:
+        """Why this run waits for none of the servers."""
+        now = time.monotonic()
+        holds = [channel.given_up(now) for channel in self.channels(model)]
+        return holds[0] if all(holds) else None
+
+    def suspicion(self, model: str) -> Streak | None:
+        """Blocked calls that probes must explain, if no server is free of them."""
+        streaks = [channel.suspicion for channel in self.channels(model) if not channel.hold]
+        return streaks[0] if streaks and all(streaks) else None
+
+    def pause_left(self, model: str) -> float:
+        """The seconds until some server's rate limit lets a call go."""
+        ends = min(channel.pacer.paused_until for channel in self.channels(model))
+        return ends - time.monotonic()
+
+    def is_limiting(self, now: float) -> bool:
+        channels = (channel for channels in self._channels.values() for channel in channels)
+        return any(channel.pacer.is_limiting(now) for channel in channels)
+
+    @property
+    def at_ceiling(self) -> int | None:
+        return next(filter(None, (server.pacers.at_ceiling for server in self.servers)), None)
+
+    async def close(self) -> None:
+        for server in self.servers:
+            await server.close()
