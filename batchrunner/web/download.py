@@ -40,6 +40,7 @@ class Downloads:
         batch, format = request.query.get("batch"), request.query.get("format", "jsonl")
         if not batch or format not in _FORMATS:
             raise web.HTTPBadRequest(text=f"Name a `batch`, and a `format`: {', '.join(_FORMATS)}.")
+        self._site.download_warnings.pop(batch, None)  # a large file takes a while to write
         abandoned = threading.Event()
         try:
             async with self._turn:

@@ -64,7 +64,11 @@ function closeMenus(except) {
   }
 }
 
-document.addEventListener("click", ({ target }) => closeMenus(target));
+document.addEventListener("click", ({ target }) => {
+  closeMenus(target);
+  if (!target.closest("#download a")) return;
+  for (const warning of document.querySelectorAll(".of-download")) warning.remove();
+});
 
 document.addEventListener("keydown", (event) => {
   const { key, target, ctrlKey, metaKey, altKey, repeat, isComposing } = event;

@@ -178,11 +178,12 @@ def test_a_downloads_warning_goes_with_the_next_download(page, queue, provider):
     queue.submit([{"prompt": "p"}], batch="b")
     queue.run()
     page.goto("/batch?name=b")
-    page.get_by_text("Download").click()
     for label, warnings in [("Excel", 1), ("JSON Lines", 0)]:
+        page.click("#download summary")
         with page.expect_download():
             page.get_by_role("link", name=label).click()
-        refresh(page)
+        assert label == "Excel" or not page.get_by_text("At the last download").count()
+        page.reload()
         expect(page.get_by_text("At the last download")).to_have_count(warnings)
 
 
