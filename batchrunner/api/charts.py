@@ -8,7 +8,7 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
-from batchrunner.answer.retry import CUT
+from batchrunner.answer.reasons import CUT
 from batchrunner.api.scope import Scope
 from batchrunner.store import browse as store
 from batchrunner.store.browse import SampledCall

@@ -8,7 +8,7 @@ from itertools import islice
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer.chain import replay
-from batchrunner.answer.details import detail, review_detail
+from batchrunner.answer.reasons import detail
 from batchrunner.answer.verdicts import DECIDED, Kind, Row, Verdict, obstacle, stamp, text_of
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import UsageError
@@ -93,5 +93,5 @@ def _undoable(connection: Connection, job_ids: list[int], named: set[int]) -> li
             policy = reads.history(connection, row["job_id"])[0].policy
             doubts = verdicts.doubts(connection, row["job_id"])
             doubt = next((one for one in doubts if one in policy.review_on), doubts[0])
-            verdicts.keep_prior(connection, row["job_id"], doubt, review_detail(doubt), text)
+            verdicts.keep_prior(connection, row["job_id"], doubt, detail(doubt), text)
     return [r["job_id"] for r in rows if r["corrected_from"] is None or r["job_id"] in named]

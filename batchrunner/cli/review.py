@@ -32,6 +32,7 @@ _DONE = {
     examples="""
         batchrunner review list
         batchrunner review approve a1 a2
+        batchrunner review import doubts.xlsx
     """,
 )
 def review() -> None:
@@ -109,8 +110,8 @@ def undo(shell: Shell, jobs: dict[str, Any]) -> None:
 
 
 def _listing(results: Iterable[Result]) -> Iterator[Line]:
-    from batchrunner.answer.details import without_the_way_out
-    from batchrunner.core.conversation import conversation
+    from batchrunner.api.browse import prompt_of
+    from batchrunner.api.terms import without_the_way_out
 
     for result in results:
         name: list[Line] = [
@@ -120,8 +121,7 @@ def _listing(results: Iterable[Result]) -> Iterator[Line]:
         ]
         yield joined([joined(name, " "), Span(", ".join(result["doubts"]), "doubt")], ": ")
         yield Span(f"  {without_the_way_out(result['detail'] or '')}", "dim")
-        for message in conversation(result["request"])[-1:]:
-            yield f"  prompt: {_tail(message.text)}"
+        yield f"  prompt: {_tail(prompt_of(result['request']))}"
         yield f"  answer: {_tail(result['partial_output'] or '')}"
 
 

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from batchrunner import RetryReport
-from batchrunner.answer.retry import CUT
+from batchrunner.api.terms import CUT
 from batchrunner.web.links import url
 from batchrunner.web.site import Form, Site
 from batchrunner.web.wording import counted

@@ -21,6 +21,7 @@ _FORMATS = {
     "xlsx": ("Excel", "xlsx", "xlsxwriter"),
     "parquet": ("Parquet", "parquet", "pyarrow"),
     "openai": ("OpenAI batch output", "openai.jsonl", None),
+    "chat": ("Chat lines, for fine-tuning", "chat.jsonl", None),
 }
 _CHUNK_BYTES = 2**20
 
@@ -41,14 +42,16 @@ class Downloads:
         if not batch or format not in _FORMATS:
             raise web.HTTPBadRequest(text=f"Name a `batch`, and a `format`: {', '.join(_FORMATS)}.")
         self._site.download_warnings.pop(batch, None)  # a large file takes a while to write
+        in_review = "review" in request.query  # as `review import` reads them back
         abandoned = threading.Event()
         try:
             async with self._turn:
-                file = await asyncio.to_thread(self._write, batch, format, abandoned)
+                file = await asyncio.to_thread(self._write, batch, format, in_review, abandoned)
         finally:
             abandoned.set()
         with file:
-            name = quote(re.sub(r"[^\w.-]+", "_", f"{batch}.{_FORMATS[format][1]}"))
+            stem = f"{batch}-review" if in_review else batch
+            name = quote(re.sub(r"[^\w.-]+", "_", f"{stem}.{_FORMATS[format][1]}"))
             disposition = f"attachment; filename*=UTF-8''{name}"
             response = web.StreamResponse(headers={"Content-Disposition": disposition})
             response.content_length = file.seek(0, 2)
@@ -58,7 +61,9 @@ class Downloads:
                 await response.write(chunk)
         return response
 
-    def _write(self, batch: str, format: str, abandoned: threading.Event) -> BinaryIO:
+    def _write(
+        self, batch: str, format: str, in_review: bool, abandoned: threading.Event
+    ) -> BinaryIO:
         def stop_if_abandoned(_: int) -> None:
             if abandoned.is_set():
                 raise ConnectionAbortedError
@@ -67,7 +72,14 @@ class Downloads:
         try:
             if format == "csv":
                 file.write(codecs.BOM_UTF8)  # without it, Excel misreads all that is not ASCII
-            report = self._site.queue.export(file, batch, format=format, progress=stop_if_abandoned)
+            report = self._site.queue.export(
+                file,
+                batch,
+                format=format,
+                status="review" if in_review else None,
+                expand_json=in_review,
+                progress=stop_if_abandoned,
+            )
         except BaseException:
             file.close()
             raise

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from batchrunner import BatchrunnerError, StatusReport
 from batchrunner.api.reports import UploadReport
-from batchrunner.core.job import Status
+from batchrunner.api.terms import Status
 from batchrunner.web.site import Form, Site
 
 

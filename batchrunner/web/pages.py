@@ -5,9 +5,8 @@ from collections.abc import Collection
 from aiohttp import web
 
 from batchrunner import BatchReport, JobReport
-from batchrunner.answer.doubts import EXPLANATIONS
-from batchrunner.answer.retry import CUT, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.api.review import stamp
+from batchrunner.api.terms import CUT, EXPLANATIONS, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.web.download import formats
 from batchrunner.web.links import job_url, own, url
 from batchrunner.web.site import Form, Site

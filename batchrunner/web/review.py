@@ -5,9 +5,9 @@ from typing import Literal
 from aiohttp import web
 
 from batchrunner import Result
-from batchrunner.answer.doubts import EXPLANATIONS
 from batchrunner.api.browse import beside
 from batchrunner.api.review import Verdict, obstacle, stamp
+from batchrunner.api.terms import EXPLANATIONS
 from batchrunner.web.links import job_url, url
 from batchrunner.web.pages import named_job
 from batchrunner.web.site import Form, Site, redirect
@@ -55,6 +55,7 @@ def page(site: Site, fields: Form) -> web.Response:
         address=job_url(result, "/review", **carried),
         action=action,
         draft=f"{site.queue} {stamp(result)}",
+        typed=site.taken_back.get(fields.get("typed")),
         offered=offered,
         undo=(result["custom_id"], action) if offered["undo"] else undo,
         previous=previous and job_url(previous, "/review", **carried),
@@ -68,8 +69,8 @@ def verdict(site: Site, fields: Form) -> web.Response:
         raise web.HTTPBadRequest(text="The verdict must be approve, correct or discard, or undo.")
     # A browser sends every line end as CRLF.
     text = fields["text"].replace("\r\n", "\n") if kind == "correct" else None
-    result = named_job(site, fields).result
-    name = result["custom_id"]
+    report = named_job(site, fields)
+    result, name = report.result, report.result["custom_id"]
 
     if not (_as_read(result, fields) and _pass(site, kind, text, result)):
         if text is not None:
@@ -78,7 +79,10 @@ def verdict(site: Site, fields: Form) -> web.Response:
         return site.changed(late, _onward(site, within, result, last=None))
     notice = f"{_DONE[kind]} {name}."
     if kind == "undo":
-        return site.changed(notice, job_url(result, "/review", within=within))
+        typed = (
+            None if report.corrected_from is None else site.taken_back.keep(result["output"] or "")
+        )
+        return site.changed(notice, job_url(result, "/review", within=within, typed=typed))
     if result["status"] != "review":  # not one of a series
         return site.changed(notice, job_url(result))
     seen = stamp(named_job(site, fields).result)

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from batchrunner import DatabaseError, Queue, UsageError
-from batchrunner.core.text import storable
+from batchrunner.api.terms import storable
 from batchrunner.web import actions, compare, guards, metrics, pages, review
 from batchrunner.web.download import Downloads
 from batchrunner.web.site import Form, Site

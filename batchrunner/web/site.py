@@ -51,6 +51,7 @@ class Site:
         self.undoable = Recent[
             tuple[str, str]
         ]()  # a job's id, and the address that undoes its verdict
+        self.taken_back = Recent[str]()  # corrections that were undone, to go back in the editor
         self._notices = Recent[str]()
         self._file = file_identity(queue)
         self._templates = jinja2.Environment(

@@ -7,10 +7,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from batchrunner import Result
-from batchrunner.answer.details import without_the_way_out
-from batchrunner.core.conversation import conversation
-from batchrunner.core.text import one_line
+from batchrunner.api.browse import prompt_of
+from batchrunner.api.terms import conversation, one_line, without_the_way_out
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -79,11 +77,6 @@ def _quoting(text: str) -> Markup:
     return Markup().join(_CODE.format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
-def prompt(result: Result) -> str:
-    messages = conversation(result["request"])
-    return next((text for role, text in reversed(messages) if role == "user"), "")
-
-
 def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
@@ -92,6 +85,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(number, compact, counted, percent, money, duration),
-        *(sentence, prompt, conversation, one_line, as_json, without_the_way_out),
+        *(sentence, prompt_of, conversation, one_line, as_json, without_the_way_out),
     )
 }

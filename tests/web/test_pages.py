@@ -146,6 +146,17 @@ def test_downloads_are_the_exports(server, queue, provider):
     assert "At the last download" in words(server.get("/batch", name=batch))
 
 
+def test_a_downloaded_sheet_carries_verdicts_back(server, project, queue, mixed):
+    book = openpyxl.load_workbook(
+        io.BytesIO(server.get("/download", batch="b", format="xlsx", review="on").body)
+    )
+    column = [cell.value for cell in book.active[1]].index("review_verdict") + 1
+    book.active.cell(3, column, "approve")
+    book.save("sheet.xlsx")
+    project.cli("review", "import", "sheet.xlsx")
+    assert [result["custom_id"] for result in queue.results(reason="approved")] == ["doubt2"]
+
+
 def test_metrics_agree_with_the_database(server, project, mixed):
     families = text_string_to_metric_families(server.get("/metrics").text)
     samples = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}

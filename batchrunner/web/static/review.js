@@ -2,7 +2,7 @@
 
 const ARMING_MS = 600;
 const byId = (id) => document.getElementById(id);
-const { address, draft } = byId("verdict").dataset;
+const { address, draft, typed } = byId("verdict").dataset;
 const form = byId("correction");
 const text = form?.elements.text;
 
@@ -80,7 +80,7 @@ if (form) {
   document.addEventListener("keydown", onKey);
 
   // Shown but not focused, or the next `j` of a person who is skipping would land in it.
-  text.value = sessionStorage.getItem(draft) ?? text.defaultValue;
+  text.value = typed ?? sessionStorage.getItem(draft) ?? text.defaultValue;
   keepDraft();
   showEditor(text.value !== text.defaultValue);
 }

@@ -151,5 +151,7 @@ def test_a_person_answers_for_a_failed_job_and_the_job_says_so(page, queue):
     expect(page.locator("#ending")).to_contain_text("Succeeded: corrected")
     expect(page.locator("#answer")).to_have_text(f"{cut} The end.")
     expect(page.locator("#own .text")).to_have_text(cut)
+    page.evaluate("sessionStorage.clear()")  # as in somebody else's browser
     press(page, "u")
+    expect(page.locator("textarea")).to_have_value(f"{cut} The end.")
     assert queue.job("cut").result["reason"] == "output_limit"
