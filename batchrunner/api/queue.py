@@ -1,13 +1,14 @@
 """The front door: everything that the command line and the page do goes through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from batchrunner.answer import retry
 from batchrunner.api import changes, status
 from batchrunner.api.arguments import Names, batch_names, listed, one_of, settings_in
 from batchrunner.api.exporting import Exporting
+from batchrunner.api.models import check_model
 from batchrunner.api.reports import (
     JobReport,
     Result,
@@ -17,6 +18,7 @@ from batchrunner.api.reports import (
 )
 from batchrunner.api.reviewing import Reviewing
 from batchrunner.api.submitting import Submitting
+from batchrunner.api.upkeep import Upkeep
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Status
 from batchrunner.intake.drafting import Drafter
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from batchrunner.api.run import Run
 
 
-class Queue(Submitting, Exporting, Reviewing):
+class Queue(Submitting, Exporting, Reviewing, Upkeep):
     """A database of jobs. `db` and `config` default as they do on the command line."""
 
     def run(self, batch: Names = None, **options: Any) -> RunReport:
@@ -73,7 +75,7 @@ class Queue(Submitting, Exporting, Reviewing):
             self.upgrade()
         else:
             self._scope(batch)
-        return Run(self._database, config, options, follow=follow)
+        return Run(self._database, config, options, self._models, follow=follow)
 
     def results(
         self,
@@ -82,17 +84,17 @@ class Queue(Submitting, Exporting, Reviewing):
         status: Names = None,
         reason: Names = None,
         since: datetime | None = None,
+        schema: type | None = None,
     ) -> Iterator[Result]:
-        """Rows of `results` in input order. `since` keeps the jobs that ended then or later."""
+        """Rows of `results` in input order. `since` keeps the jobs that ended then or later.
+
+        With a Pydantic model as `schema`, here or in this queue's `submit`, each has `parsed`.
+        """
+        check_model(schema)
         one_of("status", listed(status), get_args(Status))
         which = reads.Selection(listed(status), listed(reason), since=since)
-        database, batches = self._database, self._scope(batch).batches
-        return (
-            _in_column_order(row, one.columns)
-            for one in batches
-            for page in reads.pages_of_ids(database, one.id, which)
-            for row in reads.results_of(database, page)
-        )
+        rows = reads.results_in(self._database, self._scope(batch).batches, which)
+        return (self._models.result(row, schema) for row in rows)
 
     def status(self, batch: Names = None) -> StatusReport:
         migrate.prepare(self._database, create=False)
@@ -107,7 +109,7 @@ class Queue(Submitting, Exporting, Reviewing):
             raise UsageError(
                 f"Job {id!r} has several variants ({variants}): name one with --variant."
             )
-        return status.job_report(self._database, cast(Result, first))
+        return status.job_report(self._database, self._models.result(first))
 
     def retry(
         self,
@@ -120,6 +122,7 @@ class Queue(Submitting, Exporting, Reviewing):
     ) -> RetryReport:
         """Queue a new attempt for failed jobs. Here `settings` beat the job's own."""
         given = settings_in(settings)
+        self._models.remember(settings.get("schema"))
         if "metadata" in given:
             raise UsageError("A retry cannot change metadata.")
         reasons = retry.reasons_taken(listed(reason), given, by_id=bool(listed(id)))
@@ -159,10 +162,3 @@ class Queue(Submitting, Exporting, Reviewing):
 def check_options(**options: Any) -> None:
     """Raise UsageError now if `Queue.start` would later."""
     Options(**options)
-
-
-def _in_column_order(row: dict[str, Any], columns: Sequence[str]) -> Result:
-    """Postgres keeps an object's keys in an order of its own."""
-    if len(metadata := row["metadata"]) > 1:
-        row["metadata"] = {key: metadata[key] for key in columns if key in metadata} | metadata
-    return cast(Result, row)

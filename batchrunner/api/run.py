@@ -8,10 +8,11 @@ from array import array
 from collections.abc import AsyncIterator, Generator, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing, nullcontext, suppress
-from typing import Any, cast
+from typing import Any
 
 import uvloop
 
+from batchrunner.api.models import Models
 from batchrunner.api.reports import Result, RunReport, Usage
 from batchrunner.api.status import by_status
 from batchrunner.config import Config
@@ -37,8 +38,9 @@ class Run:
     """
 
     def __init__(
-        self, database: Database, config: Config, options: Options, *, follow: bool
+        self, database: Database, config: Config, options: Options, models: Models, *, follow: bool
     ) -> None:
+        self._models = models
         self._database = database
         self._options = options
         self._tally = Tally(keep_ids=follow)
@@ -145,7 +147,7 @@ class Run:
                 self._outcome.result()
                 return
             seen += len(fresh)
-            yield cast(list[Result], list(reads.results_of(self._database, fresh)))
+            yield list(map(self._models.result, reads.results_of(self._database, fresh)))
 
     def _main(self, config: Config) -> None:
         try:
