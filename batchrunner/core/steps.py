@@ -26,7 +26,9 @@ class Send(Struct, gc=False):
     anchor: str = ""
     instruction: str = ""  # the user's message that follows `partial` under the `prompt` method
     wording: int = 0
-    token: str | None = None
+    token: str | None = None  # which resumes `partial` under the `token` method
+    written: int = 0  # the tokens of `partial`, for a provider whose limit counts them too
+    resumable: bool = False  # ask for a token, in case the answer is cut
 
     @property
     def said(self) -> str:

@@ -20,6 +20,7 @@ from batchrunner.protocols.conversation import (
 from batchrunner.protocols.translation import Function, Uncarried, looked_up, present
 
 DEFAULT_LIMIT: int | None = 8192
+RESUMPTION_HEADERS = {"anthropic-beta": "resumption-2026-10-08"}
 
 _VERSION = "2023-06-01"  # under the newer one, any `temperature` is rejected
 _VERTEX_VERSION = "vertex-2023-10-16"

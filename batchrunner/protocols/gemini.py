@@ -25,6 +25,7 @@ from batchrunner.protocols.gemini_reader import GeminiReader
 from batchrunner.protocols.translation import Function, Uncarried, looked_up, present, section
 
 DEFAULT_LIMIT: int | None = None
+RESUMPTION_HEADERS: dict[str, str] = {}
 
 _NAMES = {
     "temperature": "temperature",
