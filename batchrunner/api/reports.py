@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from batchrunner.core.hold import HoldKind
 from batchrunner.core.job import Status
@@ -38,6 +38,8 @@ class Result(TypedDict):
     cost_usd: float | None
     submitted_at: datetime
     finished_at: datetime | None
+    parsed: NotRequired[Any]  # with a Pydantic model as the schema: its instance, or None
+    parse_error: NotRequired[str | None]  # why the model refused an answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,11 @@ class CallReport:
     cost_usd: float | None
     started_at: datetime
     duration_ms: int | None
+    via: str = "live"  # or batch, or reused
+    server: str | None = None
+    said: str = ""  # the user's message that this call added: a re-ask, or a scripted turn
+    miss: str | None = None  # how the answer, as it stood after this call, failed a check
+    score: float | None = None  # its confidence
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +91,8 @@ class JobReport:
     calls: list[CallReport]
     pieces: list[str]  # the answer so far, parted at its seams
     corrected_from: str | None = None  # the model's own text, if the output is a person's
+    # Since the request and before this answer: each earlier answer, and the user's reply to it.
+    exchanges: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +110,7 @@ class RetryReport:
     queued: int
     inheriting: int  # of those, the ones that go on from their stored calls
     left: list[Left]
+    resumed: list[str] = field(default_factory=list)  # batches whose pause or wait it ended
 
 
 @dataclass(frozen=True, kw_only=True)

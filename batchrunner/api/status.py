@@ -22,16 +22,17 @@ from batchrunner.api.reports import (
 )
 from batchrunner.api.review import corrected_from
 from batchrunner.core.hold import Hold
-from batchrunner.store import lanes, reads, totals, workers
+from batchrunner.store import lanes, processes, reads, totals, workers
 from batchrunner.store.database import Database
-from batchrunner.worker import host
 
 
 def status_of(database: Database, names: Sequence[str]) -> StatusReport:
-    me = host.this_process()
+    me = processes.this_process()
     with database.read() as connection:
         found = reads.batches_named(connection, names)
-        live = [p for p in workers.peers(connection) if p.live and not host.is_gone(me, p.process)]
+        live = [
+            p for p in workers.peers(connection) if p.live and not processes.is_gone(me, p.process)
+        ]
         waits: dict[int, dict[Wait, None]] = defaultdict(dict)
         for where in lanes.open_lanes(connection, names):
             if where.hold and (wait := _wait(where.hold)):
@@ -58,7 +59,10 @@ def job_report(database: Database, result: Result) -> JobReport:
     seams = chain.seams if text == chain.answer else ()
     pieces = [text[start:end] for start, end in pairwise([0, *seams, len(text)]) if start < end]
     calls = [_call_report(call) for call in stored]
-    return JobReport(result=result, calls=calls, pieces=pieces, corrected_from=own)
+    exchanges = [(turn.text, turn.said) for turn in chain.turns if turn.said]
+    return JobReport(
+        result=result, calls=calls, pieces=pieces, corrected_from=own, exchanges=exchanges
+    )
 
 
 def by_status(
@@ -103,10 +107,8 @@ def _batch_report(
     )
 
 
-def _wait(hold: Hold | str) -> Wait | None:
+def _wait(hold: Hold) -> Wait | None:
     """None once its time has passed, which no worker may have been there to see."""
-    if isinstance(hold, str):
-        hold = Hold("blocked", hold)
     until = datetime.fromtimestamp(hold.until, UTC) if hold.until else None
     if until and until <= datetime.now(UTC):
         return None
@@ -175,4 +177,9 @@ def _call_report(stored: reads.StoredCall) -> CallReport:
         cost_usd=reply.cost_usd,
         started_at=datetime.fromtimestamp(call.started_at, UTC),
         duration_ms=call.duration_ms,
+        via=call.via,
+        server=call.server,
+        said=call.said,
+        miss=call.judgement.miss if call.judgement else None,
+        score=call.judgement.score if call.judgement else None,
     )
