@@ -39,6 +39,10 @@ Cause = Literal[
     "own",  # busy: for no limit that other jobs meet
     "unanswered",  # busy: a line that a provider's batch never ran
     "prefill",  # rejected: the server takes no prefill
+    "limit",  # rejected: a higher limit than the server had taken for this job
+    "token",  # the provider's own way to resume did not work
+    "missed",  # a continuation whose join has no proof, so it is left out of the answer
+    "request_cap",  # output_limit: the provider's cap on one request, not the job's limit
     "worker_lost",  # interrupted: the worker died
 ]
 # What other jobs' calls say of a fault that a job has met again.
@@ -102,6 +106,7 @@ class Reply(Struct, gc=False):
     cause: Cause | None = None
     retry_after: float | None = None
     token: str | None = None  # the provider's own, with which to resume a cut answer
+    unfinished: int = 0  # characters at the end of `text` that the reply to `token` writes again
 
     @property
     def has_output(self) -> bool:

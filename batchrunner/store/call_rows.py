@@ -26,6 +26,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     wording: int = 0
     said: str = ""
     token: str | None = None
+    unfinished: int = 0
 
 
 class CallRow(Struct, omit_defaults=True, gc=False):
@@ -73,6 +74,7 @@ def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
                 call.wording,
                 call.said,
                 reply.token,
+                reply.unfinished,
             )
         )
     return CallRow(
@@ -126,6 +128,7 @@ def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
         row.error,
         cause=notes.cause,
         token=notes.token,
+        unfinished=notes.unfinished,
     )
     return Call(
         reply,
