@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
-from batchrunner.answer import retry
-from batchrunner.api import changes, status
+from batchrunner.api import changes, retries, status
 from batchrunner.api.arguments import Names, batch_names, listed, one_of, settings_in
 from batchrunner.api.exporting import Exporting
 from batchrunner.api.models import check_model
@@ -120,14 +119,16 @@ class Queue(Submitting, Exporting, Reviewing, Upkeep):
         variant: str | None = None,
         **settings: Any,
     ) -> RetryReport:
-        """Queue a new attempt for failed jobs. Here `settings` beat the job's own."""
+        """Queue a new attempt for failed jobs, and end any pause or wait of their batches.
+
+        Here `settings` beat the job's own, and reach the queued jobs of a paused batch too.
+        """
         given = settings_in(settings)
         self._models.remember(settings.get("schema"))
         if "metadata" in given:
             raise UsageError("A retry cannot change metadata.")
-        reasons = retry.reasons_taken(listed(reason), given, by_id=bool(listed(id)))
         scope = self._scope(batch, id, variant)
-        return changes.retry_jobs(scope, reasons, Drafter(self._config, given))
+        return retries.retry_jobs(scope, listed(reason), given, Drafter(self._config, given))
 
     def cancel(self, batch: Names = None, *, id: Names = None, variant: str | None = None) -> int:
         """End queued and running jobs, and so their calls in flight. Return how many."""

@@ -45,6 +45,8 @@ def retry(
     By itself it takes the jobs that may pass unchanged: dropped, server_error, busy and
     worker_lost. With --on-length or --max-tokens it takes the cut answers instead. --reason and
     --id name any others. A refusal is never sent again.
+
+    It also ends a batch's pause or wait, and gives a paused batch's queued jobs the settings.
     """
     for key in ("model", "endpoint"):
         if isinstance(settings.get(key), list):
@@ -53,9 +55,10 @@ def retry(
     report = shell.queue.retry(
         batches or None, reason=reasons, id=id or None, variant=variant, **settings
     )
-    batches = batches or report.batches  # never every batch: others may be held back on purpose
+    # Never every batch: others may be held back on purpose.
+    batches = batches or list(dict.fromkeys(report.batches + report.resumed))
     lines = _lines(report)
-    if report.queued and not plan:
+    if (report.queued or report.resumed) and not plan:
         lines += advice.lines([advice.to_run(shell, batches)])
     shell.console.note("retried", lines, **vars(report))
     if plan and batches:
@@ -66,6 +69,7 @@ def _lines(report: RetryReport) -> list[Line]:
     head = f"Queued {count(report.queued, 'job')} again" if report.queued else "Nothing to retry"
     kept = f"; {report.inheriting:,} will go on from stored calls" if report.inheriting else ""
     lines: list[Line] = [[Span(head, "bold"), f"{kept}."]]
+    lines += [f"Batch {name!r} is no longer held back." for name in report.resumed]
     if report.left:
         rows = [[f"{left.count:,}", left.reason, left.why] for left in report.left]
         lines += ["Left alone:", *indented(table(rows, right=[0]))]

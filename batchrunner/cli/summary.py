@@ -19,7 +19,7 @@ _STOPS = {
     "deadline": "Stopped at --max-time",
     "budget": "Stopped short of the budget",
     "limit": "Stopped at --limit",
-    "blocked": "Stopped by the fault above",
+    "blocked": "Stopped for the reason above",
 }
 
 
@@ -37,7 +37,7 @@ def tell(shell: Shell, report: RunReport, batches: Sequence[str], *, exporting: 
 def _needs_a_person(report: RunReport) -> bool:
     """A stop that was asked for is routine, though jobs are left."""
     return (
-        report.exit_status == 3
+        report.exit_status in (2, 3)
         or (report.exit_status == 4 and report.stopped_by in ("blocked", "budget"))
         or not report.statuses.keys().isdisjoint(["failed", "review"])
     )
@@ -57,7 +57,7 @@ def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: b
                     lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
         else:
             steps += advice.on_endings(shell, report, batches, left=left)
-    if report.exit_status == 4:
+    if report.exit_status in (2, 4):
         stop = _STOPS.get(report.stopped_by or "", "Stopped")
         lines.append(Span(f"{stop}, with {count(left, 'job')} left.", "doubt"))
         steps.append(_going_on(shell, report, batches))
@@ -90,5 +90,5 @@ def _going_on(shell: Shell, report: RunReport, batches: Sequence[str]) -> advice
             "To go on, run again with a higher --max-cost or --max-total-tokens. See the spend:",
             shell.command("status", batches),
         )
-    first = "Once that is mended, go on:" if report.stopped_by == "blocked" else "Go on:"
+    first = "When that is mended or over, go on:" if report.stopped_by == "blocked" else "Go on:"
     return advice.Step(first, shell.command("run", batches))

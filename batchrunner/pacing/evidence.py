@@ -32,13 +32,13 @@ class Streak:
     def proven(self) -> bool:
         return self.probes_left <= 0
 
-    def fail(self, began: float, now: float, enough: int) -> None:
+    def fail(self, began: float, now: float, enough: int, *, probe: bool) -> None:
         """Count a failure of work that `began` then."""
         self.length += 1
         self.began = min(self.began, began)
         if self.suspected_at is None:
             self.suspected_at = now if self.length >= enough else None
-        elif began >= self.suspected_at:
+        elif probe and began >= self.suspected_at:
             self.probes_left -= 1
 
     def is_ended_by(self, began: float) -> bool:
@@ -105,7 +105,7 @@ class Witnesses:
             self.blocks, self.block = Streak(), None
 
     def failed(
-        self, job_id: int, reply: Reply, claimed_at: float, sent_at: float, now: float, waiting: int
+        self, job_id: int, reply: Reply, sent_at: float, now: float, waiting: int, *, probe: bool
     ) -> None:
         """Note a call that got no answer, while `waiting` others may yet get one."""
         again = job_id in self._suspects
@@ -121,7 +121,7 @@ class Witnesses:
             self._found_too_large |= suspect.own
         elif reply.outcome == "blocked" and reply.cause != "down":
             self.block = reply
-            self.blocks.fail(claimed_at, now, CROWD + waiting * bool(self._passes))
+            self.blocks.fail(sent_at, now, CROWD + waiting * bool(self._passes), probe=probe)
             # A job comes round again only once the rest of the queue has been tried.
             if again or (reply.cause in _SETTINGS and self.blocks.length > 1):
                 self.blocks.probes_left = 0

@@ -47,8 +47,8 @@ class Trial:
                 self._enough = min(2 * self._enough, _MOST_IN_A_ROW)
             self._begin_again()
 
-    def failed(self, failure: Failure, began: float, now: float) -> None:
-        self.streak.fail(began, now, self._enough)
+    def failed(self, failure: Failure, began: float, now: float, *, probe: bool) -> None:
+        self.streak.fail(began, now, self._enough, probe=probe)
         self.paid |= failure.paid
         self._reasons[failure.reason] += 1
         self._examples.setdefault(failure.reason, failure)

@@ -36,6 +36,7 @@ class Claim(Struct, gc=False):
     calls: list[Call]
     orphaned: bool
     size: int  # of its request
+    probe: bool = False  # taken out of turn, to tell a bad setting from bad rows
 
 
 class _Row(Struct, array_like=True, gc=False):

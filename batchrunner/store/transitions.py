@@ -1,71 +1,16 @@
-"""What people do to jobs: retry, cancel and delete. Each names its precondition."""
+"""Cancelling and deleting jobs. Each names its precondition."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.call import Call
-from batchrunner.core.job import Job, Lane, Reason
 from batchrunner.core.steps import Ending
-from batchrunner.store import intake, lanes, schema, sql, writes
+from batchrunner.store import schema, writes
 from batchrunner.store.call_rows import calls_that_count
-from batchrunner.store.claims import job_from
-from batchrunner.store.schema import batches, calls, endings, jobs, ledger, queue, whole_request
-
-# From a job, its lane and why it ended: its next attempt, lane, and whether it inherits.
-Revise = Callable[[Job, Lane, Reason], tuple[Job, Lane, bool]]
-
-
-def revised(
-    connection: Connection, job_ids: Sequence[int], reasons: Collection[str], revise: Revise
-) -> list[tuple[int, Job, Lane, bool]]:
-    """The next attempt of each of these jobs that ended for one of `reasons`."""
-    query = (
-        sa.select(
-            *lanes.DESCRIPTION,
-            jobs.c.id,
-            whole_request,
-            jobs.c.policy,
-            jobs.c.attempt,
-            endings.c.reason,
-        )
-        .join_from(jobs, endings, endings.c.job_id == jobs.c.id)
-        .join(schema.lanes, schema.lanes.c.id == jobs.c.lane_id)
-        .join(batches, batches.c.id == jobs.c.batch_id)
-        .where(jobs.c.id.in_(job_ids), endings.c.reason.in_(reasons))
-        .with_for_update(of=endings)
-    )
-    return [
-        (
-            row.id,
-            *revise(
-                job_from(row.request, row.policy, row.attempt),
-                Lane(*row[: len(lanes.DESCRIPTION)]),
-                row.reason,
-            ),
-        )
-        for row in connection.execute(query)
-    ]
-
-
-def retry(
-    connection: Connection, batch_id: int, next_attempts: Sequence[tuple[int, Job, Lane, bool]]
-) -> None:
-    """Queue what `revised` returned in this same transaction."""
-    if not next_attempts:
-        return
-    used = dict.fromkeys(lane for _, _, lane, _ in next_attempts)
-    lane_ids = {lane: lanes.lane_id(connection, batch_id, lane) for lane in used}
-    attempts = [
-        intake.Attempt(
-            i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), inherit
-        )
-        for i, job, lane, inherit in next_attempts
-    ]
-    connection.execute(endings.delete().where(endings.c.job_id.in_([a.job_id for a in attempts])))
-    intake.restart(connection, attempts)
+from batchrunner.store.schema import batches, calls, endings, jobs, ledger, queue
 
 
 def cancel(

@@ -61,6 +61,7 @@ def paused(lane: Lane, trial: Trial, settings: str) -> Hold:
         f"all over its queue, gave nothing usable, {share} as {example.reason}. One says: "
         f"{without_the_way_out(example.detail)} {way_out}. To go on as it is, use "
         "`batchrunner run --keep-going`.",
+        reason=example.reason,
         settings=settings if trial.paid else None,
     )
 

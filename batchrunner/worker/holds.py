@@ -43,6 +43,7 @@ class Holds:
         self._toolbox = toolbox
         self._budgeter = budgeter
         self._stored: dict[int, Hold | None] = {}  # what this worker last wrote or first read
+        self._paused_here: set[int] = set()  # by this run's own trials, which may yet lift it
         self._ended: Counter[str] = Counter()  # by batch
         self._refused: Counter[str] = Counter()
         self.configure(config)
@@ -64,8 +65,13 @@ class Holds:
             # Against the stored one only at first: another worker may see things differently.
             if self._stored.setdefault(where.id, stored) and not stored:
                 self._lift(where)
-            lasting = stored and stored.settings and not self._options.keep_going
-            if stored and lasting and stored.settings == self._settings_of(lane):
+            lasting = not self._options.keep_going and where.id not in self._paused_here
+            if (
+                lasting
+                and stored
+                and stored.settings
+                and stored.settings == self._settings_of(lane)
+            ):
                 self._earlier_pauses[where.id] = stored
 
     def trial_of(self, lane: Lane) -> Trial:
@@ -85,7 +91,7 @@ class Holds:
         elif REASONS[ending.reason].setting and not self._options.keep_going:
             paid = any(call.reply.has_output or call.reply.output_tokens for call in job.calls)
             failure = Failure(ending.reason, ending.detail or "", paid)
-            self.trial_of(lane).failed(failure, job.claimed_at, time.monotonic())
+            self.trial_of(lane).failed(failure, job.claimed_at, time.monotonic(), probe=job.probe)
 
     def on_lane(self, where: OpenLane) -> Hold | None:
         """What keeps a lane's jobs in the queue, whatever its servers could take."""
@@ -93,6 +99,7 @@ class Holds:
         if hold := hold or self._budgeter.hold_on(where.lane):
             return hold
         if (trial := self.trial_of(where.lane)).streak.proven:
+            self._paused_here.add(where.id)
             return advice.paused(where.lane, trial, self._settings_of(where.lane))
         return self._earlier_pauses.get(where.id)
 

@@ -58,7 +58,7 @@ class LiveCalls:
             )
         job.unstored = call = conclude(job.job, job.calls, send, reply, evidence)
         channel.pacer.settle(ticket, call.reply, now, quota_in(transfer.headers, call.started_at))
-        channel.observe(job.id, call, job.claimed_at, ticket.sent_at)
+        channel.observe(job.id, call, ticket.sent_at, probe=job.probe)
         if call.reply.outcome != "finished":
             said = {"outcome": call.reply.outcome, "error": call.reply.error}
             log.event(logging.DEBUG, "call ended", job_id=job.id, **said)

@@ -160,7 +160,8 @@ class Pool:
     def _start(self, where: OpenLane, claim: Claim, term: int) -> None:
         if earlier := self._by_id.get(claim.job_id):
             earlier.lost = True  # the job was taken from it, and has come round again
-        job = ClaimedJob(claim, where, self.scheduler.enter(where, claim), self._outbox, term)
+        channel = self.scheduler.enter(where, claim)
+        job = ClaimedJob(claim, where, channel, self._outbox, term)
         self.running.add(job)
         self._by_id[job.id] = job
         job.task = self._loop.create_task(self._run_job(job))

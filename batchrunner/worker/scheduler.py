@@ -111,7 +111,7 @@ class Scheduler:
     def claimed(self, want: Want, claims: Sequence[Claim]) -> None:
         full = len(claims) == want.count or sum(c.size for c in claims) >= want.most_bytes
         if claims and want.at is not None:
-            pass  # a probe says nothing of the jobs around it
+            claims[0].probe = True  # and it says nothing of the jobs around it
         elif claims and full:
             self._cursors[want.lane_id] = claims[-1].rank
         elif want.after:
@@ -125,7 +125,10 @@ class Scheduler:
         """Count a claimed job, and choose its server."""
         self._count(where, claim.size, +1)
         before = next((c.server for c in reversed(claim.calls) if c.reply.has_output), None)
-        return self.routes[where.lane.endpoint].assign(where.lane.model, before)
+        route = self.routes[where.lane.endpoint]
+        channel = route.assign(where.lane.model, before)
+        claim.probe |= len(route.servers) > 1 and bool(channel.suspicion)  # the others do the rest
+        return channel
 
     def leave(self, job: ClaimedJob, then: object = None) -> None:
         """Free a job's slot, so that the commit which lets it go can claim the next."""
@@ -186,8 +189,9 @@ class Scheduler:
     def _probes(self, where: OpenLane, streak: Streak, share: int, given: int) -> list[Want]:
         since, key = streak.suspected_at or 0.0, _trial_key(where)
         out = given + sum(
-            not job.left and job.claimed_at >= since and _trial_key(job.where) == key
+            job.claimed_at >= since and _trial_key(job.where) == key
             for job in self._running
+            if job.probe and not job.left
         )
         begun = PROBES - streak.probes_left + out
         return [Want(where.id, 1, at=at) for at in _PROBE_AT[begun : begun + share]]

@@ -157,10 +157,10 @@ class Channel:
             return False
         return witnesses.is_new(job_id) or witnesses.others_fail(job_id)
 
-    def observe(self, job_id: int, call: Call, claimed_at: float, sent_at: float) -> None:
+    def observe(self, job_id: int, call: Call, sent_at: float, *, probe: bool) -> None:
         server, reply = self.server, call.reply
         if reply.outcome in TURNED_AWAY or reply.outcome in BROKEN_OFF:
-            self._observe_fault(job_id, reply, claimed_at, sent_at)
+            self._observe_fault(job_id, reply, sent_at, probe=probe)
             return
         self._busy_since = server.down_since = None
         if server.health.fault:
@@ -188,13 +188,13 @@ class Channel:
         self.server.health.trial, self._retest_at = False, math.inf
         return self.pacer.depart(now, size, job_id)
 
-    def _observe_fault(self, job_id: int, reply: Reply, claimed_at: float, sent_at: float) -> None:
+    def _observe_fault(self, job_id: int, reply: Reply, sent_at: float, *, probe: bool) -> None:
         server, now = self.server, time.monotonic()
         if server.options.watch:
             self._retest_at = now + RETEST_EVERY
         if reply.outcome == "interrupted":
             return
-        self.witnesses.failed(job_id, reply, claimed_at, sent_at, now, self.claimed - 1)
+        self.witnesses.failed(job_id, reply, sent_at, now, self.claimed - 1, probe=probe)
         if reply.cause == "down":
             server.down_since = server.down_since or now
             # A route that has never worked is no reason to stop the jobs that pass.

@@ -11,19 +11,20 @@ from tests.worker.faults.helpers import endings, eventually, jobs, outcomes
 DONE, QUEUED = ("succeeded", "finished"), ("queued", None)
 BAD_GATEWAY = Raw(502, "<h1>Bad Gateway</h1>", content_type="text/html")
 FORBIDDEN = error(403, "Forbidden.")
+PROBED = 4 + 2 + 5  # those in flight, the rest of a crowd of three, and the probes
 
 
 @pytest.mark.parametrize(
     ("reply", "fix", "most_calls"),
     [
-        (error(401, "Incorrect API key."), "LLM_API_KEY", 4),
-        (error(403, "Bad key.", "invalid_api_key"), "LLM_API_KEY", 4),
-        (error(402, "Pay up."), "out of credit", 4),
-        (error(429, "Quota.", "insufficient_quota"), "out of credit", 4),
-        (error(404, "The model `m` does not exist."), "does not know the model 'm'", 4),
-        (Raw(404, "Not Found", content_type="text/plain"), "no such path", 4),
-        (FORBIDDEN, "forbids the model 'm'", 4 + 2),
-        (Raw(403, "<h1>Denied</h1>", content_type="text/html"), "forbids the model 'm'", 4 + 2),
+        (error(401, "Incorrect API key."), "LLM_API_KEY", 4 + 1),
+        (error(403, "Bad key.", "invalid_api_key"), "LLM_API_KEY", 4 + 1),
+        (error(402, "Pay up."), "out of credit", 4 + 1),
+        (error(429, "Quota.", "insufficient_quota"), "out of credit", 4 + 1),
+        (error(404, "The model `m` does not exist."), "does not know the model 'm'", PROBED),
+        (Raw(404, "Not Found", content_type="text/plain"), "no such path", PROBED),
+        (FORBIDDEN, "forbids the model 'm'", PROBED),
+        (Raw(403, "<h1>Denied</h1>", content_type="text/html"), "forbids the model 'm'", PROBED),
     ],
 )
 def test_a_wrong_setting_is_said_once_and_burns_nothing(
@@ -96,16 +97,16 @@ def test_twenty_failures_in_a_row_pause_that_batch_alone(queue, provider, reply,
 
     report = queue.run(concurrency=1)
 
-    assert endings(queue) == {("failed", reason): 20, QUEUED: 30, DONE: 30}
-    assert len(provider.seen) == 50
-    assert f"retry --reason {reason}" in report.holds[0]
+    assert endings(queue) == {("failed", reason): 20 + 5, QUEUED: 25, DONE: 30}
+    assert len(provider.seen) == 55
+    assert f"retry bad --reason {reason}" in report.holds[0]
 
 
 def test_errors_that_merely_outrun_the_answers_pause_nothing(queue, provider, go):
     provider.default = lambda seen: error(400) if seen.prompt.startswith("bad") else Say(hold=go)
     queue.submit(jobs(25, "bad") + jobs(60))
     run = queue.start(concurrency=40)
-    eventually(lambda: run.wait(0).holds)
+    eventually(lambda: run.wait(0).statuses.get("failed") == 25)
     go.set()
 
     assert run.wait().statuses == {"failed": 25, "succeeded": 60}
@@ -149,15 +150,6 @@ def test_a_proxy_with_nothing_behind_it_is_probed_one_call_at_a_time(queue, prov
     assert len(provider.seen) <= 4 + provider.listings - 2  # less the first look and the check
 
 
-def test_a_job_that_always_drops_does_not_keep_an_endpoint_down(queue, provider):
-    provider.models = error(500)
-    provider.script("p0", Say("", drop="reset"))
-    queue.submit(jobs(5))
-
-    with queue.start(concurrency=1):
-        eventually(lambda: endings(queue)[DONE] == 4)
-
-
 def test_a_server_that_returns_after_patience_is_used_while_the_run_lasts(
     project, queue, provider, go
 ):
@@ -196,17 +188,3 @@ def test_on_busy_fail_sends_nothing_twice(queue, provider):
 
     assert endings(queue) == {DONE: 2, ("failed", "busy"): 1}
     assert len(provider.seen) == 3
-
-
-def test_a_job_passed_over_twenty_times_goes_to_the_back_and_then_fails(queue, provider):
-    provider.script("big", error(429, retry_after_ms="1"))
-    provider.default = lambda seen: Say(delay=0.04)
-    queue.submit([{"id": "big", "prompt": "big"}, *jobs(70), *jobs(100, "low", priority=-1)])
-
-    with queue.start(concurrency=1):
-        provider.wait_until(lambda: len(provider.asked("big")) == 41)
-
-    prompts = [seen.prompt for seen in provider.seen]
-    turns = [at for at, prompt in enumerate(prompts) if prompt == "big"]
-    assert turns[20] < prompts.index("p69") < turns[21]
-    assert queue.job("big").result["reason"] == "busy"

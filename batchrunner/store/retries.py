@@ -1,0 +1,80 @@
+"""Starting the next attempt of jobs that have ended, or that wait in a held lane."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from batchrunner.core.job import Job, Lane, Reason
+from batchrunner.store import intake, lanes, schema, sql
+from batchrunner.store.claims import job_from
+from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
+
+
+class NextAttempt(NamedTuple):
+    job: Job
+    lane: Lane
+    inherits: bool
+
+
+class Which(NamedTuple):
+    """Among some jobs, those to take."""
+
+    reasons: Collection[str]  # that ended for one of these; with none, that are queued
+    lane_ids: Collection[int] | None = None
+
+
+# From a job, its lane and why it ended, if it has.
+Revise = Callable[[Job, Lane, Reason | None], NextAttempt]
+
+
+def revised(
+    connection: Connection, job_ids: Sequence[int], which: Which, revise: Revise
+) -> dict[int, NextAttempt]:
+    """Lock the jobs that are still as `which` says, and work out their next attempts."""
+    state = endings if which.reasons else queue
+    reason = endings.c.reason if which.reasons else sa.null()
+    query = (
+        sa.select(jobs.c.id, reason, whole_request, jobs.c.policy, jobs.c.attempt)
+        .add_columns(*lanes.DESCRIPTION)
+        .join_from(jobs, state, state.c.job_id == jobs.c.id)
+        .join(schema.lanes, schema.lanes.c.id == jobs.c.lane_id)
+        .join(batches, batches.c.id == jobs.c.batch_id)
+        .where(jobs.c.id.in_(job_ids))
+        .where(reason.in_(which.reasons) if which.reasons else queue.c.worker_id.is_(None))
+        .where(sa.true() if which.lane_ids is None else jobs.c.lane_id.in_(which.lane_ids))
+        .with_for_update(of=state)
+    )
+    return {
+        job_id: revise(job_from(request, policy, attempt), Lane(*lane), why)
+        for job_id, why, request, policy, attempt, *lane in connection.execute(query)
+    }
+
+
+def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAttempt]) -> None:
+    """Queue what `revised` returned in this same transaction."""
+    if not next_attempts:
+        return
+    used = dict.fromkeys(attempt.lane for attempt in next_attempts.values())
+    lane_ids = {lane: lanes.lane_id(connection, batch_id, lane) for lane in used}
+    attempts = [
+        intake.Attempt(
+            i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), inherit
+        )
+        for i, (job, lane, inherit) in next_attempts.items()
+    ]
+    for table in (queue, endings):
+        connection.execute(table.delete().where(table.c.job_id.in_(list(next_attempts))))
+    intake.restart(connection, attempts)
+
+
+def end_waits(connection: Connection, batch_id: int, job_ids: Sequence[int] | None) -> int:
+    """Let a batch's waiting jobs, or these of them, go at once. Return how many were waiting."""
+    theirs = sa.select(schema.lanes.c.id).where(schema.lanes.c.batch_id == batch_id)
+    waiting = queue.update().where(
+        queue.c.lane_id.in_(theirs), queue.c.worker_id.is_(None), queue.c.not_before > sql.Clock()
+    )
+    if job_ids is not None:
+        waiting = waiting.where(queue.c.job_id.in_(job_ids))
+    return connection.execute(waiting.values(not_before=0.0)).rowcount
