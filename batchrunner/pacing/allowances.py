@@ -5,6 +5,8 @@ from collections import deque
 
 from msgspec import Struct
 
+from batchrunner.pacing.size import Size
+
 _MINUTE = 60.0
 _LATENESS = 0.05  # how far a timer or a call may run behind
 
@@ -12,10 +14,13 @@ _LATENESS = 0.05  # how far a timer or a call may run behind
 class Ticket(Struct, gc=False):
     """A call that has departed."""
 
+    job_id: int
     sent_at: float
+    size: Size
     tokens: int  # the most that it may use, until it is known what it did
     number: int  # the calls sent so far, this one included
     tokens_so_far: int
+    crowd: int  # in flight as it left, with itself
     turned_away: bool = False
 
 
@@ -66,7 +71,7 @@ class TokenMinute:
         self._total += ticket.tokens
 
     def correct(self, ticket: Ticket, used: int) -> None:
-        if self._tickets and ticket.number >= self._tickets[0].number:
+        if self._tickets and ticket.sent_at >= self._tickets[0].sent_at:
             self._total += used - ticket.tokens
             ticket.tokens = used
 

@@ -1,98 +1,80 @@
-"""When an endpoint's next call may go. Times are seconds on one steady clock."""
+"""When the next call to one model on one server may go. Times are seconds on one steady clock."""
 
 import math
 import random
 
 from batchrunner.core.call import PASSED, Reply
-from batchrunner.core.endpoint import Endpoint
-from batchrunner.pacing.allowances import Announced, Quota, Spacing, Ticket, TokenMinute
-from batchrunner.pacing.size import Size
+from batchrunner.pacing.allowances import Announced, Quota, Ticket
+from batchrunner.pacing.configured import Configured
+from batchrunner.pacing.crowds import Crowds
+from batchrunner.pacing.size import Gauge, Size
+from batchrunner.pacing.stalls import Stalls
+from batchrunner.pacing.suspects import Suspect, Suspects
 from batchrunner.pacing.throttle import Throttle
-from batchrunner.pacing.window import DEFAULT_CEILING, Window
+from batchrunner.pacing.window import START, Window
 
 __all__ = ["Pacer", "Quota", "Ticket"]
 
 _SOON = 0.5  # a job that cannot go by then is left in the queue, for any worker
+_WARY_GAP = 0.01  # time for a limit to show, before a crowd of calls has run into it
+_INSISTENT = 6  # bursts in a row
 
 
 class Pacer:
-    def __init__(
-        self, endpoint: Endpoint, concurrency: int | None, sockets: int, seed: int | None = None
-    ) -> None:
-        self._endpoint = endpoint
-        self._own_ceiling = min(concurrency or endpoint.max_concurrency or DEFAULT_CEILING, sockets)
-        self._window = Window(
-            self._own_ceiling, endpoint.first_token_timeout, fixed=concurrency is not None
-        )
-        self._throttle = Throttle(random.Random(seed))
-        self._requests, self._tokens = Spacing(), TokenMinute()
+    def __init__(self, configured: Configured, seed: int | None = None) -> None:
+        self._configured = configured
+        self._timeout = configured.endpoint.first_token_timeout
+        self._window = Window(configured.ceiling, self._timeout, fixed=configured.fixed)
+        self._stalls = Stalls(random.Random(seed))
+        self._throttle = Throttle(self._stalls)
+        self._suspects = Suspects()
+        self._crowds = Crowds()
+        self._gauge = Gauge()
         self._announced_requests, self._announced_tokens = Announced(), Announced()
-        self._in_flight = self._sent = self._tokens_sent = self._turned_away = 0
-        self._last_size = 0  # in tokens: the best guess at the next request's
-        self._changed_at = self._time_in_use = self._time_full = 0.0
-        self.workers = 1
-
-    @property
-    def workers(self) -> int:
-        """The live workers that share this endpoint's configured limits."""
-        return self._workers
-
-    @workers.setter
-    def workers(self, count: int) -> None:
-        endpoint, self._workers = self._endpoint, count
-        share = max(1, endpoint.max_concurrency // count) if endpoint.max_concurrency else math.inf
-        self._window.ceiling = int(min(self._own_ceiling, share))
-        self._interval = 60 * count / (endpoint.requests_per_minute or math.inf)
-        self._token_limit = (endpoint.tokens_per_minute or 0) / count
+        self._in_flight = self._sent = self._tokens_sent = 0
+        self._last_size = Size()  # the best guess at the next request's
+        self._wary_for = 0 if configured.fixed else START - 1  # calls
+        self._wary_until = -math.inf
 
     @property
     def paused_until(self) -> float:
-        return self._throttle.paused_until
-
-    @property
-    def at_ceiling(self) -> int | None:
-        """The ceiling, if jobs waited for it most of the time while the server took them all."""
-        ceiling = self._window.ceiling
-        full = 2 * self._time_full > self._time_in_use and self._sent > ceiling
-        return ceiling if full and 100 * self._turned_away < self._sent else None
+        return self._stalls.latest.ends
 
     def is_limiting(self, now: float) -> bool:
         """Whether a rate limit, and not the window, is what the next call waits for."""
-        return self.wait(now, self._last_size) > 0
+        return self._wait_for_limits(now, self._last_size) > 0
 
     def slots(self, now: float) -> int:
-        """How many of this endpoint's jobs the worker should hold."""
-        room = math.inf
-        if self._wait_for_turn(now, self._last_size) > _SOON:
+        """How many of this model's jobs the worker should hold."""
+        configured, throttle = self._configured, self._throttle
+        self._window.ceiling = configured.ceiling
+        tokens = self._gauge.tokens(self._last_size)
+        room = configured.room(now, tokens)
+        if self._wait_for_turn(now, tokens) > _SOON:
             room = 0
-        elif interval := max(self._interval, 1 / self._throttle.rate):
-            due = max(now, self._requests.due, self._throttle.spacing.due)
-            room = 1 + (now + _SOON - due) / interval
-        if self._token_limit:
-            size = min(self._last_size or math.inf, self._token_limit)
-            room = min(room, max(0.0, self._tokens.left(now, self._token_limit)) / size)
+        elif interval := max(configured.interval, 1 / throttle.rate):
+            due = max(now, configured.requests.due, throttle.spacing.due)
+            room = min(room, 1 + (now + _SOON - due) / interval)
         return int(min(self._window.slots, self._in_flight + room))
 
-    def wait(self, now: float, size: Size | int) -> float:
+    def wait(self, now: float, size: Size) -> float:
         """How long a call of this size must wait; 0 if it can go."""
-        tokens = size if isinstance(size, int) else size.input + size.output
-        wait = self._wait_for_turn(now, tokens)
-        if self._token_limit:
-            return max(wait, self._tokens.wait(now, tokens, self._token_limit))
-        return wait
+        if self._in_flight >= self._window.slots:  # it has shrunk since the job was claimed
+            return 2 * _WARY_GAP
+        return max(self._wait_for_limits(now, size), self._wary_until - now)
 
-    def depart(self, now: float, size: Size | int, job_id: int = 0) -> Ticket:
-        tokens = size if isinstance(size, int) else size.input + size.output
-        self._count(now, +1)
+    def depart(self, now: float, size: Size, job_id: int) -> Ticket:
+        tokens = self._gauge.tokens(size)
+        self._in_flight += 1
         self._sent += 1
         self._tokens_sent += tokens
-        self._last_size = tokens
-        ticket = Ticket(now, tokens, self._sent, self._tokens_sent)
+        self._last_size = size
+        if self._wary_for:
+            self._wary_for, self._wary_until = self._wary_for - 1, now + _WARY_GAP
+        ticket = Ticket(job_id, now, size, tokens, self._sent, self._tokens_sent, self._in_flight)
+        self._stalls.depart(ticket)
         self._throttle.depart(ticket)
-        if self._interval:
-            self._requests.take(now, self._interval)
-        if self._token_limit:
-            self._tokens.take(ticket)
+        self._configured.depart(ticket)
         return ticket
 
     def settle(self, ticket: Ticket, reply: Reply, now: float, quota: Quota | None) -> None:
@@ -100,40 +82,72 @@ class Pacer:
             written = reply.output_tokens or len(reply.text) // 4
             self._window.passed(ticket.sent_at, now, written, self._in_flight)
             self._throttle.passed()
+            self._crowds.passed(ticket, self._in_flight)
+            self._suspects.passed(ticket.job_id)
+            self._gauge.hear(ticket.size, reply.input_tokens)
+        elif reply.outcome == "busy" and reply.cause == "own":
+            self._forgive(ticket)
         elif reply.outcome == "busy":
             self._back_off(ticket, reply.retry_after, now)
-        elif now - ticket.sent_at >= self._endpoint.first_token_timeout and not reply.text:
+        elif now - ticket.sent_at >= self._timeout and not reply.text:
             self._window.timed_out(self._in_flight)
-        self._count(now, -1)
-        if self._token_limit and not reply.usage_missing:
-            self._tokens.correct(ticket, (reply.input_tokens or 0) + (reply.output_tokens or 0))
+        self._in_flight -= 1
+        used = (reply.input_tokens or 0) + (reply.output_tokens or 0)
+        self._configured.settle(ticket, now, None if reply.usage_missing else used)
+        workers = self._configured.workers
         if quota and quota.requests:
-            self._announced_requests.hear(ticket, ticket.number, quota.requests, self._workers)
+            self._announced_requests.hear(ticket, ticket.number, quota.requests, workers)
         if quota and quota.tokens:
-            self._announced_tokens.hear(ticket, ticket.tokens_so_far, quota.tokens, self._workers)
+            self._announced_tokens.hear(ticket, ticket.tokens_so_far, quota.tokens, workers)
+
+    def end_pause(self) -> None:
+        """A person says that the limit has lifted."""
+        self._throttle.restore(math.inf)
 
     def _back_off(self, ticket: Ticket, retry_after: float | None, now: float) -> None:
-        window, throttle = self._window, self._throttle
-        self._turned_away += 1
-        crowded = self._in_flight >= max(2, window.slots)
-        news = throttle.turned_away(ticket, now, retry_after, crowded=crowded)
-        if news and (self._in_flight >= window.slots or throttle.insistent):
-            window.turned_away(self._in_flight - 1)
+        window, throttle, stalls, crowds = self._window, self._throttle, self._stalls, self._crowds
+        self._configured.turned_away += 1
+        repeats = self._suspects.note(ticket.job_id, Suspect(throttle.rate, window.slots))
+        doubtful = throttle.rate == math.inf
+        if doubtful and repeats and (stalls.admitted_before(ticket) or stalls.none_admitted):
+            return stalls.disregard(ticket)
+
+        news, others = stalls.note(ticket, now), self._in_flight - 1
+        if first := news and stalls.latest.bursts == 1:
+            crowds.begin_stall(others, stalls.first_admitted_before(ticket))
+        if crowds.finds_limit(others):
+            window.shrink_to(others)
+            self._suspects.excuses, throttle.rate = 0, math.inf
+            return throttle.pause(now, None)
+        if doubtful and not stalls.beyond_doubt and self._is_excused():
+            self._wary_for = max(self._wary_for, 1)
+            return throttle.pause(now, retry_after)
+
+        full = crowds.explains(others) and (doubtful or others + 1 >= window.slots)
+        if news and (full or stalls.latest.bursts >= _INSISTENT):
+            window.turned_away(others)
+        if first and full:  # a lone call that found the window full is the window's affair
+            return throttle.pause(now, retry_after)
+        return throttle.slow_down(now, retry_after, news=news)
+
+    def _is_excused(self) -> bool:
+        return self._stalls.none_admitted or self._suspects.excuse()
+
+    def _forgive(self, ticket: Ticket) -> None:
+        self._stalls.disregard(ticket)
+        if before := self._suspects.at_fault(ticket.job_id):
+            self._throttle.restore(before.rate)
+            self._window.restore(before.slots)
+
+    def _wait_for_limits(self, now: float, size: Size) -> float:
+        tokens = self._gauge.tokens(size)
+        return max(self._wait_for_turn(now, tokens), self._configured.wait_for_tokens(now, tokens))
 
     def _wait_for_turn(self, now: float, tokens: int) -> float:
         return max(
             0.0,
             self._throttle.spacing.due - now,
-            self._requests.due - now,
+            self._configured.requests.due - now,
             self._announced_requests.wait(now, self._sent + 1),
             self._announced_tokens.wait(now, self._tokens_sent + tokens),
         )
-
-    def _count(self, now: float, change: int) -> None:
-        if self._sent:
-            elapsed = now - self._changed_at
-            self._time_in_use += elapsed
-            if self._in_flight >= 0.9 * self._window.ceiling:
-                self._time_full += elapsed
-        self._changed_at = now
-        self._in_flight += change

@@ -9,6 +9,7 @@ from batchrunner.core.media import media_in
 _BYTES_A_TOKEN = 4
 _PICTURE_TOKENS, _PAGE_TOKENS = 1500, 2500
 _SHORTEST_WITH_A_FILE = 1000
+_MEMORY = 0.95
 
 
 class Size(Struct, frozen=True, gc=False):
@@ -23,3 +24,18 @@ def size_of(fields: Any, body_length: int, max_tokens: int | None) -> Size:
             body_length -= medium.length
             tokens += medium.pages * _PAGE_TOKENS if medium.pages else _PICTURE_TOKENS
     return Size(tokens + body_length // _BYTES_A_TOKEN, max_tokens or 0)
+
+
+class Gauge:
+    """Corrects guesses by what one model has lately reported for the like of them."""
+
+    def __init__(self) -> None:
+        self._guessed = self._reported = 1.0
+
+    def hear(self, size: Size, reported: int | None) -> None:
+        if reported:
+            self._guessed = _MEMORY * self._guessed + size.input
+            self._reported = _MEMORY * self._reported + reported
+
+    def tokens(self, size: Size) -> int:
+        return round(size.input * self._reported / self._guessed) + size.output

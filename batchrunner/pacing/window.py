@@ -1,4 +1,4 @@
-"""How many calls an endpoint should have in flight: a window that finds the limit by itself.
+"""How many calls a model should have in flight: a window that finds the limit by itself.
 
 It doubles with each lap, a window's worth of answers, until one of three things stops it: the
 server turns a call away, a lap with more in flight is no faster, or calls wait so long in the
@@ -76,6 +76,15 @@ class Window:
         self._calm = 0.0 if self._calm < math.inf else _FIRST_CALM
         self._lap = self._to_beat = None
         self._cap, self._resting = math.inf, 0
+
+    def shrink_to(self, slots: int) -> None:
+        self._size = slots
+        self.turned_away(slots)
+
+    def restore(self, slots: int) -> None:
+        """Undo what calls that were turned away for no limit have done."""
+        if slots > self._size:
+            self._size, self._calm = slots, max(self._calm, 2 * _FIRST_CALM)
 
     def timed_out(self, in_flight: int) -> None:
         """A call got no output in all its time, perhaps for waiting behind the others."""

@@ -15,6 +15,9 @@ class Unlimited:
     def finish(self, now, seconds):
         return now + seconds
 
+    def charge(self, read, written):
+        """The tokens of the call just admitted."""
+
     def quota(self, now):
         pass
 
@@ -29,6 +32,20 @@ class Bucket(Unlimited):
             return (1 - self.level) / self.rate
         self.level -= 1
         return None
+
+
+class TokenQuotas(Unlimited):
+    """Input and output tokens a second, each saved up for `span`. A call may overdraw them."""
+
+    def __init__(self, input_rate, output_rate, span):
+        self.buckets = [Bucket(rate, rate * span) for rate in (input_rate, output_rate)]
+
+    def admit(self, now):
+        return max(filter(None, [bucket.admit(now) for bucket in self.buckets]), default=None)
+
+    def charge(self, read, written):
+        for bucket, tokens in zip(self.buckets, (read, written), strict=True):
+            bucket.level -= tokens - 1
 
 
 class FixedWindow(Unlimited):

@@ -2,6 +2,10 @@
 
 import pytest
 
+from batchrunner.core.call import Reply
+from batchrunner.core.endpoint import Endpoint
+from batchrunner.pacing.pacers import Pacers
+from batchrunner.pacing.size import Size
 from tests.pacing.servers import (
     RETRY_AFTER,
     Bucket,
@@ -10,6 +14,7 @@ from tests.pacing.servers import (
     Flaky,
     SlidingWindow,
     Slots,
+    TokenQuotas,
     Unlimited,
 )
 from tests.pacing.simulation import Simulation
@@ -27,15 +32,59 @@ def test_a_rate_limit_is_filled_with_few_calls_turned_away(limit, retry_after, r
     run = Simulation(limit(rate, 1), 30 * rate, retry_after=retry_after)
     assert run.rate >= 0.9 * rate
     assert run.share_turned_away < 0.1
-    assert run.pacer.at_ceiling is None
+    assert run.pacers.at_ceiling is None
 
 
 @each_limit
 @each_retry_after
-def test_twenty_calls_a_minute(limit, retry_after):
-    run = Simulation(limit(20, 60), 200, retry_after=retry_after)
-    assert run.rate >= 0.9 * 20 / 60
-    assert run.share_turned_away < (0.3 if retry_after == "none" else 0.15)
+@pytest.mark.parametrize("count", [15, 20])
+@pytest.mark.parametrize("seconds", [0.05, 2])
+def test_a_few_calls_a_minute(limit, retry_after, count, seconds):
+    run = Simulation(limit(count, 60), 300, seconds, retry_after=retry_after)
+    assert run.rate >= 0.9 * count / 60
+    assert run.share_turned_away < 0.15
+
+
+@each_retry_after
+@pytest.mark.parametrize("gap", [1, 4])
+@pytest.mark.parametrize("seconds", [0.05, 1.3, 2])
+def test_a_least_gap_between_calls(retry_after, gap, seconds):
+    run = Simulation(SlidingWindow(1, gap), 150, seconds, retry_after=retry_after)
+    assert run.rate * gap >= 0.85
+    assert run.share_turned_away < 0.1
+
+
+@each_retry_after
+@pytest.mark.parametrize("span", [10, 60])
+@pytest.mark.parametrize("quotas", [(1000, 25_000), (25_000, 1000)])
+def test_separate_quotas_for_input_and_output_tokens(retry_after, span, quotas):
+    server = TokenQuotas(*quotas, span)
+    run = Simulation(server, 600, 2, noise=0.6, spread=0.6, used=1000, retry_after=retry_after)
+    assert run.rate >= 0.85 * 2
+    assert run.share_turned_away < 0.15
+
+
+@pytest.mark.parametrize("retry_after", [None, 1, 30, 86_400])
+@pytest.mark.parametrize("bad", [range(5), range(3, 8), range(7, 300, 60), range(15)])
+def test_jobs_that_are_always_turned_away_slow_no_others(bad, retry_after):
+    alone = Simulation(Unlimited(), 300 - len(bad))
+    run = Simulation(Unlimited(), 300, bad=dict.fromkeys(bad, retry_after))
+    assert run.now < alone.now + 1
+
+
+def test_one_job_told_to_wait_a_day_pauses_no_other_under_a_real_limit():
+    run = Simulation(Bucket(5, 5), 500, retry_after="exact", bad={250: 86_400})
+    assert run.rate >= 0.9 * 5
+
+
+def test_what_bad_jobs_did_to_the_pace_is_forgiven():
+    pacer = Pacers(Endpoint(), None, 100).of("m")
+    pacer.settle(pacer.depart(0, Size(), 100), Reply("finished"), 0, None)
+    for job in range(12):
+        pacer.settle(pacer.depart(job, Size(), job), Reply("busy"), job, None)
+    assert pacer.slots(100) < 4
+    pacer.settle(pacer.depart(100, Size(), 0), Reply("busy", cause="own"), 100, None)
+    assert pacer.slots(100) >= 16
 
 
 def test_calls_are_spaced_when_even_one_in_flight_is_too_many():
@@ -44,11 +93,11 @@ def test_calls_are_spaced_when_even_one_in_flight_is_too_many():
     assert run.share_turned_away < 0.1
 
 
-@pytest.mark.parametrize("count", [8, 50])
-def test_a_limit_on_calls_at_once(count):
-    run = Simulation(Slots(count, queues=False), 60 * count, seconds=2, noise=0.6)
+@pytest.mark.parametrize(("count", "turned_away"), [(1, 0.3), (2, 0.25), (8, 0.15), (50, 0.15)])
+def test_a_limit_on_calls_at_once(count, turned_away):
+    run = Simulation(Slots(count, queues=False), 200 + 50 * count, seconds=2, noise=0.6)
     assert run.rate >= 0.9 * count / 2
-    assert run.share_turned_away < 0.15
+    assert run.share_turned_away < turned_away
 
 
 @each_retry_after
@@ -83,7 +132,7 @@ def test_the_rise_stops_where_more_in_flight_brings_no_more_answers():
     run = Simulation(Slots(50, queues=True), 5000, seconds=2, noise=0.5)
     assert run.rate >= 0.9 * 50 / 2
     assert run.most_in_flight <= 256
-    assert run.pacer.at_ceiling is None
+    assert run.pacers.at_ceiling is None
 
 
 @pytest.mark.parametrize("seconds", [0.3, 10, 25])

@@ -1,5 +1,6 @@
 """Limits from flags, the config and headers, in simulated time."""
 
+import json
 from bisect import bisect_left
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint
 from batchrunner.pacing.allowances import Quota, Remaining
-from batchrunner.pacing.pacer import Pacer
+from batchrunner.pacing.pacers import Pacers
+from batchrunner.pacing.size import Size, size_of
 from batchrunner.protocols.limits import quota_in, retry_after
 from tests.pacing.servers import Announcing, Bucket, Slots, Unlimited
 from tests.pacing.simulation import Simulation
@@ -38,7 +40,7 @@ def test_concurrency_is_the_start_and_the_ceiling_even_where_it_only_queues():
     ],
 )
 def test_the_ceiling_is_reported_only_if_it_was_the_bottleneck(server, jobs, settings, reported):
-    assert Simulation(server, jobs, **settings).pacer.at_ceiling == reported
+    assert Simulation(server, jobs, **settings).pacers.at_ceiling == reported
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -60,7 +62,7 @@ def test_max_concurrency_is_shared_and_beats_the_flag(workers, share):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_tokens_reserved_but_not_used_are_given_back(workers):
     run = Simulation(
-        Unlimited(), 3000, noise=0, tokens=2000, tokens_per_minute=60_000, workers=workers
+        Unlimited(), 3000, noise=0, size=Size(50, 1950), tokens_per_minute=60_000, workers=workers
     )
     calls_a_minute = 60_000 / workers / 100
     assert 0.9 * calls_a_minute <= busiest_minute(run) <= calls_a_minute
@@ -68,17 +70,35 @@ def test_tokens_reserved_but_not_used_are_given_back(workers):
     assert run.longest_held < 1
 
 
+@pytest.mark.parametrize("real", [300, 1500, 8000])
+def test_photos_fill_a_limit_in_tokens_whatever_the_model_counts_for_one(real):
+    photo = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 10**6}}
+    fields = {"messages": [{"role": "user", "content": [photo]}]}
+    size, limit = size_of(fields, len(json.dumps(fields)), real), 100 * real
+    run = Simulation(
+        Unlimited(), 300, 2, noise=0, size=size, used=2 * real, tokens_per_minute=limit
+    )
+    assert run.rate * 60 >= 0.85 * 50
+    assert busiest_minute(run) <= 50
+
+
+def test_a_configured_limit_binds_all_the_models_of_a_server():
+    pacers = Pacers(Endpoint(requests_per_minute=6), None, 100)
+    pacers.of("one").depart(0, Size(), 1)
+    assert pacers.of("other").wait(1, Size()) == 9
+
+
 def test_a_request_larger_than_the_token_limit_goes_alone():
-    run = Simulation(Unlimited(), 3, tokens=5000, used=5000, tokens_per_minute=1000)
+    run = Simulation(Unlimited(), 3, size=Size(2500, 2500), used=5000, tokens_per_minute=1000)
     assert run.admitted == pytest.approx([0, 60, 120], abs=1)
 
 
 @pytest.mark.parametrize(("outcome", "waits"), [("dropped", True), ("rejected", False)])
 def test_a_call_with_no_usage_keeps_its_tokens_only_if_it_may_have_run(outcome, waits):
-    pacer = Pacer(Endpoint(tokens_per_minute=1000), None, 100)
+    pacer = Pacers(Endpoint(tokens_per_minute=1000), None, 100).of("m")
     reply = Reply(outcome, http_status=200 if waits else 400)
-    pacer.settle(pacer.depart(0, 900), reply, 1, None)
-    assert (pacer.wait(1, 900) > 0) == waits
+    pacer.settle(pacer.depart(0, Size(900), 1), reply, 1, None)
+    assert (pacer.wait(1, Size(900)) > 0) == waits
 
 
 def test_a_limit_in_the_headers_is_never_run_into():
@@ -88,13 +108,13 @@ def test_a_limit_in_the_headers_is_never_run_into():
 
 
 def test_announced_tokens_count_the_calls_sent_since_and_never_hold_past_a_minute():
-    pacer = Pacer(Endpoint(), None, 100)
-    first, _ = pacer.depart(0, 100), pacer.depart(0, 400)
+    pacer = Pacers(Endpoint(), None, 100).of("m")
+    first, _ = pacer.depart(0, Size(100), 1), pacer.depart(0, Size(400), 1)
     pacer.settle(first, Reply("finished"), 1, Quota(tokens=Remaining(500, reset=86_400)))
-    assert pacer.wait(1, 100) == 0
-    assert pacer.wait(1, 101) == pytest.approx(59, abs=0.1)
+    assert pacer.wait(1, Size(100)) == 0
+    assert pacer.wait(1, Size(101)) == pytest.approx(59, abs=0.1)
     assert pacer.slots(1) == 1
-    assert pacer.wait(61, 10**9) == 0
+    assert pacer.wait(61, Size(10**9)) == 0
 
 
 def openai(left, reset):
@@ -128,10 +148,10 @@ def anthropic(limit, left, reset):
             | anthropic("output-tokens", "0", "20"),
             Quota(Remaining(4, 9), Remaining(0, 20)),
         ),
-        (openai("-1", "1s"), Quota()),
-        (openai("9" * 5000, "1s"), Quota()),
-        (openai("0", "nan"), Quota()),
-        (openai("0", "soon"), Quota()),
+        (openai("-1", "1s"), None),
+        (openai("9" * 5000, "1s"), None),
+        (openai("0", "nan"), None),
+        (openai("0", "soon"), None),
     ],
 )
 def test_reading_rate_limit_headers(headers, quota):

@@ -1,0 +1,41 @@
+"""Whether calls are turned away for how many are in flight, or for how fast they come.
+
+The two need different cures. Spacing wastes a limit on calls at once, since answers end unevenly,
+and a small window wastes a limit on the rate.
+"""
+
+from batchrunner.pacing.allowances import Ticket
+
+_EARLY_STALLS = 4
+_ABOUT = 0.8  # our count and the server's differ by the calls that are on the way
+
+
+class Crowds:
+    def __init__(self) -> None:
+        self._most = 0.0  # in flight, of those that passed
+        self._chances = _EARLY_STALLS
+        self._fewest = self._fewest_before = 0  # others in flight, in this stall and the one before
+
+    def passed(self, ticket: Ticket, in_flight: int) -> None:
+        # Either count alone may include a call that was being turned away.
+        self._most = max(self._most, min(ticket.crowd, in_flight))
+
+    def explains(self, others: int) -> bool:
+        """Whether `others` in flight are about as many as the server has ever taken."""
+        return others >= max(1, _ABOUT * self._most)
+
+    def begin_stall(self, others: int, reopened_by: Ticket | None) -> None:
+        """`reopened_by` is the first call admitted after the stall before, if there was one."""
+        self._chances -= 1
+        if reopened_by and _ABOUT * reopened_by.crowd > self._fewest:
+            self._chances = -1  # it was time that made room, and not an answer
+        self._fewest_before, self._fewest = self._fewest, others
+        if not self.explains(others):
+            self._most *= 0.9
+
+    def finds_limit(self, others: int) -> bool:
+        """True once, if two early stalls in a row have come at the same number."""
+        self._fewest = min(self._fewest, others)
+        if found := self._chances >= 0 and others == self._fewest_before and self.explains(others):
+            self._chances = -1
+        return found

@@ -1,0 +1,137 @@
+"""The record of which calls a server took, and how long to pause when it takes none.
+
+A burst is the calls turned away that had all left before the first of them came back. A stall is
+a run of bursts with no call admitted between them.
+"""
+
+import random
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from batchrunner.pacing.allowances import Ticket
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.025, 15.0
+_SHORT_WAIT, _LONG_WAIT = 2.0, 60.0
+# Calls turned away in a row that bad jobs do not explain. A file may have many at its top.
+_SEVERAL, _MANY = 6, 20
+
+
+class Stall(Struct, gc=False):
+    began: float
+    ends: float  # with its latest pause
+    admitted: int  # since the stall before
+    bursts: int = 0
+    calls: int = 0
+
+
+class Span(Struct, gc=False):
+    """From the end of one stall to the end of a later one, when a limit had nothing saved up."""
+
+    admitted: int = 0
+    seconds: float = 0.0
+    stalled: float = 0.0  # seconds
+
+
+class Stalls:
+    def __init__(self, jitter: random.Random) -> None:
+        self.latest = Stall(0.0, 0.0, 0)
+        self.earlier: deque[Stall] = deque(maxlen=64)
+        self._jitter = jitter
+        self._sent: deque[Ticket] = deque(maxlen=4096)
+        self._burst_ends = 0  # the last call that left before the latest bad news came
+        self._last_turned_away = 0
+        self._believed = 0.0  # the longest Retry-After that proved to bind every job
+
+    @property
+    def none_admitted(self) -> bool:
+        return not (self.latest.admitted or self.earlier)
+
+    @property
+    def beyond_doubt(self) -> bool:
+        """Whether the latest stall is more than bad jobs in a row would make."""
+        needed = _MANY if self.none_admitted else _SEVERAL
+        return self.latest.bursts > 1 and self.latest.calls >= needed
+
+    def depart(self, ticket: Ticket) -> None:
+        self._sent.append(ticket)
+
+    def first_admitted_before(self, ticket: Ticket) -> Ticket | None:
+        """The call that ended the stall before the one that `ticket` began."""
+        place = ticket.number - self.latest.admitted - self._sent[0].number
+        return self._sent[place] if self.earlier and place >= 0 else None
+
+    def admitted_before(self, ticket: Ticket) -> int:
+        """Since the last call that was turned away."""
+        return max(0, ticket.number - self._last_turned_away - 1)
+
+    def note(self, ticket: Ticket, now: float) -> bool:
+        """Take in a call turned away. Return whether it is news, and not the rest of a burst."""
+        ticket.turned_away = True
+        admitted = self.admitted_before(ticket)
+        self._last_turned_away = max(self._last_turned_away, ticket.number)
+        if news := ticket.number > self._burst_ends:
+            self._burst_ends = self._sent[-1].number
+            if admitted or not self.latest.bursts:
+                self.earlier += [self.latest] * bool(self.latest.bursts)
+                self.latest = Stall(now, max(now, self.latest.ends), admitted)
+            self.latest.bursts += 1
+        self.latest.calls += 1
+        return news
+
+    def disregard(self, ticket: Ticket) -> None:
+        """Take in a call turned away that says nothing of the others."""
+        ticket.turned_away = True
+        self._last_turned_away += ticket.number == self._last_turned_away + 1
+
+    def pause(self, now: float, retry_after: float | None, interval: float) -> None:
+        """`interval` is the time between calls, which is 0 until a limit is known."""
+        stall = self.latest
+        if retry_after and self._binds_all(retry_after, limited=interval > 0):
+            self._believed = max(self._believed, retry_after)
+            # Other workers were told the same time.
+            pause = retry_after + self._jitter.uniform(0, min(0.05 * retry_after, 1.0))
+        else:
+            pause = max(_FIRST_PAUSE, interval / 2)
+            if (retry_after or 0) <= _SHORT_WAIT and (self.beyond_doubt or not self.none_admitted):
+                last = self.earlier[-1].ends - self.earlier[-1].began if self.earlier else 0.0
+                pause = max(pause, last / 8) + now - stall.began  # so each doubles the stall
+            pause = min(pause, _LONGEST_PAUSE) * self._jitter.uniform(0.9, 1.0)
+        stall.ends = max(stall.ends, now + pause)
+
+    def forget(self) -> None:
+        self.latest, self._believed = Stall(0.0, 0.0, 1), 0.0
+        self.earlier.clear()
+
+    def admitted_since(self, then: float) -> int:
+        count = 0
+        for ticket in reversed(self._sent):
+            if ticket.sent_at < then:
+                break
+            count += not ticket.turned_away
+        return count
+
+    def _binds_all(self, retry_after: float, *, limited: bool) -> bool:
+        """A Retry-After may be meant for one job alone, so other jobs are asked first."""
+        stall = self.latest
+        # "1" is the least that it can say. From a server that takes several calls a second, that
+        # means "soon".
+        if retry_after == 1 and stall.bursts < 5 and self.admitted_since(stall.began - 1) >= 2:
+            return False
+        if limited and retry_after <= max(_SHORT_WAIT, 2 * self._believed):
+            return True
+        return self.beyond_doubt and (retry_after <= _LONG_WAIT or stall.calls >= _MANY)
+
+
+def span_of(stalls: Sequence[Stall], admitted: float) -> Span:
+    """The shortest to the last stall with that many calls, of which that stall is at most half."""
+    span, last = Span(), stalls[-1]
+    for later, stall in pairwise(reversed(stalls)):
+        span.admitted += later.admitted
+        span.stalled += later.ends - later.began
+        span.seconds = last.ends - stall.ends
+        if span.admitted >= admitted and span.seconds >= 2 * (last.ends - last.began):
+            break
+    return span
