@@ -10,7 +10,10 @@ MAX_WORKERS_LOST = 5
 MAX_OWN_FAULTS = 5  # turned away for what, on the evidence, is the job's own size
 MAX_PASSED_OVER = 40  # turned away while others got through, which chance can explain
 MAX_UNANSWERED = 5  # lines that a provider's batch never ran
-_TO_THE_BACK = 3  # busy calls in a row, so that other jobs get to show whose fault it is
+
+# Other jobs go before one that was turned away, and so show whose fault that was.
+_OTHERS_FIRST = 0.5
+_TO_THE_BACK = 3  # busy calls in a row
 _LONGEST_BACKOFF = 8.0
 
 
@@ -31,13 +34,12 @@ def after(reply: Reply, used: Counters) -> Wait | None:
     if reply.outcome not in TURNED_AWAY and reply.outcome not in BROKEN_OFF:
         return None
     if reply.outcome == "busy":
-        spread = 0.1 * 2**used.own_faults
-        return Wait(reply.retry_after or 0, spread, to_back=used.busy_in_a_row == _TO_THE_BACK)
+        to_back = used.busy_in_a_row == _TO_THE_BACK and reply.cause != "own"
+        return Wait(reply.retry_after or 0, _OTHERS_FIRST, to_back)
     if reply.outcome == "dropped":
         # The next call is another job's, in case this one is what brings the server down.
         spread = min(0.25 * 2**used.drops_in_a_row, _LONGEST_BACKOFF)
         return Wait(0, spread, to_back=reply.cause == "down")
     if reply.outcome == "blocked" and reply.cause != "down":
-        # By its next turn, the other jobs have shown whose fault it is.
-        return Wait(0, 0.5, to_back=True)
+        return Wait(0, _OTHERS_FIRST, to_back=True)
     return Wait()
