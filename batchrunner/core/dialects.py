@@ -27,6 +27,7 @@ class Habits(Struct, frozen=True, kw_only=True):
     # Whose prices apply, by their name in genai-prices.
     seller: str | None = None
     self_hosted: bool = False
+    prices_tiers: bool = True  # whether `service_tier` changes them
     # What it takes.
     key_header: str | None = None  # in place of `Authorization: Bearer`
     names: dict[str, str] = {}  # its own names for Chat's parameters
@@ -96,5 +97,5 @@ DIALECTS: dict[Dialect, Habits] = {
         prefill_marks={"prefix": True},
         echoes_prefill="always",
     ),
-    "groq": Habits(hosts=r"api\.groq\.com", seller="groq", schemas="if_strict"),
+    "groq": Habits(hosts=r"api\.groq\.com", seller="groq", prices_tiers=False, schemas="if_strict"),
 }

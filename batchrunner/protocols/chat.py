@@ -62,7 +62,7 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, dict[str,
 
 
 def _later_messages(send: Send, habits: Habits) -> list[dict[str, Any]]:
-    messages = [message for turn in send.turns for message in _tool_messages(turn)]
+    messages = [message for turn in send.turns for message in _turn_messages(turn)]
     if send.partial:
         messages.append({"role": "assistant", "content": stem(send.partial.text)})
         if send.method == "prompt":
@@ -72,7 +72,7 @@ def _later_messages(send: Send, habits: Habits) -> list[dict[str, Any]]:
     return messages
 
 
-def _tool_messages(turn: Turn) -> list[dict[str, Any]]:
+def _turn_messages(turn: Turn) -> list[dict[str, Any]]:
     calls = turn.reply.tool_calls
     assistant: dict[str, Any] = {"role": "assistant", "content": turn.text or None}
     if calls:  # a turn that was paused on another protocol has none
@@ -82,4 +82,5 @@ def _tool_messages(turn: Turn) -> list[dict[str, Any]]:
         {"role": "tool", "tool_call_id": call.id, "content": result.content}
         for call, result in zip(calls, turn.results, strict=True)
     ]
-    return [assistant, *results]
+    said = [{"role": "user", "content": turn.said}] if turn.said else []
+    return [assistant, *results, *said]

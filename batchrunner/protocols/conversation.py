@@ -91,7 +91,7 @@ def messages_in(chat: list[Object]) -> list[Message]:
 
 
 def later_messages(send: Send, protocol: ProtocolName) -> list[Message]:
-    """What follows the job's own messages: its tool turns, then the answer to carry on."""
+    """What follows the job's own messages: its later turns, then the answer to carry on."""
     messages = [
         message
         for number, turn in enumerate(send.turns)
@@ -137,7 +137,8 @@ def _turn_messages(number: int, turn: Turn, protocol: ProtocolName) -> list[Mess
         )
     parts: list[Part] = [Text(turn.text)] if turn.text.strip() else []
     assistant = Message("assistant", parts, calls, native, turn.text == reply.text)
-    return [assistant, *map(_result, calls, turn.results)]
+    said = [Message("user", [Text(turn.said)])] if turn.said else []
+    return [assistant, *map(_result, calls, turn.results), *said]
 
 
 def _result(call: ToolCall, result: ToolResult) -> Message:

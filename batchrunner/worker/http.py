@@ -54,6 +54,7 @@ class Transfer:
 
     reader: Reader | None = None
     headers: Mapping[str, str] = {}
+    on_output: Callable[[], None] | None = None  # called once, at the first
     _progress = 0
 
     def __init__(self, now: float, limit: int | None = None) -> None:
@@ -182,6 +183,9 @@ class Client:
                 content = response.content
                 while not reader.abandoned and (chunk := await content.readany()):
                     reader.feed(chunk)
+                    if transfer.on_output and reader.progress:
+                        transfer.on_output()
+                        transfer.on_output = None
                     if content.at_eof():
                         break
                     if why := leash.strained(reader, len(chunk), time.monotonic()):

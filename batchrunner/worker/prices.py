@@ -1,14 +1,18 @@
 """Finding a model's price: in the config, or else in the data that genai-prices bundles."""
 
 import ipaddress
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+import msgspec
+
 from batchrunner.config import Config
+from batchrunner.core.call import Reply
 from batchrunner.core.dialects import Habits
 from batchrunner.core.endpoint import Endpoint, Traits
 from batchrunner.core.money import Price, dearest
@@ -27,6 +31,20 @@ _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 # Charges on every call that a Price cannot hold. No figure is better than one too low.
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok")
 _LONGEST_CALL = 3600
+# A service tier's price over the standard one, by the first pattern that the model's name holds.
+_PRIORITY = {
+    r"gpt-5\.5": 2.5,
+    r"gemini|gpt-5-mini|o4-mini": 1.8,
+    r"gpt-4\.1(?!-nano)|\bo3\b": 1.75,
+    r"gpt-4o": 1.7,
+    r"": 2.0,
+}
+_SERVICE_TIERS = {
+    "flex": {r"": 0.5},
+    "priority": _PRIORITY,
+    "fast": _PRIORITY,
+    "ultrafast": {r"gpt-6\.2": 3.0, r"": 6.0},
+}
 
 # Each price applies to calls with more input tokens than its number. The highest comes first.
 _Tiers = list[tuple[int, Price]]
@@ -57,13 +75,38 @@ class Prices:
                 return price
         return None
 
+    def charged(self, endpoint: Endpoint, traits: Traits, model: str, reply: Reply) -> Price | None:
+        """The price of this reply, at the service tier that it names."""
+        if reply.input_tokens is None:
+            return None
+        price = self.find(endpoint, traits, model, reply.input_tokens)
+        tier = reply.extra and reply.extra.get("service_tier")
+        return _times(price, _premium(tier, traits, model)) if price and tier else price
+
     def highest(
-        self, endpoint: Endpoint, traits: Traits, model: str, input_tokens: int
+        self,
+        endpoint: Endpoint,
+        traits: Traits,
+        model: str,
+        input_tokens: int,
+        body: Mapping[str, Any] = {},
     ) -> Price | None:
         """The most that a call sent now may be charged: an off-peak rate can end before it does."""
         now = self.find(endpoint, traits, model, input_tokens)
         then = self.find(endpoint, traits, model, input_tokens, _LONGEST_CALL)
-        return dearest(now, then) if now and then and now != then else now
+        price = dearest(now, then) if now and then and now != then else now
+        # A cheaper tier that was asked for may not be the one that serves.
+        premium = _premium(body.get("service_tier") or body.get("serviceTier"), traits, model)
+        return _times(price, premium) if price and premium > 1 else price
+
+
+def _premium(tier: object, traits: Traits, model: str) -> float:
+    by_model = _SERVICE_TIERS.get(str(tier), {}) if traits.habits.prices_tiers else {}
+    return next((times for names, times in by_model.items() if re.search(names, model)), 1.0)
+
+
+def _times(price: Price, factor: float) -> Price:
+    return Price(*(rate and rate * factor for rate in msgspec.structs.astuple(price)))
 
 
 def _listed(endpoint: Endpoint, habits: Habits, model: str) -> "ModelInfo | None":

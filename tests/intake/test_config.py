@@ -33,6 +33,10 @@ def config(text):
         ("[endpoints.a]\nbase_url = []", ":2: .*URL 1 is not set"),
         ("[endpoints.a]\nbase_url = ['http://a', 'b:80']", ":2: .*URL 2 is not an http"),
         ("[endpoints.a]\nbase_url = ['http://a', 'http://a/']", ":2: .*twice"),
+        (LOCAL + "api_key_command = []", ":3: .*write a program"),
+        (LOCAL + "api_key_command = 'echo \"secret'", ":3: .*write a program"),
+        (LOCAL + "api_key_command = 'a'\napi_key_env = 'B'", ":3: .*keep either"),
+        (LOCAL + "finish_reasons = { done = 'ok' }", ":3: .*finish_reasons"),
         ("[defaults", ": .*not valid TOML"),
     ],
 )
@@ -82,6 +86,18 @@ def test_an_endpoint_has_an_address_for_each_server(monkeypatch):
     assert [a.endpoint.base_url for a in loaded.addresses("a")] == ["http://b/v1", "http://c/v1"]
     monkeypatch.setenv("U", "http://d")
     assert [a.endpoint.base_url for a in loaded.addresses("a")] == ["http://d"]
+
+
+def test_openais_endpoint_also_speaks_responses(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    address = config("[endpoints.openai]\nstream = false").address("openai-responses")
+    endpoint = address.endpoint
+    assert (address.key, endpoint.protocol, endpoint.stream) == ("for-openai", "responses", False)
+
+
+def test_a_command_stands_in_for_a_built_in_endpoints_key():
+    address = config("[endpoints.openai]\napi_key_command = 'print \"a b\"'").address("openai")
+    assert (address.key, address.key_command) == (None, ["print", "a b"])
 
 
 def test_an_endpoints_model_beats_the_variable():

@@ -9,6 +9,9 @@ import threading
 import pytest
 import trustme
 
+from batchrunner.config import Config
+from batchrunner.protocols import chat
+from batchrunner.worker.http import Client
 from tests.support.postgres import free_port
 from tests.support.provider import Provider, Raw, Say, error
 
@@ -147,6 +150,45 @@ def test_a_redirect_is_not_followed(queue, provider):
     queue.submit([{"id": "a", "prompt": "p"}])
     queue.run()
     assert (outcomes(queue), len(provider.seen)) == (["rejected"], 1)
+
+
+def test_a_huge_cookie_costs_no_answer(queue, provider):
+    provider.default = Say(headers={"Set-Cookie": f"a={'b' * 60_000}"})
+    queue.submit([{"id": "a", "prompt": "p"}])
+    queue.run()
+    assert outcomes(queue) == ["finished"]
+
+
+def test_an_endpoint_can_name_the_outcome_of_a_finish_word(project, queue, provider):
+    configure(project, provider.url, finish_reasons='{ Done = "finished" }')
+    provider.default = lambda seen: Say(finish_reason=seen.prompt)
+    queue.submit([{"id": word, "prompt": word} for word in ("DONE", "over")])
+    queue.run()
+    reasons = [queue.job(word).result["reason"] for word in ("DONE", "over")]
+    assert reasons == ["finished", "unknown_finish"]
+
+
+@pytest.mark.parametrize(
+    ("host", "bypassed", "expected"),
+    [
+        ("127.0.0.1", "", True),
+        ("localhost", "", True),
+        ("[::1]", "", True),
+        ("localhost", "localhost", False),
+        ("gpu1", "", False),
+    ],
+)
+def test_a_proxy_before_this_machine_is_noticed(monkeypatch, host, bypassed, expected):
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", bypassed)
+    monkeypatch.setenv("LLM_BASE_URL", f"http://{host}:2/v1")
+
+    async def main():
+        client = Client(Config().address("default"), chat)
+        await client.close()
+        return client.proxied_loopback
+
+    assert asyncio.run(main()) is expected
 
 
 def test_the_proxy_variables(queue, provider, monkeypatch):
