@@ -1,0 +1,121 @@
+"""An upload: some of a lane's jobs, as the lines of one batch at a provider."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from batchrunner.core.call import Reply
+from batchrunner.core.job import Lane
+from batchrunner.core.money import Spend
+from batchrunner.core.steps import Send, Turn
+
+# Each is committed before the step that it names is begun, so a crash leaves no doubt unrecorded.
+Stage = Literal[
+    "preparing",  # gathering its lines and sending its file; nothing is bought yet
+    "unconfirmed",  # the provider may have been asked to run it
+    "created",  # the provider's id is known
+    "crowded",  # the provider's queue had no room for it
+    "tidying",  # it holds no more jobs, and its files are being deleted
+    "closed",
+]
+Phase = Literal["checking", "running", "cancelling", "ended", "failed"]
+
+
+class Objection(Struct, omit_defaults=True):
+    """Why a provider would not run a file."""
+
+    error: Any  # an error object, in the provider's form
+    status: int = 400
+    line: int | None = None
+
+
+class Remote(Struct, omit_defaults=True):
+    """What a provider says of one of its batches. Times are since the epoch."""
+
+    id: str
+    state: str  # in the provider's word
+    phase: Phase
+    labels: tuple[str, ...] = ()  # what its creator gave it: a name, or a file's id
+    total: int = 0
+    done: int = 0
+    failed: int = 0
+    written: int = 0  # the fewest lines that its results must hold
+    created_at: float | None = None
+    deadline: float | None = None
+    results: tuple[str, ...] = ()  # their names, the answers before the errors
+    objections: tuple[Objection, ...] = ()
+
+    @property
+    def over(self) -> bool:
+        return self.phase in ("ended", "failed")
+
+
+class Notes(Struct, omit_defaults=True):
+    size: int = 0
+    path: str = ""  # where its lines would go as live calls
+    file_id: str | None = None
+    remote: Remote | None = None
+    strangers: tuple[str, ...] = ()  # batches that look like it, and are not
+    recalled: bool = False  # it was we who cancelled it, so no line has had its turn
+    until: float | None = None  # the end of a wait: for a list, for results or for room
+    ahead: tuple[int, ...] = ()  # our uploads, the end of any of which makes room
+    warning: str | None = None
+
+
+class Upload(Struct):
+    id: int
+    token: str
+    batch_id: int
+    lane_id: int
+    lane: Lane
+    worker_id: int
+    stage: Stage
+    overdue: bool
+    created_at: float
+    notes: Notes
+
+    @property
+    def label(self) -> str:
+        return f"batchrunner-{self.token}"
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the provider has found no fault with the file, and made room for it."""
+        remote = self.notes.remote
+        return remote is not None and remote.phase not in ("checking", "failed")
+
+    @property
+    def state(self) -> str:
+        if self.stage == "crowded":
+            return "waiting for room"
+        return self.notes.remote.state if self.notes.remote else self.stage
+
+    def line_id(self, job_id: int) -> str:
+        return f"{self.token}-{job_id}"
+
+    def job_id(self, line_id: str) -> int | None:
+        token, _, number = line_id.partition("-")
+        return int(number) if token == self.token and number.isdecimal() else None
+
+
+class Sent(Struct, omit_defaults=True, gc=False):
+    """What one line asked for."""
+
+    send: Send
+    attempt: int
+    reserved: Spend | None = None
+
+    @classmethod
+    def of(cls, send: Send, attempt: int, reserved: Spend | None) -> "Sent":
+        """Without the conversation, which the job's calls hold already."""
+        turns = (Turn("", Reply("finished"), said=send.said),) if send.said else ()
+        return cls(replace(send, turns=turns, partial=None, instruction=""), attempt, reserved)
+
+
+class HandOver(Struct, gc=False):
+    """A claim passes from a worker to an upload."""
+
+    upload_id: int
+    number: int
+    sent: Sent
