@@ -1,0 +1,148 @@
+"""Uploads, and the jobs that they hold. One worker tends each, and only it may change the row."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from batchrunner.core.job import Lane
+from batchrunner.core.upload import HandOver, Notes, Stage, Upload
+from batchrunner.store import sql, workers
+from batchrunner.store.schema import lanes, lines, queue, uploads
+
+# Spelled out, since SQLite uses a partial index only for the very words that define it.
+_OPEN = sa.text("stage <> 'closed'")
+
+
+def open_uploads(connection: Connection) -> list[Upload]:
+    return [_upload(row) for row in connection.execute(_open())]
+
+
+def read(connection: Connection, upload_id: int) -> Upload | None:
+    row = connection.execute(uploads.select().filter_by(id=upload_id)).first()
+    return _upload(row) if row else None
+
+
+def begin(connection: Connection, upload: Upload) -> int:
+    """Add the upload, unless a commit that was in doubt already has. Return its id."""
+    found = connection.scalar(sa.select(uploads.c.id).filter_by(token=upload.token))
+    values = msgspec.structs.asdict(upload)
+    del values["id"]
+    values |= {"lane": sql.as_json(upload.lane), "notes": sql.as_json(upload.notes)}
+    return int(found or connection.scalar(uploads.insert().returning(uploads.c.id), values) or 0)
+
+
+def adopt(connection: Connection, worker_id: int, upload_ids: Collection[int]) -> list[Upload]:
+    """Take those of the uploads that no other live worker tends."""
+    wanted = uploads.select().where(uploads.c.id.in_(upload_ids), _OPEN).order_by(uploads.c.id)
+    found = [_upload(row) for row in connection.execute(wanted.with_for_update())]
+    others = {peer.id for peer in workers.peers(connection) if peer.live} - {worker_id}
+    taken = [upload for upload in found if upload.worker_id not in others]
+    mine = uploads.update().where(uploads.c.id.in_([upload.id for upload in taken]))
+    connection.execute(mine.values(worker_id=worker_id))
+    return [msgspec.structs.replace(upload, worker_id=worker_id) for upload in taken]
+
+
+def save(connection: Connection, upload: Upload, stage: Stage, notes: Notes) -> bool:
+    """Return whether the upload was still its worker's, and at the stage that the worker knew."""
+    unchanged = uploads.update().where(
+        uploads.c.id == upload.id,
+        uploads.c.worker_id == upload.worker_id,
+        uploads.c.stage.in_([upload.stage, stage]),
+    )
+    return connection.execute(unchanged.values(stage=stage, notes=sql.as_json(notes))).rowcount > 0
+
+
+def confirm(connection: Connection, upload_id: int, notes: Notes) -> bool:
+    """Record the provider's id, whoever tends the upload now. False if it has been given up."""
+    in_doubt = uploads.update().filter_by(id=upload_id, stage="unconfirmed")
+    connection.execute(in_doubt.values(stage="created", notes=sql.as_json(notes)))
+    upload = read(connection, upload_id)
+    return upload is not None and upload.notes.remote is not None
+
+
+def mark_overdue(connection: Connection, upload_ids: Collection[int]) -> None:
+    connection.execute(uploads.update().where(uploads.c.id.in_(upload_ids)).values(overdue=True))
+
+
+def count_held(connection: Connection, upload_id: int) -> int:
+    """Fewer than its lines, once jobs have been cancelled, deleted or collected."""
+    held = sa.select(sa.func.count()).where(queue.c.worker_id == -upload_id)
+    return int(connection.scalar(held) or 0)
+
+
+def hand_over(connection: Connection, worker_id: int, handed: Mapping[int, HandOver]) -> None:
+    """Pass a worker's claims to its uploads. Were one taken from it, the jobs are only released."""
+    if not handed:
+        return
+    asked = {one.upload_id for one in handed.values()}
+    mine = sa.select(uploads.c.id).filter_by(worker_id=worker_id, stage="preparing")
+    ready = set(connection.scalars(mine.where(uploads.c.id.in_(asked)).with_for_update()))
+    rows = [
+        {
+            "job_id": i,
+            "upload_id": one.upload_id,
+            "number": one.number,
+            "sent": sql.as_json(one.sent),
+        }
+        for i, one in handed.items()
+        if one.upload_id in ready
+    ]
+    postgres = sql.is_postgres(connection)
+    connection.execute(_add_lines(postgres), {"records": sql.as_json(rows)})
+    connection.execute(_follow_lines(postgres), {"ids": sql.as_json(list(handed))})
+
+
+def hold_again(connection: Connection, job_ids: Sequence[int]) -> None:
+    """A cancelled job that is queued again waits for the line it has out, which may be paid for."""
+    postgres, ids = sql.is_postgres(connection), {"ids": sql.as_json(job_ids)}
+    out = sa.select(lines.c.job_id).where(sql.among(postgres, lines.c.job_id))
+    if found := connection.scalars(out.with_for_update(), ids).all():
+        connection.execute(_follow_lines(postgres), {"ids": sql.as_json(found)})
+
+
+def release(connection: Connection, upload: Upload) -> None:
+    """Queue again, with no call, all the jobs that the upload still holds."""
+    connection.execute(lines.delete().filter_by(upload_id=upload.id))
+    held = queue.update().where(queue.c.worker_id == -upload.id)
+    connection.execute(held.values(worker_id=None, reserved_usd=None, reserved_tokens=None))
+
+
+def caps(connection: Connection, lane_ids: Collection[int]) -> dict[int, int]:
+    capped = sa.select(lanes.c.id, lanes.c.upload_cap).where(lanes.c.id.in_(lane_ids))
+    return {lane_id: cap for lane_id, cap in connection.execute(capped) if cap}
+
+
+def set_cap(connection: Connection, lane_id: int, cap: int | None) -> None:
+    connection.execute(lanes.update().filter_by(id=lane_id).values(upload_cap=cap))
+
+
+def _upload(row: sa.Row[*tuple[Any, ...]]) -> Upload:
+    decoded = {
+        "lane": msgspec.json.decode(row.lane, type=Lane),
+        "notes": msgspec.json.decode(row.notes, type=Notes),
+    }
+    return Upload(**row._asdict() | decoded)
+
+
+@cache
+def _open() -> sql.Query:
+    return uploads.select().where(_OPEN).order_by(uploads.c.id)
+
+
+@cache
+def _add_lines(postgres: bool) -> sa.Insert:
+    big = sa.BigInteger()
+    new = sql.records(postgres, job_id=big, upload_id=big, number=big, sent=sa.Text())
+    return lines.insert().from_select(list(new.c.keys()), sa.select(new))
+
+
+@cache
+def _follow_lines(postgres: bool) -> sa.Update:
+    """Give each job to the upload that has its line, or to nobody."""
+    holder = sa.select(-lines.c.upload_id).where(lines.c.job_id == queue.c.job_id)
+    chosen = queue.update().where(sql.among(postgres, queue.c.job_id))
+    return chosen.values(worker_id=holder.scalar_subquery(), orphaned=False)
