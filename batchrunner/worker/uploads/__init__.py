@@ -1,0 +1,1 @@
+"""The second source of replies: lines of a provider's batch. docs/batch-apis.md tells the story."""

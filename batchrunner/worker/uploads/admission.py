@@ -1,0 +1,81 @@
+"""Before a lane's first upload: is there a Batch API at all, and do the settings give answers?"""
+
+import asyncio
+import logging
+from collections import Counter
+from functools import partial
+
+from batchrunner import log
+from batchrunner.core.call import Reply
+from batchrunner.store import upload_lanes
+from batchrunner.store.lanes import OpenLane
+from batchrunner.worker.uploads import advice
+from batchrunner.worker.uploads.context import Context
+from batchrunner.worker.uploads.http import Failed
+from batchrunner.worker.uploads.provider import Provider
+
+SMALL_BATCH = 100
+AT_A_TIME = 5
+MOST_LIVE = 20
+
+
+class Admission:
+    def __init__(self, context: Context) -> None:
+        self.admitted: set[int] = set()
+        self._context = context
+        self._probes: dict[Provider, asyncio.Task[Reply | None]] = {}
+        self._tried: Counter[tuple[str, str, str]] = Counter()
+
+    async def consider(self, where: OpenLane) -> None:
+        context = self._context
+        provider = context.provider(where.lane.endpoint)
+        if provider not in self._probes:
+            self._probes[provider] = asyncio.create_task(_probe(provider))
+        if not (probe := self._probes[provider]).done():
+            context.changed(where.id)
+        elif trouble := probe.result():
+            context.hold(where.id, advice.trouble(provider, where.lane, trouble))
+            if context.options.watch:
+                del self._probes[provider]
+        elif provider.endpoint.batch_only or await self._has_passed_trial(where):
+            self.admitted.add(where.id)
+
+    def close(self) -> None:
+        for probe in self._probes.values():
+            probe.cancel()
+
+    async def _has_passed_trial(self, where: OpenLane) -> bool:
+        context, lane, scheduler = self._context, where.lane, self._context.scheduler
+        if context.options.keep_going or 0 < (context.options.limit or 0) <= SMALL_BATCH:
+            return True
+        if not await context.read(upload_lanes.is_untried, where.batch_id, SMALL_BATCH):
+            return True
+        ours = (other for other in scheduler.lanes.values() if other.batch_id == where.batch_id)
+        if any(o.lane.via == "live" and not scheduler.holds.given_up(o) for o in ours):
+            return False
+        key = lane.batch, lane.endpoint, lane.model
+        if self._tried[key] >= MOST_LIVE:
+            streak = scheduler.holds.trial_of(lane).streak
+            if streak.length < AT_A_TIME:  # cut or refused, which pauses no batch
+                return True
+            streak.probes_left = 0  # they came from all over the queue, so this is the proof
+            del self._tried[key]
+            return False
+        if moved := await context.write(upload_lanes.try_live, where, AT_A_TIME):
+            log.event(
+                logging.INFO,
+                f"Trying {moved} jobs of batch {lane.batch!r} live, at full price, so that a bad "
+                "setting does not cost a whole upload. --keep-going skips this.",
+            )
+            self._tried[key] += moved
+            context.changed(where.id)
+        return False
+
+
+async def _probe(provider: Provider) -> Reply | None:
+    """Without a list, a create in doubt could never be settled."""
+    try:
+        await provider.insist(partial(provider.api.page, None))
+    except Failed as failure:
+        return failure.reply
+    return None

@@ -1,0 +1,56 @@
+"""What a worker says of uploads that cannot go on: the cause, and the way out."""
+
+import shlex
+
+from batchrunner.core.call import Reply
+from batchrunner.core.hold import Hold
+from batchrunner.core.job import Lane
+from batchrunner.core.upload import Upload
+from batchrunner.worker import advice
+from batchrunner.worker.uploads.provider import Provider
+
+NO_ROUTE = (404, 405, 501)
+
+
+class Held(Exception):
+    """This run can do no more for an upload, or for its lane."""
+
+    def __init__(self, hold: Hold) -> None:
+        super().__init__(hold.message)
+        self.hold = hold
+
+
+def trouble(provider: Provider, lane: Lane, reply: Reply) -> Hold:
+    name = f"Endpoint {lane.endpoint!r}"
+    if reply.http_status in NO_ROUTE and reply.cause != "model":
+        return Hold(
+            "blocked",
+            f"{name} has no Batch API{reply.evidence}, so batch {lane.batch!r} is held. To pay the "
+            f"full price, use `batchrunner retry {shlex.quote(lane.batch)} --via live`.",
+        )
+    if reply.outcome == "blocked":
+        return advice.blocked(name, provider.address, reply, lane.model, proxied=False)
+    return Hold(
+        "blocked",
+        f"{name} has a Batch API that keeps failing{reply.evidence}. Uploads go on at the "
+        "provider meanwhile: run again later.",
+    )
+
+
+def vanished(upload: Upload, batch_id: str) -> Hold:
+    lane = upload.lane
+    return Hold(
+        "blocked",
+        f"Endpoint {lane.endpoint!r} does not know its batch {batch_id}. Check that the key is of "
+        "the account that made it. To buy its lines again, cancel the jobs of batch "
+        f"{lane.batch!r}, run once, and retry them with --reason cancelled.",
+    )
+
+
+def files_refused(lane: Lane, count: int, reply: Reply) -> Hold:
+    return Hold(
+        "paused",
+        f"Batch {lane.batch!r} is paused on model {lane.model!r}: {count} uploads in a row were "
+        f"refused for their lines{reply.evidence}. Mend the setting with `batchrunner retry "
+        f"{shlex.quote(lane.batch)}`. To go on as it is, use `batchrunner run --keep-going`.",
+    )

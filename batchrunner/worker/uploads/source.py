@@ -1,0 +1,168 @@
+"""Uploads as the pool sees them: they take a job's Send, and want a look now and then."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Collection
+
+import msgspec
+
+from batchrunner.core.parameters import Object
+from batchrunner.core.steps import Send, Wait
+from batchrunner.core.upload import HandOver, Notes, Sent, Upload
+from batchrunner.store import uploads
+from batchrunner.store.lanes import OpenLane
+from batchrunner.store.workers import Peer
+from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.uploads.admission import Admission
+from batchrunner.worker.uploads.context import Context
+from batchrunner.worker.uploads.gathering import Gathering
+from batchrunner.worker.uploads.tending import Tending
+
+AT_ONCE = 500  # of a lane's jobs in hand, on their way to its upload
+_QUIET = 0.2  # seconds with no new line, after which an upload goes
+_QUIET_WATCHING = 2.0  # since more may be being submitted
+_QUIET_WORKING = 60.0  # while tools or checks may yet give more lines
+_ASK_FOR_MONEY_EVERY = 5.0
+_STREAMING = ("stream", "stream_options")
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Uploads:
+    def __init__(self, context: Context, running: Collection[ClaimedJob]) -> None:
+        self._context = context
+        self._running = running
+        self._tending = Tending(context)
+        self._admission = Admission(context)
+        self._gatherings: dict[int, Gathering] = {}  # by lane
+        self._full: list[Gathering] = []
+        self._caps: dict[int, int] = {}
+        self._short_at: dict[int, float] = {}  # when the budget last had no room for a lane
+        self._opening = asyncio.Lock()
+
+    @property
+    def busy(self) -> bool:
+        """Whether the run must stay. One that does not wait may leave an upload that rests."""
+        context = self._context
+        if time.monotonic() >= context.stop.grace_ends:
+            return False
+        waits = not (
+            context.options.no_wait or context.stop.is_leaving or context.scheduler.limit_reached
+        )
+        unseen = not context.stop.is_leaving and any(map(context.is_stale, context.changed_at))
+        tended = (one for one in self._tending.tended.values() if not one.task.done())
+        at_work = any(waits or not one.resting for one in tended)
+        return bool(self._gatherings or self._full or unseen or at_work)
+
+    def room(self, where: OpenLane) -> int:
+        """How many of a lane's jobs this worker may have in hand."""
+        context, cap = self._context, self._caps.get(where.id)
+        if where.id not in self._admission.admitted or context.is_stale(where.id):
+            return 0
+        if short_at := self._short_at.get(where.id):
+            is_due = time.monotonic() > short_at + _ASK_FOR_MONEY_EVERY
+            return int(is_due or context.changed_at.get(where.id, 0) > short_at)
+        if gathering := self._gatherings.get(where.id):
+            return min(AT_ONCE, gathering.room + gathering.unstored)
+        for upload in context.open.values():
+            # After a refusal, each upload waits to hear how the one before it has fared.
+            unheard = cap and not upload.accepted and upload.stage != "tidying"
+            if upload.lane_id == where.id and (unheard or upload.stage == "crowded"):
+                return 0
+        return min(AT_ONCE, cap or AT_ONCE)
+
+    async def ask(self, job: ClaimedJob, send: Send, path: str, fields: Object) -> Wait | None:
+        """Hand the job to an upload, or say how it goes back to the queue."""
+        context, where = self._context, job.where
+        if context.stop.why:
+            return Wait()
+        if context.budgeter.budget:
+            if wait := await context.budgeter.reserve(job, send, fields):
+                if not wait.delay:
+                    self._short_at[where.id] = time.monotonic()
+                return wait
+            self._short_at.pop(where.id, None)
+        body = {key: value for key, value in fields.items() if key not in _STREAMING}
+        api = context.provider(where.lane.endpoint).api
+        while True:
+            gathering = self._gatherings.get(where.id) or await self._open(where, path)
+            line = _encode(api.line(gathering.upload.line_id(job.id), path, body))
+            if gathering.fits(line):
+                break
+            self._close(gathering)
+        write, sent = job.write(), Sent.of(send, job.job.attempt, job.reserved)
+        write.then = HandOver(gathering.upload.id, gathering.add(line), sent)
+        gathering.unstored += 1
+        await job.store(write)
+        gathering.unstored -= 1
+        gathering.touched_at = time.monotonic()
+        if not gathering.room:
+            self._close(gathering)
+        return None
+
+    async def look(self, peers: Collection[Peer], began: float) -> None:
+        """Follows the pool's own look, which `began` then."""
+        context, scheduler = self._context, self._context.scheduler
+        lanes = [where for where in scheduler.lanes.values() if where.lane.via == "batch"]
+        self._send_what_is_ready()
+        context.open = {upload.id: upload for upload in await context.read(uploads.open_uploads)}
+        self._caps = await context.read(uploads.caps, [w.id for w in lanes]) if lanes else {}
+        context.looked_at = began
+        context.lift_old_holds()
+        async with self._opening:
+            unsent = {one.upload.id for one in (*self._gatherings.values(), *self._full)}
+            await self._tending.look({peer.id for peer in peers if peer.live}, unsent)
+        for where in lanes:
+            waiting = where.ready and where.id not in self._admission.admitted
+            if waiting and not context.stop.why and not scheduler.holds.given_up(where):
+                await self._admission.consider(where)
+
+    async def close(self) -> None:
+        self._admission.close()
+        await self._tending.close()
+        for gathering in (*self._gatherings.values(), *self._full):
+            gathering.file.close()
+
+    async def _open(self, where: OpenLane, path: str) -> Gathering:
+        context = self._context
+        async with self._opening:
+            if where.id not in self._gatherings:
+                upload = Upload(
+                    id=0,
+                    token=secrets.token_hex(10),
+                    batch_id=where.batch_id,
+                    lane_id=where.id,
+                    lane=where.lane,
+                    worker_id=context.store.worker_id,
+                    stage="preparing",
+                    overdue=False,
+                    created_at=time.time(),
+                    notes=Notes(),
+                )
+                upload.id = await context.write(uploads.begin, upload)
+                api, cap = context.provider(where.lane.endpoint).api, self._caps.get(where.id)
+                self._gatherings[where.id] = Gathering(upload, api, cap, path)
+            return self._gatherings[where.id]
+
+    def _close(self, gathering: Gathering) -> None:
+        """It takes no more lines, and goes once those that it has are committed."""
+        lane_id = gathering.upload.lane_id
+        if self._gatherings.get(lane_id) is gathering:
+            self._full.append(self._gatherings.pop(lane_id))
+            self._context.changed(lane_id)
+
+    def _send_what_is_ready(self) -> None:
+        context, now = self._context, time.monotonic()
+        for lane_id, gathering in list(self._gatherings.items()):
+            # The jobs that are being collected may each have another line to add.
+            working = context.is_stale(lane_id) or any(j.where.id == lane_id for j in self._running)
+            quiet = (
+                _QUIET_WORKING if working else _QUIET_WATCHING if context.options.watch else _QUIET
+            )
+            if now - gathering.touched_at > quiet or context.stop.is_leaving:
+                self._close(gathering)
+        for gathering in [one for one in self._full if not one.unstored]:
+            self._full.remove(gathering)
+            gathering.finish()
+            self._tending.start(gathering.upload, gathering)

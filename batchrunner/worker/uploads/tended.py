@@ -1,0 +1,104 @@
+"""An upload while this worker tends it: its row, its rests, and what is said of it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy.engine import Connection
+
+from batchrunner import log
+from batchrunner.core.call import Reply
+from batchrunner.core.upload import Remote, Stage, Upload
+from batchrunner.store import uploads
+from batchrunner.worker.uploads import advice
+from batchrunner.worker.uploads.collector import Collector, unanswered
+from batchrunner.worker.uploads.context import Context
+from batchrunner.worker.uploads.provider import Provider
+
+
+class Lost(Exception):
+    """Another worker has taken the upload over, or moved it on."""
+
+
+class Tended:
+    task: "asyncio.Task[None]"
+
+    def __init__(self, context: Context, provider: Provider, upload: Upload) -> None:
+        self.context = context
+        self.provider = provider
+        self.upload = upload
+        self.collector = Collector(context, provider, upload)
+        self.intervals = provider.intervals()
+        self.resting = False  # it waits for the provider, so a run may leave it here
+        self._woken = asyncio.Event()
+        self._has_news: Callable[[], bool] = lambda: False
+
+    async def save(self, stage: Stage | None = None, **changes: Any) -> None:
+        upload = self.upload
+        stage, notes = stage or upload.stage, replace(upload.notes, **changes)
+        if not await self.context.write(uploads.save, upload, stage, notes):
+            raise Lost
+        upload.stage, upload.notes = stage, notes
+
+    async def release(self) -> None:
+        """Give back the jobs that it still holds. None of their lines may yet be run."""
+        upload = self.upload
+        if upload.overdue:
+            await self.save(recalled=True)
+            await self.collector.store_the_rest(unanswered("overdue"))
+
+        def release(connection: Connection) -> bool:
+            if mine := uploads.save(connection, upload, "tidying", upload.notes):
+                uploads.release(connection, upload)
+            return mine
+
+        if not await self.context.write(release):
+            raise Lost
+        upload.stage = "tidying"
+        self.context.changed(upload.lane_id)
+
+    async def count_held(self) -> int:
+        return await self.context.read(uploads.count_held, self.upload.id)
+
+    async def has_waited_out_lag(self) -> bool:
+        """The wait begins when this is first asked, by whichever worker."""
+        if (until := self.upload.notes.until) is None:
+            await self.save(until=time.time() + self.provider.lag)
+        return until is not None and time.time() >= until
+
+    async def rest(
+        self, seconds: float | None = None, has_news: Callable[[], bool] = lambda: False
+    ) -> None:
+        self.resting, self._has_news = True, has_news
+        self._woken.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._woken.wait(), seconds or next(self.intervals))
+        self.resting = False
+
+    def stir(self) -> None:
+        """After each look: end a rest early if that brought news."""
+        if self.resting:
+            upload = self.upload
+            newly_overdue = self.context.open.get(upload.id, upload).overdue and not upload.overdue
+            upload.overdue |= newly_overdue
+            if newly_overdue or self._has_news():
+                self.resting = False
+                self._woken.set()
+
+    def to_keep(self, remote: Remote) -> Remote:
+        """Objections may quote a key, so only what is made of them is stored."""
+        deadline = remote.deadline or self.upload.created_at + self.provider.api.WINDOW
+        return replace(remote, objections=(), deadline=deadline)
+
+    def hold_lane(self, reply: Reply) -> None:
+        self.context.hold(
+            self.upload.lane_id, advice.trouble(self.provider, self.upload.lane, reply)
+        )
+
+    def say(self, level: int, what: str, **fields: Any) -> None:
+        remote = self.upload.notes.remote
+        named = {"id": remote.id} if remote else {}
+        log.event(level, what, batch=self.upload.lane.batch, **named, **fields)
