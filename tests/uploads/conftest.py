@@ -1,0 +1,20 @@
+import pytest
+
+from batchrunner.worker import pool
+from batchrunner.worker.uploads import provider, source
+from tests.support.batch_provider import BatchProvider
+from tests.uploads.helpers import configure
+
+
+@pytest.fixture
+def server(scrubbed, monkeypatch):
+    """The scripted provider as OpenAI's Batch API, and a worker whose waits are short."""
+    monkeypatch.setenv("KEY", "test-key-123")
+    monkeypatch.setattr(pool, "TICK", 0.01)
+    monkeypatch.setattr(pool, "IDLE_TICK", 0.01)
+    monkeypatch.setattr(source, "_QUIET", 0.005)
+    monkeypatch.setattr(provider, "LONGEST_LAG", 0.3)
+    started = BatchProvider()
+    configure(started)
+    yield started
+    started.close()
