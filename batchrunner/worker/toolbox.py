@@ -16,6 +16,7 @@ from batchrunner.core.job import Job, Request
 from batchrunner.core.text import storable
 from batchrunner.worker import functions
 from batchrunner.worker.functions import FunctionFailed
+from batchrunner.worker.signatures import signature_of
 
 MAX_PARALLEL_CALLS = 16  # of one turn; each takes a thread
 
@@ -30,28 +31,23 @@ class _Tool:
             )
         self._function, self._entry = function, entry
         try:
-            self._arguments = _arguments_of(function)
-            (_,), types = msgspec.json.schema_components(
-                [self._arguments], ref_template="#/$defs/{name}"
-            )
+            self._signature = signature_of(function)
         except Exception as error:  # annotations are the user's code
             raise UsageError(
                 f"cannot make a schema for the tool {name!r} ({functions.describe(error)}): "
-                "annotate it with JSON's types, Literal, enums, dataclasses or TypedDicts"
+                "annotate it with JSON's types, Literal, enums, dataclasses, TypedDicts or "
+                "Pydantic models"
             ) from None
-        parameters = types.pop(self._arguments.__name__)
-        del parameters["title"]
         doc = inspect.getdoc(function.func if isinstance(function, partial) else function)
         described = {"description": doc} if doc else {}
-        parameters |= {"$defs": types} if types else {}
         self.schema = {
             "type": "function",
-            "function": {"name": name, **described, "parameters": parameters},
+            "function": {"name": name, **described, "parameters": self._signature.schema},
         }
 
     async def use(self, arguments: str) -> ToolResult:
         try:
-            given = msgspec.structs.asdict(msgspec.json.decode(arguments, type=self._arguments))
+            given = self._signature.read(arguments)
         except Exception as error:  # a dataclass may check its own fields
             return _error(f"bad arguments: {error}")
         try:
@@ -141,29 +137,16 @@ def _takes_row(name: str, function: Callable[..., Any]) -> bool:
     return bool(given)
 
 
-def _arguments_of(function: Callable[..., Any]) -> type[msgspec.Struct]:
-    fields: list[Any] = []
-    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            raise TypeError(f"{name} must be a parameter that can be named")
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            kind = Any if parameter.annotation is parameter.empty else parameter.annotation
-            optional = parameter.default is not parameter.empty
-            fields.append((name, kind, _default(parameter.default)) if optional else (name, kind))
-    return msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=True)
-
-
-def _default(value: Any) -> Any:
-    """Only a plain value is shown to the model; any other may be mutable, or not JSON at all."""
-    plain = isinstance(value, str | int | float | None)
-    return value if plain else msgspec.field(default_factory=lambda: value)
-
-
 def _as_json(value: Any) -> str:
     try:
-        return msgspec.json.encode(value, enc_hook=str).decode()
+        return msgspec.json.encode(value, enc_hook=_plain).decode()
     except Exception as error:  # `str` runs the user's code
         raise FunctionFailed(f"the result cannot be written as JSON: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    is_pydantic = hasattr(type(value), "model_dump")
+    return value.model_dump(mode="json") if is_pydantic else str(value)
 
 
 def _error(message: str) -> ToolResult:

@@ -254,3 +254,31 @@ def test_after_a_crash_the_loop_resumes_at_its_stored_turn(project, queue, provi
     assert result["output"] == "Done."
     assert Path("log").read_text() == "122"
     assert [told(seen) for seen in provider.seen] == [[], ["1"], ["1", "2"], ["1", "2"]]
+
+
+def test_a_tool_takes_and_returns_pydantic_models(queue, provider, define):
+    source = """
+        from datetime import date
+        from pydantic import BaseModel, Field
+
+        class Part(BaseModel):
+            name: str
+            due: date
+
+        def order(parts: list[Part], count: int = Field(1, gt=0, description="Of each")):
+            return [count * part.due.day for part in parts] + parts
+    """
+    define(source, tools=["order"])
+    parts = '"parts": [{"name": "hinge", "due": "2030-01-05"}]'
+    calls = [("order", f"{{{parts}{more}}}") for more in ("", ', "count": 0', ', "other": 1')]
+    fine, too_few, unknown = use(queue, provider, *calls, tools=["order"])
+
+    assert json.loads(fine) == [5, {"name": "hinge", "due": "2030-01-05"}]
+    assert "greater than 0" in too_few
+    assert unknown.startswith("Error: bad arguments")
+    schema = provider.seen[0].body["tools"][0]["function"]["parameters"]
+    assert (schema["required"], schema["properties"]["count"]["description"]) == (
+        ["parts"],
+        "Of each",
+    )
+    assert schema["$defs"]["Part"]["required"] == ["name", "due"]
