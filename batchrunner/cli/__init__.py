@@ -13,6 +13,7 @@ from itertools import pairwise
 
 import click
 
+from batchrunner import BatchrunnerError, UsageError
 from batchrunner.cli import (
     compare,
     export,
@@ -29,7 +30,6 @@ from batchrunner.cli import (
 from batchrunner.cli.command import Group
 from batchrunner.cli.layout import Span
 from batchrunner.cli.shell import Shell
-from batchrunner.core.errors import BatchrunnerError, UsageError
 
 review.review.add_command(review_import.import_)
 

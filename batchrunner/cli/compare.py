@@ -114,6 +114,6 @@ def _share(part: int, whole: int) -> str:
 
 
 def _short(text: str) -> str:
-    from batchrunner.core.text import one_line
+    from batchrunner.api.terms import one_line
 
     return one_line(text, _WIDTH)

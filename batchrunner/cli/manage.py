@@ -1,15 +1,17 @@
-"""`cancel`, `delete` and `db upgrade`."""
+"""`cancel`, `delete` and `db`."""
 
 import sys
 from datetime import datetime
 
 import click
 
+from batchrunner import UsageError
 from batchrunner.cli import advice, flags, values
 from batchrunner.cli.command import Command, Group
 from batchrunner.cli.layout import Line, count
 from batchrunner.cli.shell import Shell
-from batchrunner.core.errors import UsageError
+
+_WORTH_SHRINKING = 1_000_000  # bytes
 
 
 @click.command(
@@ -58,7 +60,11 @@ def delete(shell: Shell, batches: list[str], older_than: datetime | None, yes: b
     number = 0
     if yes or _confirmed(shell, batches, older_than):
         number = shell.queue.delete(batches or None, before=older_than)
-    shell.console.note("deleted", [f"Deleted {count(number, 'job')}."], jobs=number)
+    lines: list[Line] = [f"Deleted {count(number, 'job')}."]
+    if (unused := shell.queue.shrink(dry_run=True)) >= _WORTH_SHRINKING:
+        why = f"To give back {_megabytes(unused)} of disk:"
+        lines += advice.lines([advice.Step(why, shell.command("db shrink"))])
+    shell.console.note("deleted", lines, jobs=number)
 
 
 def _confirmed(shell: Shell, batches: list[str], before: datetime | None) -> bool:
@@ -85,3 +91,18 @@ def upgrade(shell: Shell) -> None:
     """Create the tables, or bring them up to date."""
     shell.queue.upgrade()
     shell.console.note("upgraded", [f"The database {shell.queue} is up to date."])
+
+
+@db.command(examples="batchrunner db shrink")
+@click.pass_obj
+def shrink(shell: Shell) -> None:
+    """Give back the disk that deleted jobs took.
+
+    It writes the tables afresh, so it needs room for a copy of what is left, and no live worker.
+    """
+    saved = shell.queue.shrink()
+    shell.console.note("shrunk", [f"Gave back {_megabytes(saved)} of disk."], bytes=saved)
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
