@@ -16,6 +16,8 @@ def line_for(result: Row) -> dict[str, Any]:
         said = conversation(request)
         asked = [{"role": _ROLES.get(role, role), "content": text} for role, text in said]
     else:
-        asked = request["messages"]
+        asked = list(request["messages"])
+    for answer, turn in zip(result.get("answers", [])[:-1], request.get("turns", []), strict=False):
+        asked += [{"role": "assistant", "content": answer}, {"role": "user", "content": turn}]
     line = {"messages": [*asked, assistant_message(result)]}
     return line | {key: request[key] for key in _BESIDE_MESSAGES if key in request}

@@ -1,18 +1,21 @@
 """Parquet, with a type for each column."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 from typing import Any, BinaryIO
 
-import msgspec
 import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.json as pj  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from batchrunner.exports.columns import as_text
 from batchrunner.exports.table import Cell, Column
 
 _GROUP_BYTES = 4_000_000
+_CELL_BYTES = 32  # even a short one takes room
+_LONG = 100_000  # statistics and dictionaries copy each text, and tell nothing about such ones
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 _TYPES: dict[frozenset[type], Any] = {
     frozenset({bool}): pa.bool_(),
@@ -25,30 +28,49 @@ _TYPES: dict[frozenset[type], Any] = {
 
 def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]]) -> list[str]:
     schema = pa.schema([(c.name, _TYPES.get(frozenset(c.kinds), pa.string())) for c in columns])
-    # Arrow is handed JSON, not Python's values: for those it would load pandas, and 45 MB more.
-    typed = pj.ParseOptions(explicit_schema=schema)
-    pool = pa.system_memory_pool()  # Arrow's own keeps what it has freed
-    with pq.ParquetWriter(stream, schema, compression="zstd", memory_pool=pool) as writer:
-        for group in _groups(schema, rows):
-            at_once = pj.ReadOptions(use_threads=False, block_size=len(group))
-            writer.write_table(pj.read_json(pa.BufferReader(group), at_once, typed, pool))
+    short = [column.name for column in columns if column.longest < _LONG]
+    with pq.ParquetWriter(
+        stream,
+        schema,
+        compression="zstd",
+        use_dictionary=short,
+        write_statistics=short,
+        memory_pool=pa.system_memory_pool(),  # Arrow's own keeps what it has freed
+    ) as writer:
+        for group in _groups(rows):
+            arrays = list(map(_array, schema.types, zip(*group, strict=True)))
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
     return []
 
 
-def _groups(schema: Any, rows: Iterable[list[Cell]]) -> Iterator[bytes]:
-    """The rows as lines of JSON, a row group at a time."""
-    columns = [(field.name, field.type == pa.string()) for field in schema]
-    lines, size = [], 0
+def _groups(rows: Iterable[list[Cell]]) -> Iterator[list[list[Cell]]]:
+    group, size = [], 0
     for row in rows:
-        cells = {
-            name: as_text(cell) if is_text else cell
-            for (name, is_text), cell in zip(columns, row, strict=True)
-            if cell is not None
-        }
-        lines.append(msgspec.json.encode(cells) + b"\n")
-        size += len(lines[-1]) + 8 * len(row)  # in Arrow even an empty cell takes room
+        group.append(row)
+        size += sum(len(cell) for cell in row if type(cell) is str) + _CELL_BYTES * len(row)
         if size >= _GROUP_BYTES:
-            yield b"".join(lines)
-            lines, size = [], 0
-    if lines:
-        yield b"".join(lines)
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _array(kind: Any, cells: Sequence[Any]) -> Any:
+    """From buffers. Given Python's values, Arrow would load pandas, and 45 MB more."""
+    values: list[Any]
+    if kind == pa.string():
+        texts = [b"" if cell is None else as_text(cell).encode() for cell in cells]
+        values = [array("i", accumulate(map(len, texts), initial=0)), b"".join(texts)]
+    elif kind == pa.bool_():
+        values = [_bits(cells)]
+    elif pa.types.is_timestamp(kind):
+        values = [array("q", (((c or _EPOCH) - _EPOCH) // timedelta.resolution for c in cells))]
+    else:
+        values = [array("q" if kind == pa.int64() else "d", (cell or 0 for cell in cells))]
+    present = _bits([cell is not None for cell in cells])
+    return pa.Array.from_buffers(kind, len(cells), list(map(pa.py_buffer, [present, *values])))
+
+
+def _bits(flags: Sequence[Any]) -> bytes:
+    digits = "".join("1" if flag else "0" for flag in reversed(flags))
+    return int(digits, 2).to_bytes(-(-len(flags) // 8), "little")

@@ -90,6 +90,8 @@ class Table:
         if self._expander:
             self._fill(cells, self._fields, self._expander.fields(result))
             self._fill(cells, self._extras, self._expander.doubted_fields(result))
+        answers = enumerate(result.get("answers", ()), 1)
+        self._fill(cells, self._extras, {f"answer_{turn}": text for turn, text in answers})
         if self._form:
             form = {worksheet.VERDICT: None, worksheet.KEY: worksheet.key_for(result)}
             self._fill(cells, self._extras, form)

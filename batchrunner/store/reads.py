@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
+from batchrunner.answer.chain import replay
 from batchrunner.core.call import Call
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job
@@ -112,7 +113,10 @@ def results_in(
 
 
 def results_of(database: Database, job_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    """Rows of `results`, in the order of `job_ids`. Long rows are read few at a time."""
+    """Rows of `results`, in the order of `job_ids`. Long rows are read few at a time.
+
+    That of a scripted conversation also has `answers`.
+    """
     query = _RESULTS.where(sql.among(database.postgres, results.c.job_id))
     for page in pages_by_size(database, job_ids):
         with database.read() as connection:
@@ -122,6 +126,8 @@ def results_of(database: Database, job_ids: Sequence[int]) -> Iterator[dict[str,
                 result = dict(zip(_NAMES, rows.pop(job_id), strict=True))
                 for name in _JSON_COLUMNS:
                     result[name] = msgspec.json.decode(result[name])
+                if "turns" in result["request"]:
+                    result["answers"] = _answers(database, result)
                 yield result
 
 
@@ -158,6 +164,14 @@ def history(connection: Connection, job_id: int) -> tuple[Job, list[Call], list[
     stored = [StoredCall(r.seq, r.late, r.endpoint, r.model, call_from(r)) for r in rows]
     counting = calls_that_count(connection, [job_id])[job_id]
     return job_from(*row), counting, stored
+
+
+def _answers(database: Database, result: dict[str, Any]) -> list[str]:
+    """To each turn of a scripted conversation so far. Only the last is stored as such."""
+    with database.read() as connection:
+        job, counting, _ = history(connection, result["job_id"])
+    last = [] if result["output"] is None else [result["output"]]
+    return [*replay(job, counting).answers, *last]
 
 
 @cache
