@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
-from batchrunner.api import changes, retries, status
+from batchrunner.api import changes, retries, status, uploads
 from batchrunner.api.arguments import Names, batch_names, listed, one_of, settings_in
 from batchrunner.api.exporting import Exporting
 from batchrunner.api.models import check_model
@@ -50,6 +50,8 @@ class Queue(Submitting, Exporting, Reviewing, Upkeep):
         grace: float = 30.0,
         patience: float | None = None,
         keep_going: bool = False,
+        no_wait: bool = False,
+        live_after: float | None = None,
         follow: bool = True,
     ) -> "Run":
         """Start a worker in the background. `follow` keeps 8 bytes a job, to iterate over it."""
@@ -68,6 +70,8 @@ class Queue(Submitting, Exporting, Reviewing, Upkeep):
             grace,
             patience,
             keep_going,
+            no_wait,
+            live_after,
         )
         config = self._config
         if watch:
@@ -132,7 +136,10 @@ class Queue(Submitting, Exporting, Reviewing, Upkeep):
 
     def cancel(self, batch: Names = None, *, id: Names = None, variant: str | None = None) -> int:
         """End queued and running jobs, and so their calls in flight. Return how many."""
-        return changes.cancel(self._scope(batch, id, variant))
+        scope = self._scope(batch, id, variant)
+        count = changes.cancel(scope)
+        uploads.after_cancel(scope, lambda: self._config)
+        return count
 
     def delete(
         self, batch: Names = None, *, before: datetime | None = None, dry_run: bool = False
@@ -140,7 +147,10 @@ class Queue(Submitting, Exporting, Reviewing, Upkeep):
         """Remove a batch, or the jobs that ended `before` a time, for good. Return how many."""
         if batch is None and before is None:
             raise UsageError("Name a batch to delete, or an age with --older-than.")
-        return changes.delete(self._scope(batch), before, dry_run=dry_run)
+        scope = self._scope(batch)
+        if not dry_run:
+            uploads.before_delete(scope, lambda: self._config, everything=before is None)
+        return changes.delete(scope, before, dry_run=dry_run)
 
     def upgrade(self) -> None:
         """Create the database, or bring it to this release's schema."""

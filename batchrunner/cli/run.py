@@ -65,6 +65,14 @@ _FLAGS = [
     ),
     _flag("--max-total-tokens", type=int, metavar="N", help="The same, in tokens."),
     _flag("--keep-going", is_flag=True, help="Never pause a batch whose jobs all fail."),
+    _flag(
+        "--no-wait", is_flag=True, help="Leave while jobs are at a provider's Batch API (exit 5)."
+    ),
+    _flag(
+        "--live-after",
+        type=values.DURATION,
+        help="Cancel uploads this old, and send what they have not answered live.",
+    ),
     _flag("--exclusive", is_flag=True, help="Do nothing if a live worker covers these jobs."),
     _flag("--grace", type=values.DURATION, help="Time for calls in flight after a stop (30s)."),
     _flag(

@@ -75,7 +75,7 @@ class WorkerStore:
     ) -> Peer | None:
         """Join the workers; or, if `exclusive`, return a live one that covers the same jobs."""
         self._database.use_write_ahead_log()  # a file restored from a backup may have lost it
-        with self._write() as connection:
+        with self.write() as connection:
             sql.lock(connection, sql.REGISTERING)
             for peer in workers.peers(connection):
                 if not peer.live or peer.id == self.worker_id:  # itself, from a commit in doubt
@@ -95,7 +95,7 @@ class WorkerStore:
     def commit(self, group: Group) -> Receipt:
         """Renew the lease, store, reserve and claim. After an error, call it again unchanged."""
         number = self._commits + 1
-        with self._write() as connection:
+        with self.write() as connection:
             # The connection may have broken after the last try's commit had gone through.
             if self._in_doubt and workers.last_commit(connection, self.worker_id) != number:
                 self._in_doubt = None
@@ -121,12 +121,12 @@ class WorkerStore:
             )
 
     def take_over(self, lapsed: Collection[int], gone: Collection[int]) -> int:
-        with self._write() as connection:
+        with self.write() as connection:
             workers.declare_dead(connection, gone)
             return workers.take_over(connection, [*lapsed, *gone])
 
     def leave(self) -> None:
-        with self._write() as connection:
+        with self.write() as connection:
             workers.leave(connection, self.worker_id)
 
     def _apply(self, connection: Connection, group: Group) -> Receipt:
@@ -157,7 +157,10 @@ class WorkerStore:
             for job_id, grant in grants.items():
                 results[asking[job_id][0]] = grant
 
-    def _write(self) -> AbstractContextManager[Connection]:
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._database.read()
+
+    def write(self) -> AbstractContextManager[Connection]:
         return self._database.write(self._settings)
 
 

@@ -17,7 +17,8 @@ from batchrunner.core.call import Call, Judgement, ToolResult
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
 from batchrunner.core.steps import Ending, Wait
-from batchrunner.store import ledger, sql
+from batchrunner.core.upload import HandOver
+from batchrunner.store import ledger, sql, uploads
 from batchrunner.store.call_rows import CallRow, row_for
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue
 
@@ -29,7 +30,7 @@ class Write(Struct, gc=False):
     batch_id: int
     lane: Lane
     call: Call | None = None
-    then: Ending | Wait | None = None  # None keeps the claim
+    then: Ending | Wait | HandOver | None = None  # None keeps the claim
     tool_results: tuple[ToolResult, ...] | None = None
     judgement: Judgement | None = None  # kept with the job's latest call
     reserve: Spend | None = None  # asked for; beside a call, what was reserved for that
@@ -51,16 +52,21 @@ class EndingRow(Struct, omit_defaults=True, gc=False):
 _HELD = msgspec.json.Decoder(list[tuple[int, int | bool, float | None, int | None]])
 
 
-def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> list[Result]:
+def store(
+    connection: Connection, worker_id: int, writes: Sequence[Write], *, holder: int | None = None
+) -> list[Result]:
+    """The claims are the worker's, unless it stores for another `holder`: an upload."""
     postgres = sql.is_postgres(connection)
     ids = sql.as_json([write.job_id for write in writes])
-    found = connection.execute(_held(postgres), {"ids": ids, "worker": worker_id}).scalar_one()
+    asked = {"ids": ids, "worker": holder or worker_id}
+    found = connection.execute(_held(postgres), asked).scalar_one()
     held = {row[0]: row for row in _HELD.decode(found)}
 
     results: list[Result] = []
     on_time: list[CallRow] = []
     ended: list[EndingRow] = []
     requeued: list[dict[str, Any]] = []
+    handed: dict[int, HandOver] = {}
     judged: dict[int, Judgement] = {}
     entries = ledger.Entries(worker_id)
     for write in writes:
@@ -83,6 +89,8 @@ def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> li
             judged[job_id] = write.judgement
         if isinstance(then, Ending):
             ended.append(ending_row(job_id, write.batch_id, then))
+        elif isinstance(then, HandOver):
+            handed[job_id] = then
         elif then:
             step_back = BACK_OF_THE_QUEUE * then.to_back
             requeued.append({"job_id": job_id, "delay": then.delay, "step_back": step_back})
@@ -93,6 +101,7 @@ def store(connection: Connection, worker_id: int, writes: Sequence[Write]) -> li
         connection.execute(_append_calls(postgres, False), {"records": sql.as_json(on_time)})
     if requeued:
         connection.execute(_settle(postgres), {"records": sql.as_json(requeued)})
+    uploads.hand_over(connection, worker_id, handed)
     attach_judgements(connection, judged)
     end(connection, ended)
     entries.post(connection)

@@ -50,6 +50,7 @@ class Holds:
 
     def configure(self, config: Config) -> None:
         self._config = config
+        self.imposed: dict[int, Hold] = {}  # by a Batch API
         self._unusable: dict[int, Hold | None] = {}
         self._misconfigured: dict[str, Hold] = {}  # by batch
         self._trials: dict[tuple[str, str, str], Trial] = {}
@@ -96,7 +97,7 @@ class Holds:
     def on_lane(self, where: OpenLane) -> Hold | None:
         """What keeps a lane's jobs in the queue, whatever its servers could take."""
         hold = self._unusable[where.id] or self._misconfigured.get(where.lane.batch)
-        if hold := hold or self._budgeter.hold_on(where.lane):
+        if hold := hold or self.imposed.get(where.id) or self._budgeter.hold_on(where.lane):
             return hold
         if (trial := self.trial_of(where.lane)).streak.proven:
             self._paused_here.add(where.id)
@@ -160,6 +161,7 @@ class Holds:
         """`retry` has cleared this worker's hold: forget the evidence for it."""
         lane = where.lane
         self._stored[where.id] = None
+        self.imposed.pop(where.id, None)
         self._trials.pop((lane.batch, lane.endpoint, lane.model), None)
         if not self._unusable[where.id]:
             for channel in self._route_to(lane.endpoint).channels(lane.model):

@@ -17,6 +17,7 @@ from batchrunner.worker.judging import Judging
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.stop import Stop
 from batchrunner.worker.toolbox import Toolbox
+from batchrunner.worker.uploads.source import Uploads
 
 
 class JobRunner:
@@ -25,12 +26,14 @@ class JobRunner:
     def __init__(
         self,
         live: LiveCalls,
+        uploads: Uploads,
         toolbox: Toolbox,
         judging: Judging,
         stop: Stop,
         running: Iterable[ClaimedJob],
     ) -> None:
         self._live = live
+        self._uploads = uploads
         self._toolbox = toolbox
         self._judging = judging
         self._stop = stop
@@ -51,7 +54,8 @@ class JobRunner:
     async def _pick_up(self, job: ClaimedJob) -> Step | None:
         """Record what a dead worker was doing, and keep it from taking others down with it."""
         step, call = job.decide(), None
-        if job.orphaned:
+        # A line is bought by an upload, so none was in flight from the worker.
+        if job.orphaned and not (job.where.lane.via == "batch" and isinstance(step, Send)):
             reply = Reply("interrupted", error="the worker died", cause="worker_lost")
             send = step if isinstance(step, Send) else Send("turn")
             evidence = Evidence(job.channel.traits, time.time())
@@ -71,7 +75,8 @@ class JobRunner:
             path, fields = channel.server.protocol.encode(request, send, channel.traits)
         except UsageError as error:  # the endpoint's protocol was changed after the submit
             return given_up(job.job, job.calls, "rejected", f"it cannot be sent: {error}")
-        got = await self._live.ask(job, send, path, fields)
+        source = self._uploads if job.where.lane.via == "batch" else self._live
+        got = await source.ask(job, send, path, fields)
         if not isinstance(got, Call):
             return got
         job.calls.append(got)

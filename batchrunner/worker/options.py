@@ -26,6 +26,8 @@ class Options:
     grace: float = 30.0
     patience: float | None = None
     keep_going: bool = False
+    no_wait: bool = False
+    live_after: float | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -34,6 +36,8 @@ class Options:
             if type(value) in (int, float) and not least <= value < math.inf:
                 flag = field.name.replace("_", "-")
                 raise UsageError(f"--{flag} must be a number, {least} or more.")
+        if self.no_wait and self.watch:
+            raise UsageError("--no-wait leaves and --watch stays: give only one.")
         if not MIN_LEASE <= self.lease <= MAX_LEASE:
             raise UsageError(f"--lease must be from {MIN_LEASE} to {MAX_LEASE} seconds.")
 

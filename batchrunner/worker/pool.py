@@ -28,9 +28,11 @@ from batchrunner.worker.judging import Judging
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.options import Options
 from batchrunner.worker.scheduler import Scheduler
-from batchrunner.worker.stop import Stop
+from batchrunner.worker.stop import Stop, StoppedBy
 from batchrunner.worker.tally import Tally
 from batchrunner.worker.toolbox import Toolbox
+from batchrunner.worker.uploads.context import Context
+from batchrunner.worker.uploads.source import Uploads
 
 TICK = 0.25
 IDLE_TICK = 0.5
@@ -60,11 +62,13 @@ class Pool:
         self._toolbox = Toolbox(config)
         self._judging = Judging(self._toolbox)
         self._budgeter = Budgeter(config, options, self.stop, self._by_id.keys())
-        live = LiveCalls(self._budgeter, self._lease, self.stop)
-        self._runner = JobRunner(live, self._toolbox, self._judging, self.stop, self.running)
         self.scheduler = Scheduler(
             config, options, self._toolbox, self._budgeter, self.running, self._wake.set
         )
+        shared = self._store, self._thread, self._lease, self.scheduler, self._budgeter, tally
+        self._uploads = Uploads(Context(options, self.stop, *shared), self.running)
+        sources = LiveCalls(self._budgeter, self._lease, self.stop), self._uploads
+        self._runner = JobRunner(*sources, self._toolbox, self._judging, self.stop, self.running)
 
     async def run(self) -> None:
         store, thread = self._store, self._thread
@@ -82,6 +86,7 @@ class Pool:
                 for job in self.running:
                     job.task.cancel()
                 await asyncio.gather(*(job.task for job in self.running), return_exceptions=True)
+                await self._uploads.close()
                 await thread.do(store.leave)
             self.scheduler.holds.tell_of_refusals()
         finally:
@@ -107,11 +112,12 @@ class Pool:
     async def _is_done(self) -> bool:
         scheduler = self.scheduler
         must_end = self.stop.why or scheduler.limit_reached
-        if not must_end and (self._options.watch or scheduler.has_work()):
+        if self._uploads.busy or (not must_end and (self._options.watch or scheduler.has_work())):
             return False
         await self._report_holds()
         if scheduler.lanes and not self.stop.why:
-            self.stop.why = "limit" if scheduler.limit_reached else "blocked"
+            held: StoppedBy | None = "blocked" if scheduler.is_held() else None
+            self.stop.why = "limit" if scheduler.limit_reached else held
         return True
 
     async def _commit(self) -> bool:
@@ -121,7 +127,7 @@ class Pool:
             write.lost = job.lost
             if write.then:
                 scheduler.leave(job, write.then)
-        wants = [] if self.stop.why else scheduler.wants()
+        wants = [] if self.stop.why else scheduler.wants(self._uploads.room)
         if not (pending or wants):
             return False
         term = self._lease.term
@@ -190,7 +196,7 @@ class Pool:
 
     async def _look(self) -> None:
         self._look_due = False
-        scheduler = self.scheduler
+        scheduler, began = self.scheduler, time.monotonic()
         started = scheduler.places.taken if scheduler.places else {}
         look = partial(self._store.look, self._by_id.keys() | started.keys())
         snapshot = await self._thread.do(look)
@@ -202,6 +208,7 @@ class Pool:
         scheduler.update(snapshot.lanes)
         self._drop_lost_jobs(snapshot)
         self._share_limits(snapshot)
+        await self._uploads.look(snapshot.peers, began)
         self._budgeter.stir()
         await self._report_holds()
 

@@ -40,7 +40,7 @@ class Scheduler:
     ) -> None:
         self.routes: dict[str, Route] = {}
         self.lanes: dict[int, OpenLane] = {}
-        self.holds = Holds(config, options, self._route_to, toolbox, budgeter)
+        self.holds = Holds(config, options, self.route_to, toolbox, budgeter)
         self.places = Places(options.limit) if options.limit else None
         self._config = config
         self._options = options
@@ -48,6 +48,7 @@ class Scheduler:
         self._wake = wake
         self._sockets = host.sockets_allowed()
         self._by_target: dict[_Target, list[OpenLane]] = {}  # the highest priority first
+        self._uploaded: list[OpenLane] = []  # these need no slot at a server
         self._retired: list[Route] = []
         self._in_lane: Counter[int] = Counter()  # this worker's jobs
         self._in_trial: Counter[tuple[str, str, str]] = Counter()
@@ -69,9 +70,12 @@ class Scheduler:
 
     def update(self, lanes: Sequence[OpenLane]) -> None:
         self.lanes = {where.id: where for where in lanes}
-        self._by_target = defaultdict(list)
+        self._by_target, self._uploaded = defaultdict(list), []
         for where in sorted(lanes, key=lambda where: -where.lane.priority):
-            self._by_target[where.lane.endpoint, where.lane.model].append(where)
+            if where.lane.via == "batch":
+                self._uploaded.append(where)
+            else:
+                self._by_target[where.lane.endpoint, where.lane.model].append(where)
         self._cursors.clear()
         self.holds.update(lanes)
 
@@ -80,9 +84,12 @@ class Scheduler:
         return self.places is not None and self.places.used_up
 
     def has_work(self) -> bool:
-        return any(not self.holds.given_up(where) for where in self.lanes.values())
+        return any(not self.holds.given_up(where) for where in self._awaited())
 
-    def wants(self) -> list[Want]:
+    def is_held(self) -> bool:
+        return any(self.holds.given_up(where) for where in self.lanes.values())
+
+    def wants(self, upload_room: Callable[[OpenLane], int]) -> list[Want]:
         wants: list[Want] = []
         room_left, only = self._sockets - self._jobs, None
         if places := self.places:
@@ -104,6 +111,11 @@ class Scheduler:
                     wants.append(want)
                     room_left -= want.count
                     promised[lane.endpoint] += want.count
+        for where in self._uploaded:
+            count = min(upload_room(where) - self._in_lane[where.id], room_left)
+            if count > 0 and where.ready and not self.holds.on_lane(where):
+                wants.append(Want(where.id, count, self._cursors.get(where.id, 0), only))
+                room_left -= count
         for want in wants:
             want.most_bytes = bytes_left // len(wants)
         return wants
@@ -163,6 +175,10 @@ class Scheduler:
         for route in (*self.routes.values(), *self._retired):
             await route.close()
 
+    def _awaited(self) -> Iterator[OpenLane]:
+        waits = not self._options.no_wait
+        return (where for where in self.lanes.values() if waits or where.lane.via == "live")
+
     def _share(self, route: Route, lanes: Sequence[OpenLane], room: int) -> Iterator[Want]:
         """Share one model's free slots among its lanes. A lower priority gets what is left."""
         given: Counter[tuple[str, str, str]] = Counter()
@@ -205,7 +221,7 @@ class Scheduler:
         self._in_lane[where.id] += change
         self._in_trial[_trial_key(where)] += change
 
-    def _route_to(self, name: str) -> Route:
+    def route_to(self, name: str) -> Route:
         if name not in self.routes:
             addresses = self._config.addresses(name)
             self.routes[name] = Route(name, addresses, self._options, self._sockets, self._wake)

@@ -15,6 +15,11 @@ class Stop:
         self.grace_ends = math.inf
         self._asked = asked
 
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it must end soon. Short of its budget, it only starts nothing new."""
+        return self.grace_ends < math.inf
+
     def ask(self, why: StoppedBy, grace: float = math.inf) -> None:
         """Start no new call, and give those in flight `grace` seconds."""
         first, self.why = self.why is None, self.why or why
