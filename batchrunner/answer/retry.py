@@ -7,8 +7,6 @@ from batchrunner.answer.reasons import CUT, INHERITED, MAY_PASS_UNCHANGED, REASO
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Reason
 
-__all__ = ["CUT", "MAY_PASS_UNCHANGED", "RETRYABLE", "inherits", "reasons_taken", "why_left"]
-
 _QUESTION = ("model", "messages", "native", "turns")
 _WHY_LEFT = {
     "refused": "a refusal is never sent again",

@@ -61,7 +61,7 @@ def _mended(
     for where in () if scope.ids or not given else held:
         assert where.hold
         its_batch = replace(scope, batches=[b for b in scope.batches if b.id == where.batch_id])
-        sent_elsewhere = not named and not given.keys().isdisjoint(("model", "endpoint"))
+        sent_elsewhere = not named and not given.keys().isdisjoint(("model", "endpoint", "via"))
         if where.hold.kind == "paused" or (where.hold.kind == "blocked" and sent_elsewhere):
             yield its_batch, Which((), [where.id])
         if where.hold.reason and not named:

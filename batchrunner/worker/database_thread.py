@@ -89,7 +89,7 @@ class DatabaseThread:
         return await future
 
     def give_up_after(self, seconds: float) -> None:
-        """Fail an task that has taken this long, even if the thread hangs in a statement."""
+        """Fail a task that has taken this long, even if the thread hangs in a statement."""
         future, since = self._awaited or (None, 0.0)
         if future and not future.done() and time.monotonic() - since > seconds:
             cause = self._trouble or "The database does not answer."

@@ -85,7 +85,7 @@ class Channel:
         """Why calls do not go here just now."""
         server = self.server
         if fault := server.health.fault or self._block:
-            proxied = getattr(server.client, "proxied_loopback", False)
+            proxied = server.client.proxied_loopback
             return advice.blocked(server.label, server.address, fault, self.model, proxied=proxied)
         return None
 
@@ -178,7 +178,7 @@ class Channel:
     def forgive(self) -> None:
         """A person says that the fault is mended."""
         self.witnesses, self._busy_since = Witnesses(), None
-        getattr(self.pacer, "end_pause", lambda: None)()
+        self.pacer.end_pause()
 
     @property
     def _block(self) -> Reply | None:
