@@ -86,6 +86,13 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def prints_json(ctx: click.Context, _flag: click.Parameter, asked: bool) -> bool:
+    """The callback of a flag that prints JSON, in a command that loads the user's functions."""
+    if asked:
+        ctx.ensure_object(Shell).console.reserve_stdout()
+    return asked
+
+
 def _common_flags() -> list[Flag]:
     def flag(*names: str, **attributes: Any) -> Flag:
         return Flag(names, heading=_COMMON, expose_value=False, callback=_remember, **attributes)

@@ -32,6 +32,7 @@ class Console:
         self.verbose = False
         self._lock = threading.RLock()  # the worker logs from its own threads
         self._live: list[str] = []
+        self._reserved: TextIO | None = None
 
     @property
     def is_live(self) -> bool:
@@ -47,8 +48,16 @@ class Console:
 
     def json(self, value: Any) -> None:
         self.live([])
-        sys.stdout.buffer.write(_json(value, indent=2 if sys.stdout.isatty() else None).encode())
-        sys.stdout.flush()
+        stream = self._reserved or sys.stdout
+        stream.buffer.write(_json(value, indent=2 if stream.isatty() else None).encode())
+        stream.flush()
+
+    def reserve_stdout(self) -> None:
+        """For `json`. What the user's functions and their subprocesses print goes to stderr."""
+        if self._reserved is None:
+            self._reserved = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+            sys.stdout = sys.stderr
 
     def note(self, event: str, lines: Sequence[Line], **fields: Any) -> None:
         """Say something routine. `event` and `fields` say the same to a program."""

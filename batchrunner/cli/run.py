@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from batchrunner.cli import export, flags, summary, values
-from batchrunner.cli.command import Command, Flag
+from batchrunner.cli.command import Command, Flag, prints_json
 from batchrunner.cli.progress import RunProgress
 from batchrunner.cli.shell import Shell
 
@@ -85,7 +85,7 @@ _FLAGS = [
     _flag(
         "--expand-json", is_flag=True, help="With -o, give each field of a JSON answer a column."
     ),
-    _flag("--json", is_flag=True, help="Print the run's report as JSON."),
+    _flag("--json", is_flag=True, callback=prints_json, help="Print the run's report as JSON."),
 ]
 
 then_run = flags.gathered(
