@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import scale, speed
+from benchmarks import exports, scale, speed
 from benchmarks.rig import Rig
 
 
@@ -25,6 +25,8 @@ BENCHMARKS = {
         scale.million_postgres,
         scale.slow_streams,
         scale.fleet,
+        exports.huge_rows,
+        exports.compare,
         pacing,
     )
 }
