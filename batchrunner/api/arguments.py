@@ -1,32 +1,60 @@
 """The arguments that several of `Queue`'s methods take."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from batchrunner.answer import checks
 from batchrunner.core.errors import UsageError
 from batchrunner.core.settings import Settings, settings_from
 from batchrunner.intake.rows import row_from_object
-from batchrunner.intake.submission import batch_name
+
+MAX_BATCH_NAME = 200
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
 
 
 def settings_in(settings: dict[str, Any]) -> Settings:
+    if hasattr(model := settings.get("schema"), "model_json_schema"):  # Pydantic's
+        settings = settings | {"schema": model.model_json_schema()}
     given = row_from_object(settings)
     if isinstance(given, UsageError):
         raise UsageError(f"Bad settings: {given}")
     if (schema := given.pop("schema", None)) is not None:
         if not isinstance(schema, dict):
-            raise UsageError("The schema must be a JSON object; in Python, a dict.")
+            raise UsageError(
+                "The schema must be a JSON object; in Python, a dict or a Pydantic model."
+            )
         given["response_format"] = checks.response_format(schema)
     return settings_from(given)
 
 
 def listed(names: Names) -> list[str]:
     return [] if names is None else list(names) if isinstance(names, list | tuple) else [str(names)]
+
+
+def dated(pattern: str) -> str:
+    now = datetime.now()
+    return pattern.replace("{date}", f"{now:%Y-%m-%d}").replace("{time}", f"{now:%H%M%S}")
+
+
+def refuse_unfilled(name: str) -> None:
+    """A word in braces was surely meant to be filled in."""
+    if unfilled := re.search(r"\{\s*[A-Za-z_%][\w%:-]*\s*\}", name):
+        raise UsageError(
+            f"{name}: only {{date}} and {{time}} are filled in, not {unfilled[0]}. "
+            "The shell can write others, such as $(date +%Y-%m)."
+        )
+
+
+def batch_name(pattern: str) -> str:
+    name = dated(pattern)
+    if not name.strip() or len(name) > MAX_BATCH_NAME or not name.isprintable():
+        raise UsageError(f"Name the batch with 1 to {MAX_BATCH_NAME} printable characters.")
+    return name
 
 
 def batch_names(names: Names) -> tuple[str, ...]:

@@ -4,15 +4,28 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Any, Protocol, get_args
 
-from batchrunner.api.arguments import Names, Path, listed, one_of, settings_in
+from batchrunner.api.arguments import (
+    Names,
+    Path,
+    batch_name,
+    listed,
+    one_of,
+    refuse_unfilled,
+    settings_in,
+)
 from batchrunner.api.base import Base
+from batchrunner.core.errors import UsageError
+from batchrunner.intake import steps
 from batchrunner.intake.conflicts import Reconciliation
-from batchrunner.intake.drafting import Drafter, Variants
+from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.shaping import Shaper
+from batchrunner.intake.rows import Source
+from batchrunner.intake.shaping import Shape, Shaper
 from batchrunner.intake.sources import Reading, sources_of
-from batchrunner.intake.submission import Submission, batch_name
+from batchrunner.intake.submission import Submission
+from batchrunner.intake.variants import variants_of
+from batchrunner.store import intake, migrate
 from batchrunner.store.intake import OnConflict
 from batchrunner.store.spool import Spool
 
@@ -26,44 +39,96 @@ class Frame(Protocol):
 class Submitting(Base):
     def submit(
         self,
-        jobs: Path | Iterable[Path] | Iterable[Mapping[Any, Any]] | Frame,
+        jobs: Path | Iterable[Path] | Iterable[Mapping[Any, Any]] | Frame | None = None,
         *,
+        from_batch: str | None = None,
+        query: str | None = None,
+        each: str | None = None,
         batch: str | None = None,
         on_conflict: OnConflict = "error",
         skip_invalid: bool = False,
+        allow_empty: bool = False,
         dry_run: bool = False,
+        sample: int | None = None,
         template: str | None = None,
         id_field: str | None = None,
         attach_field: Names = None,
+        turns_field: str | None = None,
+        messages_field: str | None = None,
+        drop_last_answer: bool = False,
         encoding: str | None = None,
         format: str | None = None,
         repeat: int = 1,
+        override: bool = False,
         progress: Callable[[int], None] | None = None,
         **settings: Any,
     ) -> SubmitReport:
         """Queue the rows of files, any iterable of dicts or a DataFrame: all of them, or none.
 
-        `settings` are the keys of a job, such as `model` or `on_length`, and `schema`. A row's
-        own keys beat them. `model` may be a list, to compare models. With a `template`, `system`
-        is a template too. `progress` is told now and then how many rows have been read.
+        The rows may instead be the answers of `from_batch`, or those of a `query`. `settings` are
+        the keys of a job, such as `model` or `on_length`, and `schema`. A row's own keys beat
+        them, unless they `override`. `model` and `endpoint` may be lists, to compare several.
+        With a `template`, `system` is a template too. `progress` is told now and then how many
+        rows have been read.
         """
         one_of("on_conflict", [on_conflict], get_args(OnConflict))
-        models = listed(settings.pop("model", None))
-        if len(models) == 1:
-            settings["model"] = models.pop()
-        variants = Variants(models, repeat)
-        given, templates = settings_in(settings), {}
+        if sample is not None and (type(sample) is not int or sample < 1):
+            raise UsageError("--sample must be a number of rows, 1 or more.")
+        endpoints, models = (listed(settings.pop(key, None)) for key in ("endpoint", "model"))
+        variants = variants_of(endpoints, models, repeat)
+        self._models.remember(settings.get("schema"))
+        given = settings_in(settings | variants.shared)
+        shape = Shape(
+            template=template,
+            system_template=given.get("system") or self._config.defaults.get("system"),
+            id_field=id_field,
+            attach_fields=listed(attach_field),
+            turns_field=turns_field,
+            messages_field=messages_field,
+            drop_last_answer=drop_last_answer,
+            each=each,
+        )
         if template is not None:
-            system = given.get("system") or self._config.defaults.get("system")
-            templates = {"prompt": template} | ({"system": system} if system else {})
-        drafter = Drafter(self._config, given)
-        shaper = Shaper(templates, id_field, listed(attach_field))
-        sources = sources_of(jobs, Reading(format, encoding or "utf-8", shaper.columns))
-        name = None if batch is None else batch_name(batch)
+            given.pop("system", None)  # each row gets its own, filled in
+        drafter = Drafter(self._config, given, override=override)
+        drafter.vet(variants)
+        if not shape.builds_prompts and (from_batch or each):
+            flag, field = ("--each", "item") if each else ("--from", "output")
+            raise UsageError(f"{flag} needs a --template, such as 'Translate: {{{{ {field} }}}}'.")
+        shaper, name = Shaper(shape), None if batch is None else self._new_name(batch)
+        reading = Reading(format, encoding or "utf-8", shaper.columns)
+        sources = self._sources(jobs, from_batch, query, name, reading)
+        names = [name or batch_name(source.batch) for source in sources]
         with closing(Spool()) as spool:
-            submission = Submission(sources, spool, skip_invalid=skip_invalid)
-            submission.read(name, shaper, drafter, variants, progress)
+            submission = Submission(spool, shaper, drafter, variants, skip=skip_invalid)
+            for source, its_name in zip(sources, names, strict=True):
+                submission.read(source, its_name, progress)
+            if progress:
+                progress(submission.rows)
+            submission.finish(sample, names if allow_empty else ())
             comparison = Reconciliation(submission, on_conflict)
             if dry_run:
                 return comparison.rehearse(self._database, Estimate(self._config, drafter))
             return comparison.queue(self._database)
+
+    def _sources(
+        self, jobs: Any, from_batch: str | None, query: str | None, into: str | None, how: Reading
+    ) -> list[Source]:
+        if sum(given is not None for given in (jobs, from_batch, query)) != 1:
+            raise UsageError("Take the rows from one of these: files, --from BATCH or --query SQL.")
+        if query is not None:
+            return [steps.rows_of_query(self._database, query)]
+        if from_batch is None:
+            return sources_of(jobs, how)
+        if into in (None, earlier := batch_name(from_batch)):
+            raise UsageError("--from needs a --batch of another name, for the new jobs.")
+        return [steps.answers_in(self._database, earlier)]
+
+    def _new_name(self, pattern: str) -> str:
+        name = batch_name(pattern)
+        if "{" in name and migrate.exists(self._database):
+            with self._database.read() as connection:
+                if intake.batch_id(connection, name):
+                    return name
+        refuse_unfilled(name)
+        return name

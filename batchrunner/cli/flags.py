@@ -55,7 +55,7 @@ variant = click.option("--variant", help="Only this variant, such as one of seve
 
 
 def _batches(named: tuple[str, ...] = (), batch: tuple[str, ...] = ()) -> list[str]:
-    from batchrunner.intake.submission import batch_name
+    from batchrunner.api.arguments import batch_name
 
     # {date} is filled in once, so that a run which passes midnight exports the batch that it ran.
     return list(dict.fromkeys(map(batch_name, (*named, *batch))))
@@ -73,15 +73,18 @@ batches = gathered(
 
 def _settings(
     model: tuple[str, ...] = (),
+    endpoint: tuple[str, ...] = (),
     system: str | None = None,
     system_file: str | None = None,
     pairs: tuple[tuple[str, Any], ...] = (),
     **named: Any,
 ) -> dict[str, Any]:
-    models = list(dict.fromkeys(model))
+    if len(set(endpoint)) < 2:  # there are no pairs, so a name typed twice says no more
+        endpoint, model = endpoint[:1], tuple(dict.fromkeys(model))
     named |= given(
         {
-            "model": models[0] if len(models) == 1 else models or None,
+            "model": _one_or_several(model),
+            "endpoint": _one_or_several(endpoint),
             "system": either("--system", system, system_file),
         }
     )
@@ -89,10 +92,14 @@ def _settings(
         if key in named:
             raise click.UsageError(f"{key} is set twice: keep one.")
         methods = batchrunner.Queue.submit, batchrunner.Queue.retry
-        if key != "model" and any(key in inspect.signature(m).parameters for m in methods):
+        if any(key in inspect.signature(m).parameters for m in methods):
             raise click.UsageError(f"{key} is not a setting of a job, so --set cannot take it.")
         named[key] = value
     return named
+
+
+def _one_or_several(names: tuple[str, ...]) -> str | list[str] | None:
+    return names[0] if len(names) == 1 else list(names) or None
 
 
 def _setting(*names: str, **attributes: Any) -> Flag:
@@ -105,7 +112,12 @@ settings = gathered(
     _setting(
         "--model", type=values.NAME, multiple=True, help="The model. `submit` can take several."
     ),
-    _setting("--endpoint", type=values.NAME, help="An endpoint, built in or from the config."),
+    _setting(
+        "--endpoint",
+        type=values.NAME,
+        multiple=True,
+        help="An endpoint, built in or from the config. `submit` can take one for each --model.",
+    ),
     _setting("--system", help="The system prompt."),
     _setting("--system-file", type=values.TEXT_FILE, help="The same, from a file."),
     _setting("--schema", type=values.JSON_FILE, help="Ask for JSON in this schema, and check it."),

@@ -32,14 +32,15 @@ def _reading(
 
 @click.command(
     cls=Command,
-    short_help="Queue jobs from files.",
+    short_help="Queue jobs from files, or from earlier answers.",
     examples="""
         batchrunner submit jobs.jsonl --on-length continue --run
         batchrunner submit reviews.csv --template 'Rate this: {{ text }}' --dry-run
         batchrunner submit jobs.jsonl --model small --model large --repeat 3
+        batchrunner submit --from answers --batch graded --template 'Grade: {{ output }}'
     """,
 )
-@click.argument("files", nargs=-1, required=True, type=values.PATH, metavar="FILE...")
+@click.argument("files", nargs=-1, type=values.PATH, metavar="[FILE]...")
 @click.option(
     "--batch",
     type=values.NAME,
@@ -47,6 +48,9 @@ def _reading(
     help="The batch, by default each file's stem. {date} and {time} are filled in.",
 )
 @click.option("--dry-run", is_flag=True, help="Queue nothing: estimate, and print a request.")
+@click.option("--sample", type=int, metavar="N", help="Queue only a spread of N rows, as a trial.")
+@click.option("--allow-empty", is_flag=True, help="Take an input with no rows as no error.")
+@click.option("--override", is_flag=True, help="Let the job settings here beat the rows' own.")
 @click.option("--skip-invalid", is_flag=True, help="Queue the good rows though some are bad.")
 @click.option(
     "--on-conflict",
@@ -58,6 +62,16 @@ def _reading(
 @flags.gathered(
     "reading",
     _reading,
+    _flag(
+        "--from",
+        "from_batch",
+        type=values.NAME,
+        metavar="BATCH",
+        shell_complete=flags.complete_batch,
+        help="Make a row of each job that succeeded in this batch.",
+    ),
+    _flag("--query", type=values.NAME, metavar="SQL", help="Take the rows of a read-only query."),
+    _flag("--each", type=values.NAME, metavar="FIELD", help="Make a row of each item of a list."),
     _flag("--template", help="Make each prompt from a row's fields, with Jinja."),
     _flag("--template-file", type=values.TEXT_FILE, help="The same, from a file."),
     _flag("--id-field", type=values.NAME, help="The field that holds a row's id."),
@@ -67,10 +81,13 @@ def _reading(
         multiple=True,
         help="A field that names an image or a PDF to send.",
     ),
+    _flag("--turns-field", type=values.NAME, help="A list of the user's turns, to ask one by one."),
+    _flag("--messages-field", type=values.NAME, help="A field that holds a conversation."),
+    _flag("--drop-last-answer", is_flag=True, help="Leave off a conversation's last answer."),
     _flag("--repeat", type=int, metavar="N", help="Ask each row N times."),
     _flag(
         "--format",
-        type=values.choice("jsonl json csv tsv xlsx parquet"),
+        type=values.choice("jsonl json csv tsv xlsx parquet lines"),
         help="The files' format, if their names do not tell.",
     ),
     _flag("--encoding", type=values.NAME, help="Their encoding, if not UTF-8."),
@@ -87,7 +104,7 @@ def submit(
     plan: run.Plan | None,
     **how: Any,
 ) -> None:
-    """Queue a job for each row of each FILE (- is standard input).
+    """Queue a job for each row of each FILE (- is standard input), or each file in a folder.
 
     If a row is bad, nothing is queued. Submitting again is safe: only new rows are added. A
     row's own settings beat these flags.
@@ -96,8 +113,10 @@ def submit(
         raise click.UsageError(f"-o would overwrite the input {plan.output}: choose another name.")
     console = shell.console
     progress = RowProgress(console, "Submitting")
-    report = shell.queue.submit(files, progress=progress, **how, **reading, **settings)
+    report = shell.queue.submit(files or None, progress=progress, **how, **reading, **settings)
     console.live([])
+    for warning in report.warnings:
+        console.warn(warning)
     if report.invalid:
         console.alert("rows skipped", _skipped(report), invalid=report.invalid)
     lines = _counts(report, dry_run=how["dry_run"])
@@ -128,9 +147,11 @@ def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
     again = counts if report.known or report.changed else ""
     names = _listed([repr(name) for name in report.batches])
     lines: list[Line] = [[Span(head, "bold"), f" to {where} {names}{again}."]]
-    if report.changed and not dry_run:
-        kept = report.changed - report.overwritten
-        lines.append(f"Changed jobs: {report.overwritten:,} updated, {kept:,} left as they were.")
+    if report.changed:
+        kept, be = report.changed - report.overwritten, "would be " * dry_run
+        lines.append(
+            f"Changed jobs: {report.overwritten:,} {be}updated, {kept:,} left as they were."
+        )
     if report.known and not (report.added or report.changed):
         lines.append("Known jobs are not asked again; a new --batch runs them afresh.")
     if report.metadata_keys:

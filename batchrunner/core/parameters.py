@@ -131,6 +131,8 @@ def checked(key: str, value: Any) -> Any:
         return value
     if key in POLICY and isinstance(value, str):
         value = value.strip().lower()
+    elif key == "messages" and type(value) is list:
+        value = list(map(_with_plain_role, value))
     elif type(value) is float and value.is_integer():
         value = int(value)  # as pandas writes a column of numbers that has gaps
     try:
@@ -148,6 +150,11 @@ def checked(key: str, value: Any) -> Any:
     if key == "n" and value != 1:
         raise UsageError("n must be 1: for several samples of each prompt, use --repeat")
     return value
+
+
+def _with_plain_role(message: Any) -> Any:
+    role = message.get("role") if type(message) is dict else None
+    return message | {"role": role.lower()} if type(role) is str and not role.islower() else message
 
 
 @cache

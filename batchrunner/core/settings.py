@@ -1,6 +1,6 @@
 """Settings as rows, flags and the config give them: checked, sorted and laid over each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -26,6 +26,7 @@ class Fields(Struct, gc=False):
     settings: Settings
     metadata: dict[str, Any]
     adopted: Request | None = None
+    turns: Sequence[str] = ()  # what the user says after the first answer
 
 
 def sort_row(row: Mapping[str, Any]) -> Fields:
@@ -105,5 +106,5 @@ def _lift(settings: Settings) -> None:
         settings["body"] = vendor
 
 
-def without(row: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+def without(row: Mapping[str, Any], *keys: str | None) -> dict[str, Any]:
     return {key: value for key, value in row.items() if key not in keys}

@@ -2,11 +2,13 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.text import storable
 from batchrunner.intake.rows import MAX_ROW_SIZE
 
 MAX_ATTACHED = MAX_ROW_SIZE * 3 // 4  # which base64 makes a row's worth
@@ -27,25 +29,41 @@ def parts_for(folder: Path, names: Iterable[Any]) -> list[dict[str, Any]]:
     for name in names:
         if not isinstance(name, str):
             raise UsageError(f"cannot attach {str(name)[:100]}: give a file's path, as text")
-        try:
-            path = _inside(folder, name)
+        with _explained(name):
+            path = inside(folder, folder / name.strip().replace("\\", "/"))
             data = _read(path, room)
             parts.append(_part(path.name, data))
-        except (OSError, ValueError, RuntimeError) as error:  # the last is a loop of links
-            cause = getattr(error, "strerror", None) or error
-            raise UsageError(f"cannot attach {name[:200]!r}: {cause}") from None
         room -= len(data)
     return parts
 
 
-def _inside(folder: Path, name: str) -> Path:
-    root = folder.resolve()
-    path = (root / name.strip().replace("\\", "/")).resolve()
+def part_for(path: Path) -> dict[str, Any]:
+    with _explained(path.name):
+        return _part(storable(path.name), _read(path, MAX_ATTACHED))
+
+
+def is_attachable(path: Path) -> bool:
+    with path.open("rb") as file:
+        opening = file.read(16)
+    return any(kind.match(opening) for kind in _KINDS.values())
+
+
+def inside(folder: Path, path: Path) -> Path:
+    root, path = folder.resolve(), path.resolve()
     if not path.is_relative_to(root):
         raise ValueError(f"it is outside {root}: move it there")
     if not path.is_file():
         raise ValueError(f"there is no such file in {root}")
     return path
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:  # the last is a loop of links
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot attach {name[:200]!r}: {cause}") from None
 
 
 def _read(path: Path, room: int) -> bytes:

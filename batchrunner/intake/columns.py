@@ -1,7 +1,9 @@
 """A row's fields as people name and type them."""
 
+import ast
 import difflib
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +15,16 @@ from batchrunner.core.text import one_line
 
 _TEXT_KEYS = ("id", "prompt", "system", "user")
 _WHOLE_NUMBERS = ("max_tokens", "seed", "priority")
+_LONGEST_LITERAL = 2**20  # Python's parser takes a hundred times the text in memory
 _THOUSANDS = re.compile(r"-?\d{1,3}([., ]\d{3})+")
 _DECIMAL_COMMA = re.compile(r"-?\d,\d\d?")
+
+
+class _Nothing(str):
+    """Empty text that is no gap: a picture has none, and lacks nothing."""
+
+
+NOTHING = _Nothing()
 
 
 def is_blank(value: Any) -> bool:
@@ -49,6 +59,42 @@ def no_field(row: Mapping[str, Any], name: str) -> str:
 def from_cells(row: Mapping[str, Any]) -> dict[str, Any]:
     """Read the text under our keys as the numbers and lists that it spells. The rest stays."""
     return {name: _from_cell(key_for(name), value) for name, value in row.items()}
+
+
+def respelled(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Read as a table would each value that its key cannot take as it is."""
+    return {name: _respelled(key_for(name), value) for name, value in row.items()}
+
+
+def structure_in(text: str) -> list[Any] | dict[str, Any] | None:
+    """The list or object that a cell spells, in JSON or as pandas writes one."""
+    if (text := text.strip())[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    try:
+        return msgspec.json.decode(text)  # type: ignore[no-any-return]
+    except (ValueError, RecursionError):
+        return _literal(text) if len(text) <= _LONGEST_LITERAL else None
+
+
+def _literal(text: str) -> list[Any] | dict[str, Any] | None:
+    if "' '" in text or "'\n '" in text:  # numpy writes no commas, and Python would join the items
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+        spelled = msgspec.json.decode(msgspec.json.encode(value))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return spelled if isinstance(value, list | dict) else None
+
+
+def _respelled(key: str | None, value: Any) -> Any:
+    if key in (None, "id", "metadata") or value is None:
+        return value
+    try:
+        return checked(str(key), value)
+    except UsageError:
+        return _from_cell(key, value)
 
 
 def _from_cell(key: str | None, value: Any) -> Any:

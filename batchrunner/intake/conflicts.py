@@ -6,8 +6,9 @@ from dataclasses import replace
 from batchrunner.core.errors import InputError
 from batchrunner.core.job import Draft
 from batchrunner.intake.estimate import Estimate
+from batchrunner.intake.problems import PROBLEMS_LISTED
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.submission import PROBLEMS_LISTED, Submission
+from batchrunner.intake.submission import Submission
 from batchrunner.store import intake, migrate, totals
 from batchrunner.store.database import Database
 from batchrunner.store.intake import Known, OnConflict
@@ -41,13 +42,19 @@ class Reconciliation:
 
     def _rehearse(self, database: Database, estimate: Estimate | None = None) -> SubmitReport:
         report = self._report
-        for drafts, places in self._submission.spool.chunks():
+        for drafts, places in self._submission.chunks():
             known: Sequence[Known] = ()
             if self._stored:
                 with database.read() as connection:
                     if batch := intake.batch_id(connection, drafts[0].lane.batch):
                         known = intake.find(connection, batch, drafts)
             new, changed, _ = self._part(drafts, places, known)
+            if changed:
+                with database.read() as connection:
+                    changed = intake.would_overwrite(
+                        connection, drafts, changed, answered_too=self._on_conflict == "replace"
+                    )
+                report.overwritten += len(changed)
             if estimate:
                 report.first_request = report.first_request or estimate.first_request(drafts[0])
                 for draft in (*new, *(drafts[job.index] for job in changed)):
@@ -65,26 +72,30 @@ class Reconciliation:
         submission, report = self._submission, self._report
         migrate.prepare(database, create=True)
         self._count_stored(database)
+        for name in submission.empty_batches:
+            with database.write() as connection:
+                intake.open_batch(connection, name, ())
         if self._stored and self._on_conflict == "error":
             rehearsal = Reconciliation(submission, "error", self._stored)._rehearse(database)
             if not rehearsal.added:
                 return rehearsal
+        sampling = submission.sample is not None
         ours: dict[int, int] = {}  # the last position of each batch that holds only this input
-        for drafts, places in submission.spool.chunks():
+        for drafts, places in submission.chunks():
             with database.write() as connection:
                 name, added = drafts[0].lane.batch, report.added
                 batch, last = intake.open_batch(connection, name, submission.columns[name])
                 untouched = last == ours.get(batch, 0)
                 known = [] if untouched else intake.find(connection, batch, drafts)
-                new, changed, relabelled = self._part(drafts, places, known)
+                _, changed, relabelled = self._part(drafts, places, known)
                 self._refuse_conflicts(f"Another submit got there first; {added:,} were queued.")
                 intake.relabel(connection, drafts, relabelled)
                 report.overwritten += intake.overwrite(
                     connection, batch, drafts, changed, answered_too=self._on_conflict == "replace"
                 )
-                intake.add(connection, batch, last, new)
+                last = intake.add(connection, batch, last, drafts, known, sampling=sampling)
                 if untouched:
-                    ours[batch] = last + len(new)
+                    ours[batch] = last
         return self._concluded()
 
     def _count_stored(self, database: Database) -> None:
@@ -127,7 +138,8 @@ class Reconciliation:
             report.notes.append(
                 f"The metadata differs for {self._labelled_otherwise:,} of the known jobs: {then}."
             )
-        if (others := self._stored - report.known - report.changed) > 0:
+        others = self._stored - report.known - report.changed
+        if others > 0 and self._submission.rows and not self._submission.sample:
             report.notes.append(
                 f"Already there but not in this input, and kept: {others:,}. An edited row with no "
                 "id is a new job, as is each row once --repeat or a second --model is added."

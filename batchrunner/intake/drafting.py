@@ -1,6 +1,6 @@
 """From rows to drafts: settings in their order, and all that can be checked before a call."""
 
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,35 +9,19 @@ import msgspec
 
 from batchrunner.answer import checks
 from batchrunner.config import Config
+from batchrunner.core import fingerprint
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Draft, Job, Lane, Policy, Request
 from batchrunner.core.parameters import POLICY, checked
-from batchrunner.core.settings import Fields, Settings, layered
+from batchrunner.core.settings import Fields, Settings, has_system, layered
 from batchrunner.core.text import storable_json
 from batchrunner.intake import requests
+from batchrunner.intake.variants import Variants
 from batchrunner.protocols import Protocol, protocol_named
 from batchrunner.worker.toolbox import Toolbox
 
-MAX_REPEAT = 10_000
-
 _TEXT = ("prompt", "messages", "system")
 _encode = msgspec.json.Encoder().encode
-
-
-@dataclass(frozen=True)
-class Variants:
-    """The jobs to make of each row. `models` is empty unless there are several."""
-
-    models: Sequence[str] = ()
-    repeat: int = 1
-
-    def __post_init__(self) -> None:
-        if type(self.repeat) is not int or not 1 <= self.repeat <= MAX_REPEAT:
-            raise UsageError(f"--repeat must be from 1 to {MAX_REPEAT:,}.")
-        for model in self.models:
-            checked("model", model)
-        if len(set(self.models)) < len(self.models):
-            raise UsageError("A model is named twice: for several samples of one, use --repeat.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +33,17 @@ class _Plan:
     lane: Lane
     policy: Policy
     policy_text: str
+    order: str  # of its schemas' properties
     handling: str  # a digest of the endpoint, the priority and the policy
 
 
 class Drafter:
-    def __init__(self, config: Config, given: Settings) -> None:
+    def __init__(self, config: Config, given: Settings, *, override: bool = False) -> None:
+        """The `given` settings lie beneath a row's own, unless they `override` them."""
         self._config = config
+        self._override = override
+        self._contested = given.keys() - {"body", "metadata"}  # those two are merged
+        self._beaten: Counter[str] = Counter()
         self._settings = layered({"endpoint": config.default_endpoint()}, config.defaults)
         self._settings = layered(self._settings, given)
         self._given = given
@@ -69,14 +58,27 @@ class Drafter:
             checks.vet(check)
         checks.vet_confidence(self._settings, policy)
 
+    def vet(self, variants: Variants) -> None:
+        for target in variants.compared.values():
+            self._protocol(target.get("endpoint", self._settings["endpoint"]))
+
     def drafts(self, batch: str, custom_id: str, fields: Fields, variants: Variants) -> list[Draft]:
         """The row's job, once for each model and sample."""
-        if not variants.models:
-            by_model = [self._draft(batch, custom_id, fields, None)]
-        elif "model" in fields.settings or "model" in (fields.adopted or ()):
-            raise UsageError("the row names its own model: remove that, to compare several")
+        if self._contested:
+            self._settle(fields)
+        if not variants.compared:
+            by_model = [self._draft(batch, custom_id, fields, "", {})]
         else:
-            by_model = [self._draft(batch, custom_id, fields, model) for model in variants.models]
+            for key in next(iter(variants.compared.values())):
+                if _own(fields, key) is not None and not self._override:
+                    raise UsageError(
+                        f"the row names its own {key}: to compare several, pass --override"
+                    )
+                _disown(fields, key)
+            by_model = [
+                self._draft(batch, custom_id, fields, *target)
+                for target in variants.compared.items()
+            ]
         if variants.repeat == 1:
             return by_model
         return [
@@ -85,12 +87,32 @@ class Drafter:
             for sample in range(1, variants.repeat + 1)
         ]
 
-    def _draft(self, batch: str, custom_id: str, fields: Fields, model: str | None) -> Draft:
-        own = {key: value for key, value in fields.settings.items() if key not in _TEXT}
-        if model:
-            own["model"] = model
+    def warnings(self) -> list[str]:
+        if not self._beaten:
+            return []
+        counts = ", ".join(f"{key} in {rows:,}" for key, rows in self._beaten.items())
+        return [
+            f"Rows keep their own settings, not the ones given here: {counts}. To use the given "
+            "ones, add --override, and for jobs that are already there --on-conflict update."
+        ]
+
+    def _settle(self, fields: Fields) -> None:
+        """Where a row and the given settings differ, drop the row's, or count it as winning."""
+        for key in self._contested:
+            if _own(fields, key) in (None, self._given[key]):
+                continue
+            if self._override:
+                _disown(fields, key)
+            else:
+                self._beaten[key] += 1
+
+    def _draft(
+        self, batch: str, custom_id: str, fields: Fields, variant: str, target: Settings
+    ) -> Draft:
+        own = {key: value for key, value in fields.settings.items() if key not in _TEXT} | target
         if adopted := fields.adopted:
             own |= {key: adopted[key] for key in ("model", "max_tokens") if key in adopted}
+            own["endpoint"] = self._home(adopted, own.get("endpoint", self._settings["endpoint"]))
         plan = self._plan(batch, _encode(own))
         if adopted:
             request = requests.native_request(adopted, plan.settings | fields.settings)
@@ -98,13 +120,20 @@ class Drafter:
         else:
             messages = requests.messages_from(fields.settings, plan.settings.get("system"))
             request = plan.parameters | {"messages": messages}
-        # In two parts, so that another setting can be told from another request.
-        fingerprint = f"{requests.digest(request)} {plan.handling}"
+        if fields.turns:
+            request["turns"] = fields.turns
+        order = fingerprint.order_of(request) if adopted else plan.order
+        mark = f"{fingerprint.digest(request)}{order} {plan.handling}"
         text = _encode(self._vetted(request, plan.policy, plan.lane.endpoint)).decode()
         metadata = _metadata(fields, plan.settings.get("metadata"))
-        return Draft(
-            custom_id, model or "", plan.lane, text, plan.policy_text, metadata, fingerprint
-        )
+        return Draft(custom_id, variant, plan.lane, text, plan.policy_text, metadata, mark)
+
+    def _home(self, adopted: Request, endpoint: str) -> str:
+        """OpenAI speaks two protocols, and has an endpoint for each."""
+        if (endpoint, adopted["protocol"]) != ("openai", "responses"):
+            return endpoint
+        chat = self._config.endpoint(endpoint).protocol == "chat"
+        return "openai-responses" if chat else endpoint
 
     def _make_plan(self, batch: str, own: bytes) -> _Plan:
         settings = layered(self._settings, msgspec.json.decode(own))
@@ -118,8 +147,10 @@ class Drafter:
         lane = Lane(
             batch, endpoint, model, priority, functions, "max_tokens" in settings, policy.via
         )
-        handling = requests.digest([endpoint, priority, text])[:8]
-        return _Plan(settings, requests.parameters_from(settings), lane, policy, text, handling)
+        parameters = requests.parameters_from(settings)
+        handling = fingerprint.digest([endpoint, priority, text])[:8]
+        order = fingerprint.order_of(parameters)
+        return _Plan(settings, parameters, lane, policy, text, order, handling)
 
     def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
         """A stored job under the given settings, which for a retry beat the job's own."""
@@ -130,7 +161,8 @@ class Drafter:
         else:
             if "system" in given and request["messages"][0]["role"] in ("system", "developer"):
                 request = request | {"messages": request["messages"][1:]}
-            request = requests.request_from(layered(request, given))
+            turns = {"turns": request["turns"]} if "turns" in request else {}
+            request = requests.request_from(layered(request, given)) | turns
         policy, _, functions = self._policy(_policy_in(msgspec.to_builtins(job.policy) | given))
         endpoint = given.get("endpoint", lane.endpoint)
         # The stored endpoint may be defined only on the machine that will run the job.
@@ -146,15 +178,13 @@ class Drafter:
         return Job(request, policy, job.attempt + 1), lane
 
     def as_offered(self, job: Job) -> Request:
-        tools = job.policy.use_tools
-        return self._toolbox.with_tools(job.request, tools) if tools else job.request
+        return self._toolbox.as_offered(job)
 
     def _vetted(self, request: Request, policy: Policy, endpoint: str | None) -> Request:
         if policy.confidence and policy.confidence.logprob:
             request = _with_logprobs(request)
         if endpoint:
-            offered = self.as_offered(Job(request, policy)) if policy.use_tools else request
-            self._protocol(endpoint).check(offered)
+            self._protocol(endpoint).check(self.as_offered(Job(request, policy)))
         return request
 
     def _read_policy(self, encoded: bytes) -> tuple[Policy, str, str]:
@@ -166,6 +196,23 @@ class Drafter:
 
     def _find_protocol(self, endpoint: str) -> Protocol:
         return protocol_named(self._config.endpoint(endpoint).protocol)
+
+
+def _own(fields: Fields, key: str) -> Any:
+    """What the row itself says of a setting."""
+    if fields.adopted and key in ("model", "max_tokens") and key in fields.adopted:
+        return fields.adopted[key]
+    if key == "system" and (messages := fields.settings.get("messages")) and has_system(messages):
+        return messages[0].get("content") or ""
+    return fields.settings.get(key)
+
+
+def _disown(fields: Fields, key: str) -> None:
+    fields.settings.pop(key, None)
+    if fields.adopted and key in ("model", "max_tokens"):
+        fields.adopted.pop(key, None)
+    if key == "system" and (messages := fields.settings.get("messages")) and has_system(messages):
+        fields.settings["messages"] = messages[1:] or messages
 
 
 def _with_logprobs(request: Request) -> Request:

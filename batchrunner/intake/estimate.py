@@ -1,17 +1,17 @@
 """What a dry run says of tokens and money."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from batchrunner.answer import bounds
 from batchrunner.answer.decide import decide
 from batchrunner.config import Config
 from batchrunner.core import money
 from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Draft, Job, Policy
+from batchrunner.core.job import Draft, Job
 from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
 from batchrunner.intake.drafting import Drafter
@@ -19,8 +19,6 @@ from batchrunner.protocols import protocol_named
 from batchrunner.store.claims import job_from
 from batchrunner.worker.prices import Prices
 
-_ANCHOR_TOKENS = 267  # the most by which a prompted continuation's limit is raised
-_INSTRUCTION_TOKENS = 1100  # and the most that its added user turn can take
 _USUAL_FILE_TOKENS = 1000
 _USUAL_TEMPLATE_TOKENS = 5
 _ENCODED = re.compile(r"data:[\w/.+-]+;base64,|[A-Za-z0-9+/]{1000}")
@@ -54,11 +52,12 @@ class Estimate:
             return
         results = [self._config.tools[name].max_result_size for name in job.policy.use_tools]
         turns = job.policy.max_turns if results or _may_pause(job, endpoint) else 0
-        first = (money.most_input_tokens(request), send.max_tokens)
-        calls = list(_longest_chain(first, job.policy, traits, turns, max(results, default=0)))
+        prompt, result = money.most_input_tokens(job.request | request), max(results, default=0)
+        calls = list(bounds.longest_chain(job, traits, prompt, send.max_tokens, turns, result))
         self.max_output_tokens += sum(limit for _, limit in calls)
         if self.max_cost_usd is not None:
-            price = self._prices.highest(endpoint, traits, draft.lane.model, max(calls)[0])
+            body = request | request.get("native", {}) | request.get("body", {})
+            price = self._prices.highest(endpoint, traits, draft.lane.model, max(calls)[0], body)
             cost = sum(money.worst_case(*call, price).usd for call in calls)
             self.max_cost_usd = self.max_cost_usd + cost if price else None
 
@@ -78,28 +77,6 @@ class Estimate:
         send = decide(job, [], traits)
         assert isinstance(send, Send)
         return job, endpoint, traits, send
-
-
-def _longest_chain(
-    first: tuple[int, int], policy: Policy, traits: Traits, turns: int, result_size: int
-) -> Iterator[tuple[int, int]]:
-    """The most input and output tokens of each call that the policy allows a job."""
-    prompt, own = first
-    ceiling = max(own, traits.max_output_tokens or 10**12)
-    limits, limit = [own] * turns, own
-    for _ in range(0 if policy.on_length == "fail" else policy.max_expansions):
-        if limit < ceiling:
-            limits.append(limit := min(2 * limit, ceiling))
-    continues = policy.on_length == "continue"
-    if continues:
-        limits += [min(limit + _ANCHOR_TOKENS, ceiling)] * policy.max_continuations
-    yield first
-    written = own
-    # The longest come first, since each later call may have to read what they wrote.
-    for number, limit in enumerate(sorted(limits, reverse=True), 1):
-        earlier = written + min(number, turns) * result_size if continues or turns else 0
-        yield prompt + earlier + continues * _INSTRUCTION_TOKENS, limit
-        written += limit
 
 
 def _may_pause(job: Job, endpoint: Endpoint) -> bool:

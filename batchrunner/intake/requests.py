@@ -1,6 +1,5 @@
 """From a row as the user wrote it, and the settings beneath it, to a request and a policy."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,16 +8,13 @@ import msgspec
 
 from batchrunner.core.endpoint import ProtocolName
 from batchrunner.core.errors import UsageError
+from batchrunner.core.fingerprint import digest
 from batchrunner.core.job import Request
 from batchrunner.core.parameters import PARAMETERS, plain_name
 from batchrunner.core.settings import Fields, Settings, has_system, without
 
 _DECIMAL = re.compile(r"-?[0-9]{1,15}[.,][0-9]{1,17}")
 _CANONICAL = msgspec.json.Encoder(order="sorted")
-
-
-def digest(value: Any) -> str:
-    return hashlib.blake2b(_CANONICAL.encode(value), digest_size=10).hexdigest()
 
 
 def hashed_id(row: Mapping[str, Any]) -> str:
@@ -98,7 +94,10 @@ def messages_from(settings: Settings, usual_system: str | None = None) -> list[d
 def _vet_last_turn(turn: dict[str, Any]) -> None:
     role = turn.get("role")
     if role in ("assistant", "model"):
-        raise UsageError("the conversation ends with the assistant's turn: remove that message")
+        raise UsageError(
+            "the conversation ends with the assistant's turn: remove that message, "
+            "or pass --drop-last-answer"
+        )
     if role == "user" and _says_nothing(turn.get("content") or turn.get("parts")):
         raise UsageError("the prompt is empty: write one, or remove the row")
 

@@ -1,18 +1,22 @@
 """What every input format yields, and the limits that all rows share."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.text import storable_json
 
 MAX_ROW_SIZE = 64 * 2**20
 MAX_NESTING = 100
 MAX_COLUMNS = 2000
+MAX_PACKING = 500  # how many times its size a file may unpack to
 
 TOO_LONG = f"the row is over the limit of {MAX_ROW_SIZE >> 20} MiB: shorten it"
 TOO_DEEP = f"the row is nested more than {MAX_NESTING} deep: flatten it"
@@ -23,8 +27,30 @@ NOT_TEXT = (
     "or pass its --encoding, such as cp1252 or utf-16"
 )
 
+# An escaped backslash or a whole pair, which stay, or half of a pair.
+_SURROGATE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+
+
+class CommonFault(UsageError):
+    """What many rows are likely to have wrong alike, so that it is said once."""
+
+
+class FatalFault(UsageError):
+    """What is wrong with a row, when reading on would be of no use."""
+
+
+class Record(msgspec.Struct, gc=False):
+    """A row that is made here, of a file's text or an answer. None of its fields is a setting."""
+
+    custom_id: str | None
+    fields: dict[str, Any]
+    bulky: Collection[str] = ()  # fields that are kept as metadata only if a template names them
+    prompt: str | None = None  # when there is no template
+    attachment: Path | None = None
+
+
 # A row's number, with its fields or what is wrong with it.
-Row = tuple[int, dict[str, Any] | UsageError]
+Row = tuple[int, dict[str, Any] | Record | UsageError]
 
 
 @dataclass
@@ -37,10 +63,33 @@ class Source:
     rows: Iterable[Row] = ()
     has_lines: bool = False  # whether a row's number is that of its line
     has_cells: bool = True  # whether text may stand for a number or a list, as JSON's never does
+    is_folder: bool = False
     notes: list[str] = field(default_factory=list)  # what was passed over
+    left_out: Counter[str] = field(default_factory=Counter)  # how many rows, by why
 
     def at(self, number: int) -> str:
         return f"{self.name}:{number}" if self.has_lines else f"{self.name}, row {number}"
+
+    def remarks(self) -> list[str]:
+        counts = ", ".join(f"{count:,} {why}" for why, count in (+self.left_out).items())
+        return [*self.notes, *([f"Left out of {self.name}: {counts}."] if counts else [])]
+
+
+def lines_in(source: Source, text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_SIZE + 1), ""), 1):
+        if len(line) > MAX_ROW_SIZE:
+            raise UsageError(f"{source.at(number)}: {TOO_LONG}")
+        try:
+            line.encode()
+        except UnicodeError:
+            raise UsageError(f"{source.at(number)}: {NOT_TEXT}") from None
+        if line != "\x1a":  # which ends a file from DOS
+            yield line.removeprefix("\ufeff")
+
+
+def with_whole_pairs(json: str) -> str:
+    """Half a surrogate pair, as is left where text was cut in an emoji, becomes U+FFFD."""
+    return _SURROGATE.sub(lambda found: found[1] or "\\ufffd", json)
 
 
 def row_from_json(text: str) -> dict[str, Any] | UsageError:
@@ -53,6 +102,8 @@ def row_from_json(text: str) -> dict[str, Any] | UsageError:
     except UnicodeError:
         return UsageError(NOT_TEXT)
     except ValueError as error:
+        if (mended := with_whole_pairs(text)) != text:
+            return row_from_json(mended)
         if ": NaN" in text:  # as Python's json.dumps writes it
             return UsageError(f"{error}: JSON has no NaN, so write null")
         return UsageError(f"{error}: write one whole JSON object on each line")
@@ -68,7 +119,7 @@ def row_from_json(text: str) -> dict[str, Any] | UsageError:
 def row_from_object(value: Any) -> dict[str, Any] | UsageError:
     """Python's values as JSON has them: NaN is null, a date is text, an array is a list."""
     try:
-        return row_from_json(_encode(value).decode())
+        return row_from_json(_as_json(value))
     except RecursionError:
         return UsageError(TOO_DEEP)
     except (TypeError, ValueError, OverflowError) as error:
@@ -82,6 +133,13 @@ def rows_from_objects(objects: Iterable[Any]) -> Iterator[Row]:
 def needs_extra(source: Source, extra: str) -> UsageError:
     library = {"xlsx": "openpyxl", "parquet": "pyarrow"}[extra]
     return UsageError(f"{source.name}: reading it needs the {extra} extra: pip install {library}")
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:
+        return _encode(storable_json(value)).decode()
 
 
 def _plain(value: Any) -> Any:

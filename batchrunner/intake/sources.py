@@ -16,14 +16,13 @@ from typing import IO, Any
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
-from batchrunner.intake.formats import delimited, json_rows, parquet, workbook
-from batchrunner.intake.rows import NOT_TEXT, Row, Source, rows_from_objects
+from batchrunner.intake.formats import delimited, json_rows, parquet, text, workbook
+from batchrunner.intake.rows import MAX_PACKING, NOT_TEXT, Row, Source, rows_from_objects
 
-FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet")
-MAX_GZIP_RATIO = 500
+FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "lines")
 
 _SMALL = 8 * 2**20  # may be packed however tightly
-_SUFFIXES = {f".{name}": name for name in FORMATS} | {
+_SUFFIXES = {f".{name}": name for name in FORMATS if name != "lines"} | {
     ".tab": "tsv",
     ".xlsm": "xlsx",
     ".pq": "parquet",
@@ -76,6 +75,8 @@ def _file(given: Any, reading: Reading) -> Source:
         raise UsageError("Submit either paths or dicts, not both at once.")
     name = os.fspath(given)
     path = Path(os.path.expanduser(name))
+    if name not in ("", "-") and os.path.isdir(path):
+        return _folder(name, path, reading)
     unpacked = Path(path.stem) if path.suffix.lower() == ".gz" else path
     suffix = unpacked.suffix.lower()
     if suffix in _UNREADABLE and not reading.format:
@@ -89,6 +90,17 @@ def _file(given: Any, reading: Reading) -> Source:
     return source
 
 
+def _folder(name: str, path: Path, reading: Reading) -> Source:
+    if reading.format:
+        raise UsageError(
+            f"{name} is a folder, whose files are each one row. For the rows inside them, "
+            f"name the files, as in {Path(name, '*')}."
+        )
+    source = Source(name, path.resolve().name, path, is_folder=True)
+    source.rows = text.read_folder(source, reading.encoding)
+    return source
+
+
 def _rows(source: Source, path: Path | None, format: str, reading: Reading) -> Iterator[Row]:
     try:
         with ExitStack() as stack:
@@ -99,12 +111,14 @@ def _rows(source: Source, path: Path | None, format: str, reading: Reading) -> I
                 yield from parquet.read(source, _seekable(stack, file))
             else:
                 # Bad bytes are let through as surrogates, so that a reader can name their line.
-                text = io.TextIOWrapper(file, reading.encoding, "surrogateescape")
-                stack.callback(text.detach)  # or it would close standard input
+                decoded = io.TextIOWrapper(file, reading.encoding, "surrogateescape")
+                stack.callback(decoded.detach)  # or it would close standard input
                 if format in ("csv", "tsv"):
-                    yield from delimited.read(source, text, reading.columns)
+                    yield from delimited.read(source, decoded, reading.columns)
+                elif format == "lines":
+                    yield from text.read_lines(source, decoded)
                 else:
-                    yield from json_rows.read(source, text)
+                    yield from json_rows.read(source, decoded)
     except UnicodeError:
         raise UsageError(f"{source.name}: {NOT_TEXT}") from None
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
@@ -122,7 +136,7 @@ def _open(stack: ExitStack, path: Path | None) -> Any:
     file = stack.enter_context(path.open("rb"))
     if path.suffix.lower() != ".gz":
         return file
-    limit = max(_SMALL, MAX_GZIP_RATIO * path.stat().st_size)
+    limit = max(_SMALL, MAX_PACKING * path.stat().st_size)
     return io.BufferedReader(_Unpacked(gzip.GzipFile(fileobj=file), limit), 2**16)
 
 
@@ -145,5 +159,5 @@ class _Unpacked(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         if self._file.tell() > self._limit:
-            raise OSError(f"it unpacks to over {MAX_GZIP_RATIO} times its size: gunzip it first")
+            raise OSError(f"it unpacks to over {MAX_PACKING} times its size: gunzip it first")
         return self._file.readinto(buffer)

@@ -1,8 +1,9 @@
 """Adding submitted jobs, and starting new attempts of ones that are there."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
-from typing import Literal
+from itertools import count
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -10,16 +11,19 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer import retry
+from batchrunner.core import fingerprint
 from batchrunner.core.job import Draft, Lane
-from batchrunner.store import lanes, sql
+from batchrunner.store import lanes, prefixes, sql
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
 
 MAX_COLUMNS = 2000
+_NEIGHBOURS = 16  # a batch's last jobs, whose prefixes new ones may share
 
 OnConflict = Literal["error", "skip", "update", "replace"]
 
 _UNANSWERED = endings.c.status.in_(["failed", "cancelled"])
+_IDLE = queue.c.worker_id.is_(None)
 
 
 class Known(Struct, array_like=True, gc=False):
@@ -29,9 +33,10 @@ class Known(Struct, array_like=True, gc=False):
     job_id: int
     fingerprint: str
     metadata: str | None
+    sampled: int | bool | None
 
     def asks_the_same_as(self, draft: Draft) -> bool:
-        return self.fingerprint.split()[0] == draft.fingerprint.split()[0]
+        return fingerprint.same_request(self.fingerprint, draft.fingerprint)
 
     def has_the_metadata_of(self, draft: Draft) -> bool:
         mine, theirs = self.metadata or "null", draft.metadata or "null"
@@ -44,6 +49,7 @@ class Attempt(Struct, gc=False):
     request: str
     policy: str
     inherit: bool = False
+    prefix_id: int | None = None  # set only here, as `request` is cut to what follows it
 
 
 class _NewJob(Struct, omit_defaults=True, gc=False):
@@ -54,7 +60,9 @@ class _NewJob(Struct, omit_defaults=True, gc=False):
     fingerprint: str
     policy: str
     request: str
+    prefix_id: int | None = None
     metadata: msgspec.Raw | None = None
+    sampled: bool | None = None
 
 
 def batch_id(connection: Connection, name: str) -> int | None:
@@ -66,7 +74,16 @@ def find(connection: Connection, batch: int, drafts: Sequence[Draft]) -> list[Kn
     keys = [{"at": at, "id": d.custom_id, "variant": d.variant} for at, d in enumerate(drafts)]
     parameters = {"batch": batch, "records": sql.as_json(keys)}
     found = connection.execute(_find(sql.is_postgres(connection)), parameters).scalar_one()
-    return sorted(msgspec.json.decode(found, type=list[Known]), key=lambda known: known.index)
+    known = sorted(msgspec.json.decode(found, type=list[Known]), key=lambda job: job.index)
+    unordered = {
+        job.job_id: job
+        for job in known
+        if fingerprint.lacks_order(job.fingerprint, drafts[job.index].fingerprint)
+    }
+    for job_id, request, _ in _stored(connection, unordered):
+        job, new = unordered[job_id], drafts[unordered[job_id].index].fingerprint
+        job.fingerprint = fingerprint.with_order(job.fingerprint, msgspec.json.decode(request), new)
+    return known
 
 
 def open_batch(connection: Connection, name: str, columns: Iterable[str]) -> tuple[int, int]:
@@ -84,29 +101,72 @@ def open_batch(connection: Connection, name: str, columns: Iterable[str]) -> tup
     return row.id, row.last_position
 
 
-def add(connection: Connection, batch: int, last_position: int, drafts: Sequence[Draft]) -> None:
-    """Queue new jobs at the end of a batch that `open_batch` has locked."""
-    if not drafts:
-        return
-    ids = {lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(drafts)}
-    rows = [
-        _NewJob(
-            position,
-            ids[draft.lane],
-            draft.custom_id,
-            draft.variant,
-            draft.fingerprint,
-            draft.policy,
-            draft.request,
-            msgspec.Raw(draft.metadata) if draft.metadata else None,
-        )
-        for position, draft in enumerate(drafts, last_position + 1)
-    ]
-    parameters = {"batch": batch, "records": sql.as_json(rows)}
-    connection.execute(_add_jobs(sql.is_postgres(connection)), parameters)
-    connection.execute(_enqueue(jobs.c.batch_id == batch, jobs.c.position > last_position))
-    grown = batches.update().where(batches.c.id == batch)
-    connection.execute(grown.values(last_position=last_position + len(rows)))
+def add(
+    connection: Connection,
+    batch: int,
+    last_position: int,
+    drafts: Sequence[Draft],
+    known: Sequence[Known],
+    *,
+    sampling: bool,
+) -> int:
+    """Queue the unknown drafts at the end of a batch that `open_batch` has locked.
+
+    The jobs of an earlier sample move in among them. Return the batch's last position.
+    """
+    staying = {job.index for job in known if not job.sampled}
+    moving = {job.index: job.job_id for job in known if job.sampled}
+    if len(known) == len(drafts) and (sampling or not moving):
+        return last_position
+    postgres, sampled = sql.is_postgres(connection), sampling or None
+    placed = (index for index in range(len(drafts)) if index not in staying)
+    positions = dict(zip(placed, count(last_position + 1)))
+    if new := [(position, drafts[at]) for at, position in positions.items() if at not in moving]:
+        near = (jobs.c.batch_id == batch) & (jobs.c.position > last_position - _NEIGHBOURS)
+        splits = prefixes.share(connection, batch, [draft.request for _, draft in new], near)
+        ids = {
+            lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(d for _, d in new)
+        }
+        rows = [
+            _NewJob(
+                position,
+                ids[draft.lane],
+                draft.custom_id,
+                draft.variant,
+                draft.fingerprint,
+                draft.policy,
+                rest,
+                prefix_id,
+                msgspec.Raw(draft.metadata) if draft.metadata else None,
+                sampled,
+            )
+            for (position, draft), (prefix_id, rest) in zip(new, splits, strict=True)
+        ]
+        connection.execute(_add_jobs(postgres), {"batch": batch, "records": sql.as_json(rows)})
+        connection.execute(_enqueue(jobs.c.batch_id == batch, jobs.c.position > last_position))
+    if moving:
+        moves = [
+            {"id": i, "position": positions[at], "sampled": sampled} for at, i in moving.items()
+        ]
+        connection.execute(_move(postgres), {"records": sql.as_json(moves)})
+    last_position += len(positions)
+    connection.execute(batches.update().filter_by(id=batch).values(last_position=last_position))
+    return last_position
+
+
+def would_overwrite(
+    connection: Connection, drafts: Sequence[Draft], known: Sequence[Known], *, answered_too: bool
+) -> list[Known]:
+    """The jobs that `overwrite` would take, as they stand now."""
+    postgres, taken = sql.is_postgres(connection), set()
+    for job_ids, only in _takeable(drafts, known, answered_too):
+        if only is not None:
+            waiting = sa.select(queue.c.job_id).where(sql.among(postgres, queue.c.job_id), _IDLE)
+            ended = sa.select(endings.c.job_id).where(sql.among(postgres, endings.c.job_id), only)
+            ids = {"ids": sql.as_json(job_ids)}
+            job_ids = [*connection.scalars(waiting, ids), *connection.scalars(ended, ids)]
+        taken.update(job_ids)
+    return [job for job in known if job.job_id in taken]
 
 
 def overwrite(
@@ -124,10 +184,10 @@ def overwrite(
     if not known:
         return 0
     new = {job.job_id: drafts[job.index] for job in known}
-    same = {job.job_id for job in known if job.asks_the_same_as(new[job.job_id])}
-    won = _win(connection, same, _UNANSWERED & (endings.c.reason != "discarded"))
+    same, others = _takeable(drafts, known, answered_too)
+    won = _win(connection, *same)
     inheriting = _inheriting(connection, won, new)
-    won |= _win(connection, new.keys() - same, None if answered_too else _UNANSWERED)
+    won |= _win(connection, *others)
     if won:
         taken = {job_id: new[job_id] for job_id in won}
         ids = {lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(taken.values())}
@@ -136,6 +196,7 @@ def overwrite(
         ]
         restart(connection, attempts)
         _mark(connection, [(i, d.fingerprint, d.metadata) for i, d in taken.items()])
+        lanes.lift_holds(connection, batch)
     return len(won)
 
 
@@ -145,11 +206,17 @@ def relabel(connection: Connection, drafts: Sequence[Draft], known: Sequence[Kno
 
 
 def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
-    """Queue the next attempt of jobs whose queue row or ending the caller has removed."""
+    """Queue the next attempt of a batch's jobs, whose queue rows or endings are removed."""
     postgres = sql.is_postgres(connection)
-    connection.execute(_next_attempt(postgres), {"records": sql.as_json(attempts)})
-    ids = sql.as_json([attempt.job_id for attempt in attempts])
-    connection.execute(_enqueue(sql.among(postgres, jobs.c.id)), {"ids": ids})
+    theirs = jobs.c.id.in_([attempt.job_id for attempt in attempts])
+    batch = connection.scalar(sa.select(jobs.c.batch_id).filter_by(id=attempts[0].job_id))
+    splits = prefixes.share(connection, batch, [attempt.request for attempt in attempts], theirs)
+    records = [
+        msgspec.structs.replace(attempt, prefix_id=prefix_id, request=rest)
+        for attempt, (prefix_id, rest) in zip(attempts, splits, strict=True)
+    ]
+    connection.execute(_next_attempt(postgres), {"records": sql.as_json(records)})
+    connection.execute(_enqueue(theirs))
 
 
 def _mark(connection: Connection, marks: Sequence[tuple[int, str, str | None]]) -> None:
@@ -159,6 +226,18 @@ def _mark(connection: Connection, marks: Sequence[tuple[int, str, str | None]]) 
             for job_id, fingerprint, metadata in marks
         ]
         connection.execute(_remark(sql.is_postgres(connection)), {"records": sql.as_json(rows)})
+
+
+def _takeable(
+    drafts: Sequence[Draft], known: Sequence[Known], answered_too: bool
+) -> list[tuple[list[int], sa.ColumnElement[bool] | None]]:
+    """The jobs whose request is the same, then the others, each with the endings they may lose."""
+    same = [job.job_id for job in known if job.asks_the_same_as(drafts[job.index])]
+    others = [job.job_id for job in known if not job.asks_the_same_as(drafts[job.index])]
+    return [
+        (same, _UNANSWERED & (endings.c.reason != "discarded")),
+        (others, None if answered_too else _UNANSWERED),
+    ]
 
 
 def _win(
@@ -174,7 +253,7 @@ def _win(
     waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
     ended = endings.delete().where(sql.among(postgres, endings.c.job_id))
     if only is not None:
-        waiting = waiting.where(queue.c.worker_id.is_(None))
+        waiting = waiting.where(_IDLE)
         ended = ended.where(only)
     won = dict.fromkeys(connection.scalars(waiting.returning(queue.c.job_id), ids), "dropped")
     rows = connection.execute(ended.returning(endings.c.job_id, endings.c.reason), ids)
@@ -182,18 +261,22 @@ def _win(
 
 
 def _inheriting(connection: Connection, won: dict[int, str], new: dict[int, Draft]) -> set[int]:
-    stored = sa.select(jobs.c.id, whole_request, jobs.c.policy).where(
-        sql.among(sql.is_postgres(connection), jobs.c.id)
-    )
     return {
         job_id
-        for job_id, request, policy in connection.execute(stored, {"ids": sql.as_json(list(won))})
+        for job_id, request, policy in _stored(connection, won)
         if retry.inherits(
             won[job_id],
             job_from(request, policy, 1),
             job_from(new[job_id].request, new[job_id].policy, 1),
         )
     }
+
+
+def _stored(connection: Connection, job_ids: Collection[int]) -> Iterable[Sequence[Any]]:
+    """Each job's id, request and policy."""
+    query = sa.select(jobs.c.id, whole_request, jobs.c.policy)
+    query = query.where(sql.among(sql.is_postgres(connection), jobs.c.id))
+    return connection.execute(query, {"ids": sql.as_json(list(job_ids))}) if job_ids else ()
 
 
 def _lanes_of(drafts: Iterable[Draft]) -> Iterable[Lane]:
@@ -218,9 +301,9 @@ def _find(postgres: bool) -> sql.Query:
     )
     # || makes it plain text: SQLite would nest a value that it remembers to be JSON.
     metadata = sa.cast(jobs.c.metadata, sa.Text) + ""
-    return sa.select(sql.Gather(keys.c.at, jobs.c.id, jobs.c.fingerprint, metadata)).join_from(
-        keys, jobs, jobs.c.id == job_id.scalar_subquery()
-    )
+    return sa.select(
+        sql.Gather(keys.c.at, jobs.c.id, jobs.c.fingerprint, metadata, jobs.c.sampled)
+    ).join_from(keys, jobs, jobs.c.id == job_id.scalar_subquery())
 
 
 @cache
@@ -240,7 +323,13 @@ def _add_jobs(postgres: bool) -> sa.Insert:
 def _next_attempt(postgres: bool) -> sa.Update:
     big, text = sa.BigInteger(), sa.Text()
     new = sql.records(
-        postgres, job_id=big, lane_id=big, request=text, policy=text, inherit=sa.Boolean()
+        postgres,
+        job_id=big,
+        lane_id=big,
+        request=text,
+        policy=text,
+        inherit=sa.Boolean(),
+        prefix_id=big,
     )
     return (
         jobs.update()
@@ -248,12 +337,20 @@ def _next_attempt(postgres: bool) -> sa.Update:
         .values(
             lane_id=new.c.lane_id,
             request=new.c.request,
-            prefix_id=None,
+            prefix_id=new.c.prefix_id,
             policy=new.c.policy,
             attempt=jobs.c.attempt + 1,
             inherits_from=sa.case((new.c.inherit, jobs.c.inherits_from), else_=jobs.c.attempt + 1),
         )
     )
+
+
+@cache
+def _move(postgres: bool) -> sa.Update:
+    big = sa.BigInteger()
+    new = sql.records(postgres, id=big, position=big, sampled=sa.Boolean())
+    moved = jobs.update().where(jobs.c.id == new.c.id)
+    return moved.values(position=new.c.position, sampled=new.c.sampled)
 
 
 @cache

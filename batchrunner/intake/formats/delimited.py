@@ -8,7 +8,7 @@ from typing import TextIO
 from batchrunner.core.errors import UsageError
 from batchrunner.intake.formats import tables
 from batchrunner.intake.formats.tables import HEAD_ROWS, Cells, Header
-from batchrunner.intake.rows import MAX_ROW_SIZE, NOT_TEXT, TOO_LONG, Row, Source
+from batchrunner.intake.rows import MAX_ROW_SIZE, TOO_LONG, Row, Source, lines_in
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\udfff"  # in no line of text, so a lone column may hold commas unquoted
@@ -18,7 +18,7 @@ _HEAD_SIZE = 2**20
 def read(source: Source, text: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
     source.has_lines = True
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
-    lines = _lines(source, text)
+    lines = lines_in(source, text)
     head, size = [], 0
     for line in islice(lines, HEAD_ROWS):
         head.append(line)
@@ -44,18 +44,6 @@ def read(source: Source, text: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
     )
     next(table)
     yield from tables.rows_under(source, header, wanted, table, empty="")
-
-
-def _lines(source: Source, text: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_SIZE + 1), ""), 1):
-        if len(line) > MAX_ROW_SIZE:
-            raise UsageError(f"{source.at(number)}: {TOO_LONG}")
-        try:
-            line.encode()
-        except UnicodeError:
-            raise UsageError(f"{source.at(number)}: {NOT_TEXT}") from None
-        if line != "\x1a":  # which ends a file from DOS
-            yield line.removeprefix("\ufeff")
 
 
 def _header_in(head: list[str], wanted: Sequence[str]) -> tuple[str, Header] | None:

@@ -1,25 +1,33 @@
 """JSON lines, and JSON arrays of any length."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import chain, islice
 from typing import TextIO
 
 from batchrunner.core.errors import UsageError
-from batchrunner.core.text import one_line
+from batchrunner.core.text import one_line, storable
 from batchrunner.intake.rows import (
     MAX_NESTING,
     MAX_ROW_SIZE,
+    NOT_TEXT,
     TOO_DEEP,
     TOO_LONG,
     Row,
     Source,
     row_from_json,
     row_from_object,
+    with_whole_pairs,
 )
 
 _BLANK = "\ufeff \t\r\n\x1a"
 _BLOCK = 2**16
+_HEAD_LINES = 50
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|u....|.|$)", re.IGNORECASE)
 _STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+_Line = tuple[int, str]
 
 
 def read(source: Source, text: TextIO) -> Iterator[Row]:
@@ -34,15 +42,35 @@ def read(source: Source, text: TextIO) -> Iterator[Row]:
     source.has_lines = True
     if not line.endswith("\n"):
         line += text.readline(MAX_ROW_SIZE)
-    return _lines(source, text, number, line)
+    lines = _lines(source, text, number, line)
+    return ((number, row_from_json(line)) for number, line in _if_any_is_json(source, lines))
 
 
-def _lines(source: Source, text: TextIO, number: int, line: str) -> Iterator[Row]:
+def _if_any_is_json(source: Source, lines: Iterator[_Line]) -> Iterator[_Line]:
+    """A title above the rows is a bad row, but a file with no row at all is of another kind."""
+    head, size = [], 0
+    for number, line in islice(lines, _HEAD_LINES):
+        head.append((number, line))
+        if line.startswith("{"):
+            return chain(head, lines)
+        if (size := size + len(line)) > MAX_ROW_SIZE:
+            break
+    if not head:
+        return iter(())
+    if any(storable(line) != line for _, line in head):
+        raise UsageError(f"{source.at(head[0][0])}: {NOT_TEXT}")
+    way_out = "For a row from each line of text, pass --format lines; for a table, --format csv"
+    if source.name.lower().endswith((".yaml", ".yml", ".toml")):
+        way_out = "Convert it to JSON, as with `yq -o json`"
+    raise UsageError(f"{source.name} does not hold JSON objects, one to a line. {way_out}.")
+
+
+def _lines(source: Source, text: TextIO, number: int, line: str) -> Iterator[_Line]:
     while line:
         if len(line) > MAX_ROW_SIZE:  # there may be no end to it, so it cannot be skipped
             raise UsageError(f"{source.at(number)}: {TOO_LONG}")
         if line := line.strip(_BLANK):
-            yield number, row_from_json(line)
+            yield number, line
         number, line = number + 1, text.readline(MAX_ROW_SIZE + 1)
 
 
@@ -51,7 +79,7 @@ class _Feed:
 
     def __init__(self, opening: str, text: TextIO) -> None:
         self.pending = 0
-        self._opening = opening
+        self._held = opening
         self._text = text
 
     def read(self, size: int) -> bytes:
@@ -60,10 +88,20 @@ class _Feed:
         if self.pending > MAX_ROW_SIZE + _BLOCK:
             raise UsageError(TOO_LONG)
         # ijson scans an unfinished string afresh with each block, so the blocks must grow.
-        block = self._opening or self._text.read(max(size, self.pending // 4))
-        self._opening = ""
-        self.pending += len(block)
-        return block.encode()
+        more = self._text.read(max(size, self.pending // 4))
+        block = self._held + more
+        # An escape that the block's end may have parted waits for the rest of itself.
+        end = _before_open_escape(block) if more else len(block)
+        self._held = block[end:]
+        self.pending += len(more)
+        return with_whole_pairs(block[:end]).encode()
+
+
+def _before_open_escape(block: str) -> int:
+    last = max(1, len(block) - len(r"\ud83d\ude00"))
+    if "\\" not in block[last:]:
+        return len(block)
+    return next((found.start() for found in _ESCAPE.finditer(block) if found.end() > last), last)
 
 
 def _values(source: Source, feed: _Feed) -> Iterator[Row]:

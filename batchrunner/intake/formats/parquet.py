@@ -1,20 +1,24 @@
 """Parquet files, a few rows at a time."""
 
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
 from batchrunner.intake.rows import (
     MAX_COLUMNS,
+    MAX_PACKING,
+    MAX_ROW_SIZE,
+    TOO_LONG,
     TOO_WIDE,
     Row,
     Source,
     needs_extra,
-    rows_from_objects,
+    row_from_object,
 )
 
 _BATCH_ROWS = 64  # few, since a row may hold megabytes
+_VALUE = 16  # the bytes that an item of a list takes once read, however few it takes packed
 
 
 def read(source: Source, file: IO[bytes]) -> Iterator[Row]:
@@ -31,12 +35,50 @@ def read(source: Source, file: IO[bytes]) -> Iterator[Row]:
             raise UsageError(f"{source.name}: {TOO_WIDE}")
         if len(set(names)) < len(names):
             raise UsageError(f"{source.name}: two columns have the same name: rename one")
-        batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
-        yield from rows_from_objects(
-            row for batch in batches for row in batch.select(names).to_pylist()
-        )
+        batches = table.iter_batches(_rows_at_once(source, table.metadata), use_threads=False)
+        rows = (row for batch in batches for row in _rows(batch.select(names)))
+        for number, row in enumerate(rows, 1):
+            yield number, UsageError(TOO_LONG) if row is None else row_from_object(row)
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         raise UsageError(
             f"{source.name}: not a readable Parquet file ({one_line(str(error), 100)}): "
             "write it again"
         ) from None
+
+
+def _rows_at_once(source: Source, metadata: Any) -> int:
+    """As many as the file's own index shows to fit in memory. Refuse it if one might not."""
+    largest = 1.0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        columns = list(map(group.column, range(group.num_columns)))
+        packed = sum(column.total_compressed_size for column in columns)
+        unpacked = sum(
+            column.total_uncompressed_size + _VALUE * (column.num_values - group.num_rows)
+            for column in columns
+        )
+        if unpacked > 4 * MAX_ROW_SIZE * group.num_rows > 0:  # a character may take four bytes
+            raise UsageError(f"{source.name}: {TOO_LONG}")
+        if unpacked > max(MAX_ROW_SIZE, MAX_PACKING * packed):
+            raise UsageError(
+                f"{source.name}: it unpacks to over {MAX_PACKING} times its size: shorten its "
+                f"rows to under {MAX_ROW_SIZE >> 20} MiB, or write it in smaller row groups"
+            )
+        largest = max(largest, sum(map(_dictionary_size, columns)))
+    return max(1, min(_BATCH_ROWS, int(4 * MAX_ROW_SIZE / largest)))
+
+
+def _dictionary_size(column: Any) -> float:
+    """About what it unpacks to. Any row may hold a copy of its longest entry."""
+    if not column.has_dictionary_page:
+        return 0
+    share = (column.data_page_offset - column.dictionary_page_offset) / column.total_compressed_size
+    return float(share * column.total_uncompressed_size)
+
+
+def _rows(batch: Any) -> Iterator[dict[str, Any] | None]:
+    """None stands for a row that is too large to be worth converting."""
+    if batch.nbytes <= MAX_ROW_SIZE // 8:
+        yield from batch.to_pylist()
+        return
+    for row in (batch.slice(at, 1) for at in range(batch.num_rows)):
+        yield None if row.nbytes > 4 * MAX_ROW_SIZE else row.to_pylist()[0]

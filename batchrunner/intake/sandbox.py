@@ -1,0 +1,188 @@
+"""Jinja as prompts need it: fields by their loose names, no null as text, and bounded work."""
+
+import json
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+from batchrunner.intake import runaway
+from batchrunner.intake.columns import column_named, is_blank, no_field, structure_in
+
+# Filters that would spell a null as "None", and those that would take a list's text apart.
+_OF_TEXT = frozenset(
+    "capitalize center e escape format lower pprint replace safe string title trim upper".split()
+)
+_OF_LISTS = frozenset("first last join list map random reject select sort unique".split())
+
+
+class Empty(jinja2.UndefinedError):
+    """A field that the row has, but with nothing in it."""
+
+
+class Unparsed(jinja2.TemplateRuntimeError):
+    """Text that spells a list or an object was used as if it were one."""
+
+
+class Gap(jinja2.StrictUndefined):
+    """A field that is missing, null or empty. It may be asked about, but never written."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+    def __repr__(self) -> NoReturn:
+        self._fail_with_undefined_error()
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**", "%", "+"))
+
+    def __init__(self) -> None:
+        super().__init__(undefined=Gap, finalize=_as_text, trim_blocks=True, lstrip_blocks=True)
+        self.meter = runaway.Meter()
+        self.filters |= {"tojson": _as_json, "fromjson": _from_json}
+        self.filters = {name: _guarded(name, plain) for name, plain in self.filters.items()}
+        self.filters |= {"_each": self._each, "_made": self._made, "_written": self._written}
+
+    def metered(self, tree: nodes.Template) -> jinja2.Template:
+        return self.from_string(_Metering().visit(tree).set_environment(self))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # A field called `items` or `values` beats the method of that name.
+        if type(obj) is dict and (attribute in obj or not hasattr(obj, attribute)):
+            return self.getitem(obj, attribute)
+        if type(obj) is str and not hasattr(obj, attribute):
+            _refuse_unparsed(obj)
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if type(obj) is dict and isinstance(argument, str):
+            return field(obj, argument)
+        _refuse_unparsed(obj)
+        value = super().getitem(obj, argument)
+        return Gap(f"item {argument!r} of a list is empty") if is_blank(value) else value
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        self.meter.tick()
+        subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
+        own = {key: value for key, value in named.items() if not key.startswith("_")}
+        runaway.vet_call(getattr(function, "__name__", ""), subject, arguments, own)
+        return super().call(context, function, *arguments, **named)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        runaway.vet_operation(operator, left, right)
+        if operator == "%" and isinstance(left, str):
+            right = tuple(map(_not_null, right)) if type(right) is tuple else _not_null(right)
+        return super().call_binop(context, operator, left, right)
+
+    # Taking the context keeps Jinja from working these out once, as it compiles.
+    @jinja2.pass_context
+    def _each(self, _: Context, items: Iterable[Any]) -> Iterable[Any]:
+        _refuse_unparsed(items)
+        return self.meter.each(items)
+
+    @jinja2.pass_context
+    def _made(self, _: Context, value: Any, as_text: bool = False) -> Any:
+        runaway.vet_value(value)
+        return _not_null(value) if as_text else value
+
+    @jinja2.pass_context
+    def _written(self, _: Context, value: Any) -> Any:
+        self.meter.write(value)
+        return value
+
+
+class _Metering(NodeTransformer):
+    """Pass what a template loops over, makes and writes through the sandbox's own filters."""
+
+    def generic_visit(self, node: nodes.Node, *arguments: Any, **named: Any) -> nodes.Node:
+        node = super().generic_visit(node, *arguments, **named)
+        if isinstance(node, nodes.For):
+            node.iter = _through("_each", node.iter)
+        elif isinstance(node, nodes.Output):
+            node.nodes = [_through("_written", part) for part in node.nodes]
+        elif isinstance(node, nodes.Assign):
+            node.node = _through("_made", node.node)
+        elif isinstance(node, nodes.Concat):
+            node.nodes = [_through("_made", part, nodes.Const(True)) for part in node.nodes]
+        elif isinstance(node, nodes.Call):
+            node.args = [_through("_made", argument) for argument in node.args]
+        return node
+
+
+def field(row: dict[str, Any], name: str) -> Any:
+    column = column_named(row, name)
+    if column is not None and not is_blank(row[column]):
+        return row[column]
+    return Gap(no_field(row, name), exc=jinja2.UndefinedError if column is None else Empty)
+
+
+def _through(name: str, node: Any, *arguments: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
+
+
+def _guarded(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+    at = int(hasattr(plain, "jinja_pass_arg"))  # some filters take Jinja's own state first
+
+    @wraps(plain)
+    def guarded(*arguments: Any, **named: Any) -> Any:
+        subject, rest = arguments[at], arguments[at + 1 :]
+        if name in _OF_LISTS:
+            _refuse_unparsed(subject)
+        if name == "join":
+            subject = [item for item in subject if item is not None]
+            subject = (
+                subject if len(rest) > 1 or "attribute" in named else [*map(_not_null, subject)]
+            )
+        elif name in _OF_TEXT:
+            subject, *others = map(_not_null, (subject, *rest))
+            rest = tuple(others)
+        runaway.vet_call(name, subject, rest, named)
+        return plain(*arguments[:at], subject, *rest, **named)
+
+    return guarded
+
+
+def _refuse_unparsed(value: Any) -> None:
+    if type(value) is str and structure_in(value) is not None:
+        raise Unparsed
+
+
+def _from_json(value: Any) -> Any:
+    """A value that is not text has been read already, as Postgres and JSON files do."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if (found := structure_in(value)) is None else found
+
+
+def _not_null(value: Any) -> Any:
+    """What is about to become text by Python's rules, which would write a null as `None`."""
+    return _as_text(value) if _has_null(value) else value
+
+
+def _has_null(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_null, value.values() if isinstance(value, dict) else value))
+    return value is None
+
+
+def _as_text(value: Any) -> Any:
+    if type(value) is str or isinstance(value, jinja2.Undefined):
+        return value
+    if value is None or callable(value):
+        return Gap("a value is null or missing")
+    if type(value) is float and value.is_integer() and abs(value) < 1e15:
+        return int(value)  # as it was before pandas met a gap in its column
+    return _as_json(value) if isinstance(value, dict | list) else value
+
+
+def _as_json(value: Any, indent: int | None = None) -> str:
+    """Jinja's own filter escapes for HTML, which a model would read as noise."""
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
