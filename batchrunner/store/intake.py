@@ -13,7 +13,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.answer import retry
 from batchrunner.core import fingerprint
 from batchrunner.core.job import Draft, Lane
-from batchrunner.store import lanes, prefixes, sql
+from batchrunner.store import lanes, prefixes, sql, uploads
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
 
@@ -208,8 +208,9 @@ def relabel(connection: Connection, drafts: Sequence[Draft], known: Sequence[Kno
 def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
     """Queue the next attempt of a batch's jobs, whose queue rows or endings are removed."""
     postgres = sql.is_postgres(connection)
-    theirs = jobs.c.id.in_([attempt.job_id for attempt in attempts])
-    batch = connection.scalar(sa.select(jobs.c.batch_id).filter_by(id=attempts[0].job_id))
+    job_ids = [attempt.job_id for attempt in attempts]
+    theirs = jobs.c.id.in_(job_ids)
+    batch = connection.scalar(sa.select(jobs.c.batch_id).filter_by(id=job_ids[0]))
     splits = prefixes.share(connection, batch, [attempt.request for attempt in attempts], theirs)
     records = [
         msgspec.structs.replace(attempt, prefix_id=prefix_id, request=rest)
@@ -217,6 +218,7 @@ def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
     ]
     connection.execute(_next_attempt(postgres), {"records": sql.as_json(records)})
     connection.execute(_enqueue(theirs))
+    uploads.hold_again(connection, job_ids)
 
 
 def _mark(connection: Connection, marks: Sequence[tuple[int, str, str | None]]) -> None:
