@@ -200,3 +200,4 @@ class RunReport:
     ceilings: dict[str, int]  # the endpoints that their concurrency ceiling held back
     stopped_by: str | None  # signal, deadline, budget, limit, blocked or exclusive
     exit_status: int | None  # None until the run has ended
+    uploaded: int = 0  # of the remaining, those that it has left at providers, once it has ended

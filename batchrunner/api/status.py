@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer.chain import replay
+from batchrunner.api import uploads
 from batchrunner.api.reports import (
     BatchReport,
     CallReport,
@@ -103,6 +104,7 @@ def _batch_report(
         jobs_per_second=rate if left else 0.0,
         seconds_left=left / rate if left and rate else None,
         holds=[wait.message for wait in waits],
+        uploads=uploads.reports(connection, batch.id),
         waits=waits,
     )
 

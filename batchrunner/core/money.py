@@ -5,13 +5,16 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from batchrunner.core.call import BROKEN_OFF, Reply
+from batchrunner.core.media import Medium, media_in
 
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 
 # No tokenizer makes more tokens than bytes, so bytes bound text. These bound the rest.
 _TEMPLATE_TOKENS = 64
 _TOOL_PROMPT_TOKENS = 1_000  # what a provider adds to explain tools to its model
-_IMAGE_TOKENS = 50_000
+_IMAGE_TOKENS = 50_000  # what gpt-4o-mini may count; other models count a tenth of that at most
+_PAGE_TOKENS = 10_000  # a dense page's text, and its picture
+_GATEWAY_TIMEOUTS = (504, 524)  # the model behind may have run on
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -54,6 +57,11 @@ def cost_of(reply: Reply, price: Price) -> float | None:
     ) / 1e6
 
 
+def discounted(price: Price, share_off: float) -> Price:
+    rates = (getattr(price, name) for name in Price.__struct_fields__)
+    return Price(*(rate and rate * (1 - share_off) for rate in rates))
+
+
 def dearest(one: Price, other: Price) -> Price:
     """The higher of each rate that a worst case counts."""
     return Price(
@@ -65,7 +73,8 @@ def dearest(one: Price, other: Price) -> Price:
 
 def most_input_tokens(body: Any) -> int:
     """An upper bound on the input tokens of a request, in any protocol's form."""
-    return _TEMPLATE_TOKENS + _TOOL_PROMPT_TOKENS * ("tools" in body) + _bound(body)
+    media = sum(_most_for(medium, body.get("model")) - medium.length for medium in media_in(body))
+    return _TEMPLATE_TOKENS + _TOOL_PROMPT_TOKENS * ("tools" in body) + _bytes_in(body) + media
 
 
 def worst_case(input_tokens: int, limit: int, price: Price | None) -> Spend:
@@ -79,21 +88,25 @@ def unaccounted(reply: Reply, reserved: Spend) -> Spend:
     """What a call may have been billed beyond what it reported. A budget must go on counting it."""
     # The usage in a stream that broke off is a running total, not the bill.
     broke_off = reply.outcome in BROKEN_OFF or reply.outcome == "server_error"
-    if reply.unbilled or not (reply.usage_missing or broke_off):
-        return Spend()
     tokens = (reply.input_tokens or 0) + (reply.output_tokens or 0)
+    status = reply.http_status or 0
+    failed_at_once = status >= 500 and status not in _GATEWAY_TIMEOUTS and not reply.has_output
+    if reply.unbilled or failed_at_once or not (reply.usage_missing or broke_off):
+        return Spend()
     return Spend(max(0.0, reserved.usd - (reply.cost_usd or 0)), max(0, reserved.tokens - tokens))
 
 
-def _bound(value: Any) -> int:
+def _most_for(medium: Medium, model: Any) -> int:
+    if medium.pages is None:
+        return _IMAGE_TOKENS
+    return medium.pages * (_PAGE_TOKENS + _IMAGE_TOKENS * ("4o-mini" in str(model)))
+
+
+def _bytes_in(value: Any) -> int:
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode())
     if isinstance(value, list):
-        return sum(_bound(item) + 1 for item in value)
-    if not isinstance(value, dict):
-        return len(str(value))
-    if value.get("type") in ("image", "image_url", "input_image") or str(
-        value.get("mimeType") or value.get("mime_type")
-    ).startswith("image/"):
-        return _IMAGE_TOKENS
-    return sum(len(key) + _bound(item) + 1 for key, item in value.items())
+        return sum(_bytes_in(item) + 1 for item in value)
+    if isinstance(value, dict):
+        return sum(len(key) + _bytes_in(item) + 1 for key, item in value.items())
+    return len(str(value))

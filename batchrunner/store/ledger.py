@@ -1,63 +1,110 @@
-"""Running totals of usage and cost, and the reservations that keep a run inside its budget."""
+"""Running totals of usage and cost. They outlast their jobs, since a cap must not forget."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.call import Reply
+from batchrunner.core import budget
+from batchrunner.core.call import Call, Reply
+from batchrunner.core.job import Lane
 from batchrunner.core.money import Budget, Spend, unaccounted
 from batchrunner.store import sql
-from batchrunner.store.schema import batches, lanes, ledger, queue
+from batchrunner.store.reservations import _set_reserved
+from batchrunner.store.schema import batches, lanes, ledger, queue, workers
 
-Grant = Literal["stored", "wait_for_budget", "over_budget"]
+Grant = str
+_NOBODY = 0  # a worker's id, for what is entered without one
+
+_Key = tuple[int, str, str, str, str]
 
 
 class _Entry(Struct, gc=False):
-    batch_id: int
     worker_id: int
+    day: str
+    batch_id: int
+    model: str
+    server: str
+    via: str
     outcome: str
     calls: int = 0
     metered_calls: int = 0
     priced_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
     cost_usd: float = 0.0
     assumed_tokens: int = 0
     assumed_usd: float = 0.0
 
+    def assume(self, spend: Spend) -> None:
+        self.assumed_tokens += spend.tokens
+        self.assumed_usd += spend.usd
+
 
 class Entries:
-    """What one group of calls adds to the ledger."""
+    """What one group of calls adds to the ledger, on the day that it is stored."""
 
     def __init__(self, worker_id: int) -> None:
         self._worker_id = worker_id
-        self._entries: dict[tuple[int, str], _Entry] = {}
+        self._day = budget.today().isoformat()
+        self._entries: dict[_Key, _Entry] = {}
 
     def add(self, batch_id: int, reply: Reply, reserved: Spend | None) -> None:
-        entry = self._entries.get((batch_id, reply.outcome))
-        if entry is None:
-            entry = _Entry(batch_id, self._worker_id, reply.outcome)
-            self._entries[batch_id, reply.outcome] = entry
+        self.add_call(batch_id, Lane("", "", ""), Call(reply, "turn", 1), reserved)
+
+    def add_call(self, batch_id: int, lane: Lane, call: Call, reserved: Spend | None) -> None:
+        reply = call.reply
+        entry = self.under((batch_id, lane.model, call.server or "", call.via, reply.outcome))
         entry.calls += 1
         entry.metered_calls += reply.output_tokens is not None
         entry.input_tokens += reply.input_tokens or 0
         entry.output_tokens += reply.output_tokens or 0
+        entry.cached_tokens += reply.cached_tokens or 0
         if reply.cost_usd is not None:
             entry.priced_calls += 1
             entry.cost_usd += reply.cost_usd
         if reserved:
-            assumed = unaccounted(reply, reserved)
-            entry.assumed_tokens += assumed.tokens
-            entry.assumed_usd += assumed.usd
+            entry.assume(unaccounted(reply, reserved))
+
+    def under(self, key: _Key) -> _Entry:
+        if key not in self._entries:
+            self._entries[key] = _Entry(self._worker_id, self._day, *key)
+        return self._entries[key]
 
     def post(self, connection: Connection) -> None:
         if self._entries:
             rows = sql.as_json(list(self._entries.values()))
             connection.execute(_add(sql.is_postgres(connection)), {"records": rows})
+
+
+def write_off(connection: Connection, job_ids: Sequence[int]) -> None:
+    """Keep what dead workers reserved for jobs that are about to leave the queue.
+
+    A live worker's call is entered when it ends.
+    """
+    lapsed = sa.select(workers.c.id).where(workers.c.expires_at <= sql.Clock())
+    lost = (
+        sa.select(lanes.c.batch_id, lanes.c.model, queue.c.reserved_usd, queue.c.reserved_tokens)
+        .join_from(queue, lanes, lanes.c.id == queue.c.lane_id)
+        .where(queue.c.job_id.in_(job_ids), queue.c.reserved_tokens.is_not(None))
+        .where(queue.c.orphaned | queue.c.worker_id.in_(lapsed))
+    )
+    entries = Entries(_NOBODY)
+    for batch_id, model, usd, tokens in connection.execute(lost):
+        entries.under((batch_id, model, "", "live", "interrupted")).assume(Spend(usd, tokens))
+    entries.post(connection)
+
+
+def forget_deleted(connection: Connection) -> None:
+    """Drop deleted batches' totals that no cap can count any more."""
+    past = ledger.c.day < budget.first_day("month", budget.today()).isoformat()
+    connection.execute(
+        ledger.delete().where(past, ledger.c.batch_id.not_in(sa.select(batches.c.id)))
+    )
 
 
 def reserve(
@@ -121,13 +168,3 @@ def _add(postgres: bool) -> Any:
     insert = sql.upsert(postgres, ledger).from_select(names, sa.select(new).where(sa.true()))
     sums = {c.name: c + insert.excluded[c.name] for c in ledger.c if not c.primary_key}
     return insert.on_conflict_do_update(index_elements=list(ledger.primary_key), set_=sums)
-
-
-@cache
-def _set_reserved(postgres: bool) -> sa.Update:
-    new = sql.records(postgres, job_id=sa.BigInteger(), usd=sa.Double(), tokens=sa.BigInteger())
-    return (
-        queue.update()
-        .where(queue.c.job_id == new.c.job_id)
-        .values(reserved_usd=new.c.usd, reserved_tokens=new.c.tokens)
-    )

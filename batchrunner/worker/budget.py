@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Collection
 
 from batchrunner import log
 from batchrunner.config import Config
-from batchrunner.core import money
+from batchrunner.core import budget, money
+from batchrunner.core.budget import Period
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
@@ -19,62 +22,76 @@ from batchrunner.worker.stop import Stop
 
 MAX_SET_ASIDE = 100  # then it is the budget that is too small
 _SET_ASIDE_FOR = 0.25
+_TOO_DEAR_FOR = 600.0  # by then, under --watch, cheaper jobs may have joined the lane
+_PERIODS: dict[str, Period] = {"over_day": "day", "over_month": "month"}
 
 
 class Budgeter:
     def __init__(
         self, config: Config, options: Options, stop: Stop, running: Collection[int]
     ) -> None:
-        self.budget = options.budget
         self.was_short = False  # a job has waited for room since this was last cleared
+        self._options = options
         self._stop = stop
         self._running = running
         self._moved = asyncio.Event()
-        self._set_aside: set[int] = set()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        options, caps = self._options, config.caps
+        self.budget = budget.budget_of(
+            options.max_cost,
+            options.max_total_tokens,
+            caps.max_cost_per_day,
+            caps.max_cost_per_month,
+        )
         self.prices = Prices(config)
         self._config = config
+        self._set_aside: set[int] = set()
+        self._holds: dict[Lane, tuple[Hold, float]] = {}  # and when to try again
 
     def vet(self, lane: Lane, channel: Channel) -> None:
         """Raise UsageError if the worst case of the lane's jobs cannot be known."""
         if not self.budget:
             return
-        if not lane.limited and not channel.traits.default_limit:
+        options = self._options
+        price = self.prices.find(channel.server.endpoint, channel.traits, lane.model, 0)
+        free = price and not price.output and options.max_total_tokens is None
+        if not (lane.limited or channel.traits.default_limit or free):
             raise UsageError(
                 "a budget needs each job's worst case, and some have no output limit; submit "
                 "them again with --max-tokens N --on-conflict update"
             )
-        price = self.prices.find(channel.server.endpoint, channel.traits, lane.model, 0)
-        if self.budget.usd is not None and not price:
+        if not price and any(limit.usd < math.inf for limit in self.budget.values()):
+            asker = "[budget]" if options.max_cost is None else "--max-cost"
             raise UsageError(
-                f'--max-cost needs a price for {lane.model!r}; add [prices."{lane.model}"] with '
-                f"input and output, in USD a million tokens, to {self._config.path}"
+                f'{asker} needs a price for {lane.model!r}; add [prices."{lane.model}"] with input '
+                f"and output, in USD a million tokens (0 if it is free), to {self._config.path}"
             )
 
     def hold_on(self, lane: Lane) -> Hold | None:
         """Why none of the lane's jobs can be paid for just now."""
-        return None
+        hold, until = self._holds.get(lane, (None, 0.0))
+        return hold if hold and time.time() < until else None
 
     async def reserve(self, job: ClaimedJob, send: Send, fields: object) -> Wait | None:
         """Reserve the call's worst case, or say how the job goes back to the queue."""
-        assert self.budget
-        channel, input_tokens = job.channel, money.most_input_tokens(fields)
-        price = self.prices.highest(
-            channel.server.endpoint, channel.traits, channel.model, input_tokens
-        )
-        write = job.write()
-        write.reserve = job.reserved = money.worst_case(input_tokens, send.max_tokens or 0, price)
-        if not self.budget.covers(write.reserve):
-            return self._put_aside(job.id)
-        while not self._stop.why:
+        lane, write = job.where.lane, job.write()
+        write.reserve = job.reserved = self._worst_case(job, send, fields)
+        for scope, limit in self.budget.items():
+            if not limit.covers(write.reserve):
+                return self._put_aside(job, scope, write.reserve)
+        while not self._stop.why and not self.hold_on(lane):
             result = await job.store(write)
-            if result == "over_budget":
+            if result in ("over_run", "over_budget"):
                 self._stop.ask("budget")
+            elif period := _PERIODS.get(result):
+                self._wait_for_the_next(period, lane)
             if result != "wait_for_budget":
                 return None if result == "stored" else Wait()
             self.was_short = True
+            if lane.via == "batch":  # the money may be out for hours: no time to hold a claim
+                break
             await job.abortable("waiting", self._moved.wait())
         return Wait()
 
@@ -83,14 +100,41 @@ class Budgeter:
         self._moved.set()
         self._moved.clear()
 
-    def _put_aside(self, job_id: int) -> Wait:
-        """A job that alone is over the budget waits behind the others, and stops the run last."""
+    def _worst_case(self, job: ClaimedJob, send: Send, fields: object) -> money.Spend:
+        channel, input_tokens = job.channel, money.most_input_tokens(fields)
+        endpoint = channel.server.endpoint
+        price = self.prices.highest(endpoint, channel.traits, channel.model, input_tokens)
+        if price and job.where.lane.via == "batch":
+            price = money.discounted(price, endpoint.batch_discount)
+        return money.worst_case(input_tokens, send.max_tokens or 0, price)
+
+    def _wait_for_the_next(self, period: Period, lane: Lane) -> None:
+        if period in self.budget:  # the config may have changed meanwhile
+            renewal = budget.renewal(period, budget.today())
+            message = (
+                f"{self._cap(period)} has no room for another call. Work resumes on "
+                f"{renewal:%Y-%m-%d} at 00:00 UTC, or once you raise it in {self._config.path}."
+            )
+            self._holds[lane] = Hold("budget", message, renewal.timestamp()), renewal.timestamp()
+
+    def _put_aside(self, job: ClaimedJob, scope: budget.Scope, worst: money.Spend) -> Wait:
+        """A job that alone is over a limit waits behind the others, and stops the work last."""
         if not self._set_aside:
             why = "a job could use more than the whole budget, so it stays queued"
-            log.event(logging.WARNING, why, job_id=job_id)
-        again = job_id in self._set_aside
-        self._set_aside.add(job_id)
+            log.event(logging.WARNING, why, job_id=job.id)
+        again = job.id in self._set_aside
+        self._set_aside.add(job.id)
         no_others = again and self._set_aside.issuperset(self._running)
         if no_others or len(self._set_aside) > MAX_SET_ASIDE:
-            self._stop.ask("budget")
+            if scope == "run":
+                self._stop.ask("budget")
+            elif not self.hold_on(lane := job.where.lane):
+                message = (
+                    f"{self._cap(scope)} is less than one call of batch {lane.batch!r} could cost "
+                    f"(${worst.usd:,.4g}). Raise it in {self._config.path}, or lower --max-tokens."
+                )
+                self._holds[lane] = Hold("budget", message), time.time() + _TOO_DEAR_FOR
         return Wait(_SET_ASIDE_FOR, to_back=not again)
+
+    def _cap(self, period: Period) -> str:
+        return f"The cap of ${self.budget[period].usd:,.12g} a {period} (max_cost_per_{period})"

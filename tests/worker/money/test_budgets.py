@@ -113,7 +113,7 @@ def test_calls_in_flight_finish(project, provider, queue):
 def test_the_calls_of_a_killed_worker_count_in_full(project, provider, queue):
     provider.default = lambda seen: Say(drop="silence")
     submit(queue, 30)
-    worker = project.spawn("run", "--batch", "b", "--max-cost", 55)
+    worker = project.spawn("run", "--batch", "b", "--max-cost", 150)
     provider.wait_until(lambda: provider.in_flight == 5)
     worker.kill()
     worker.wait()
@@ -177,7 +177,7 @@ def test_the_bound_on_input_counts_bytes_images_and_tools():
 def test_a_call_that_is_cancelled_in_flight_counts_in_full(provider, queue):
     provider.default = lambda seen: Say(drop="silence")
     submit(queue, 5)
-    run = queue.start("b", max_cost=55)
+    run = queue.start("b", max_cost=150)
     provider.wait_until(lambda: provider.in_flight == 5)
     queue.cancel("b")
     run.wait()

@@ -1,0 +1,114 @@
+"""The worst cases of calls that have not ended, which keep every worker inside a budget."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from functools import cache, lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+from sqlalchemy.engine import Connection
+
+from batchrunner.core import budget
+from batchrunner.core.budget import Account, Budget, Grant, Scope
+from batchrunner.core.money import Spend
+from batchrunner.store import sql
+from batchrunner.store.schema import batches, lanes, ledger, queue, uploads
+
+
+class Ask(Struct, gc=False):
+    spend: Spend
+    uploading: bool
+
+
+def reserve(
+    connection: Connection,
+    worker_id: int,
+    names: Sequence[str],
+    limits: Budget,
+    asks: Mapping[int, Ask],
+) -> dict[int, Grant]:
+    """Reserve each job's worst case, if it fits beside all that is spent or reserved.
+
+    A run's own limit counts its batches' spend by any worker at any time, or without `names`, this
+    worker's. A day's or a month's counts the whole database.
+    """
+    sql.lock(connection, sql.RESERVING)
+    accounts = {scope: Account(scope, limit) for scope, limit in limits.items()}
+    standing = _standing(tuple(limits), worker_id, tuple(names), budget.today())
+    for scope, part, usd, tokens in connection.execute(standing):
+        account = accounts[scope]
+        setattr(account, part, getattr(account, part) + Spend(usd or 0.0, int(tokens or 0)))
+
+    grants = {
+        job_id: budget.grant(accounts.values(), ask.spend, uploading=ask.uploading)
+        for job_id, ask in asks.items()
+    }
+    granted = [
+        {"job_id": job_id, "usd": ask.spend.usd, "tokens": ask.spend.tokens}
+        for job_id, ask in asks.items()
+        if grants[job_id] == "stored"
+    ]
+    if granted:
+        statement = _set_reserved(sql.is_postgres(connection))
+        connection.execute(statement, {"records": sql.as_json(granted)})
+    return grants
+
+
+@lru_cache(maxsize=8)
+def _standing(
+    scopes: tuple[Scope, ...], worker_id: int, names: tuple[str, ...], today: date
+) -> sa.CompoundSelect[*tuple[Any, ...]]:
+    """One statement, so that a call being stored is seen as reserved or as spent, not neither."""
+    named = sa.select(batches.c.id).where(batches.c.name.in_(names))
+    tended = sa.select(-uploads.c.id).where(uploads.c.worker_id == worker_id)
+    parts: list[sql.Query] = []
+    for scope in scopes:
+        if scope != "run":
+            since = budget.first_day(scope, today).isoformat()
+            parts += _sums(scope, ledger.c.day >= since, sa.true())
+        elif names:
+            their_lanes = sa.select(lanes.c.id).where(lanes.c.batch_id.in_(named))
+            parts += _sums(scope, ledger.c.batch_id.in_(named), queue.c.lane_id.in_(their_lanes))
+        else:
+            held = (queue.c.worker_id == worker_id) | queue.c.worker_id.in_(tended)
+            parts += _sums(scope, ledger.c.worker_id == worker_id, held)
+    return sa.union_all(*parts)
+
+
+def _sums(
+    scope: Scope, entered: sa.ColumnElement[bool], held: sa.ColumnElement[bool]
+) -> Iterator[sql.Query]:
+    """Rows of a scope, a part of its `Account`, dollars and tokens."""
+    total, used = sa.func.sum, ledger.c
+    yield sa.select(
+        sa.literal_column(f"'{scope}'"),
+        sa.literal_column("'spent'"),
+        total(used.cost_usd + used.assumed_usd),
+        total(used.input_tokens + used.output_tokens + used.assumed_tokens),
+    ).where(entered)
+    # A dead worker's reservation will never be given back.
+    part = sa.literal_column(
+        "CASE WHEN orphaned THEN 'spent' WHEN worker_id < 0 THEN 'uploaded' ELSE 'in_flight' END",
+        sa.Text,
+    )
+    yield (
+        sa.select(
+            sa.literal_column(f"'{scope}'"),
+            part,
+            total(queue.c.reserved_usd),
+            total(queue.c.reserved_tokens),
+        )
+        .where(queue.c.reserved_tokens.is_not(None), held)
+        .group_by(part)
+    )
+
+
+@cache
+def _set_reserved(postgres: bool) -> sa.Update:
+    new = sql.records(postgres, job_id=sa.BigInteger(), usd=sa.Double(), tokens=sa.BigInteger())
+    return (
+        queue.update()
+        .where(queue.c.job_id == new.c.job_id)
+        .values(reserved_usd=new.c.usd, reserved_tokens=new.c.tokens)
+    )
