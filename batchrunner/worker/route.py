@@ -35,8 +35,7 @@ class Route:
         return self._channels[model]
 
     def room(self, model: str) -> int:
-        now = time.monotonic()
-        return sum(max(0, channel.room(now)) for channel in self.channels(model))
+        return sum(self._rooms(model).values())
 
     @property
     def spare(self) -> int:
@@ -50,8 +49,7 @@ class Route:
         """
         chosen, *others = channels = self.channels(model)
         if others:
-            now = time.monotonic()
-            free = [channel for channel in channels if channel.room(now) > 0] or channels
+            free = [channel for channel, room in self._rooms(model).items() if room] or channels
             warm = (channel for channel in free if channel.server.endpoint.base_url == before)
             chosen = next(warm, None) or min(free, key=lambda channel: channel.claimed)
         chosen.claimed += 1
@@ -88,3 +86,13 @@ class Route:
     async def close(self) -> None:
         for server in self.servers:
             await server.close()
+
+    def _rooms(self, model: str) -> dict[Channel, int]:
+        """A failing server rests only while another works: if all fail, the batch is at fault."""
+        now, channels = time.monotonic(), self.channels(model)
+        rooms = {channel: channel.room(now) for channel in channels}
+        failing = [channel for channel in channels if channel.rest.is_due]
+        if failing and any(not one.hold for one in channels if one not in failing):
+            for channel in failing:
+                rooms[channel] = min(rooms[channel], channel.rest.room(now) - channel.claimed)
+        return {channel: max(0, room) for channel, room in rooms.items()}

@@ -13,6 +13,7 @@ from batchrunner.core.hold import Hold
 from batchrunner.pacing.allowances import Ticket
 from batchrunner.pacing.evidence import Streak, Witnesses
 from batchrunner.pacing.pacers import Pacers
+from batchrunner.pacing.rest import Rest
 from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
 from batchrunner.protocols.listing import listing_for
@@ -74,6 +75,7 @@ class Channel:
         self.traits = server.listed_traits(model)
         self.pacer = server.pacers.of(model)
         self.witnesses = Witnesses()
+        self.rest = Rest()
         self.claimed = 0  # jobs that are to be sent here
         self._listed = server.health.listings is not None
         self._line = asyncio.Lock()
@@ -167,7 +169,10 @@ class Channel:
             server.health.come_back()
         if reply.outcome in PASSED or reply.outcome == "refused":
             self.witnesses.passed(job_id, sent_at)
+            self.rest.end()
         else:
+            if reply.outcome == "server_error":
+                self.rest.failed(sent_at, time.monotonic())
             self.witnesses.forget(job_id)
             self.traits = cuts.learn(self.traits, call)
 
