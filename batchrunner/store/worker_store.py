@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
+from batchrunner.core.budget import Budget
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
-from batchrunner.core.money import Budget
 from batchrunner.core.process import Activity, Process
-from batchrunner.store import claims, lanes, ledger, migrate, sql, workers, writes
+from batchrunner.store import claims, lanes, migrate, reservations, sql, workers, writes
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
@@ -41,6 +41,7 @@ class Group(Struct):
     writes: Sequence[Write] = ()
     wants: Sequence[Want] = ()
     holds: dict[int, Hold | None] = {}
+    budget: Budget = {}  # for the writes that ask to reserve
 
 
 class Receipt(Struct):
@@ -56,13 +57,10 @@ class Snapshot(Struct):
 
 
 class WorkerStore:
-    def __init__(
-        self, database: Database, batches: Sequence[str], lease: float, budget: Budget | None
-    ) -> None:
+    def __init__(self, database: Database, batches: Sequence[str], lease: float) -> None:
         self._database = database
         self._batches = batches
         self._lease = lease
-        self._budget = budget
         self._settings = dict.fromkeys(_TIMEOUTS, round(lease * 1000))
         self._settings |= dict.fromkeys(_INDEXES_ONLY, 0)
         self._commits = 0
@@ -133,8 +131,8 @@ class WorkerStore:
         receipt = Receipt()
         if group.writes:
             receipt.results = writes.store(connection, self.worker_id, group.writes)
-        if self._budget:
-            self._reserve(connection, self._budget, group.writes, receipt.results)
+        if group.budget:
+            self._reserve(connection, group.budget, group.writes, receipt.results)
         lanes.set_holds(connection, group.holds)
         receipt.claims = [claims.claim(connection, self.worker_id, want) for want in group.wants]
         return receipt
@@ -147,13 +145,13 @@ class WorkerStore:
         results: list[Result],
     ) -> None:
         asking = {
-            write.job_id: (at, write.reserve)
+            write.job_id: (at, reservations.Ask(write.reserve, write.lane.via == "batch"))
             for at, write in enumerate(group)
             if write.reserve and not write.call and results[at] == "stored"
         }
         if asking:
             asks = {job_id: ask for job_id, (_, ask) in asking.items()}
-            grants = ledger.reserve(connection, self.worker_id, self._batches, budget, asks)
+            grants = reservations.reserve(connection, self.worker_id, self._batches, budget, asks)
             for job_id, grant in grants.items():
                 results[asking[job_id][0]] = grant
 

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
+from batchrunner.core.budget import Grant
 from batchrunner.core.call import Call, Judgement, ToolResult
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
@@ -22,7 +23,7 @@ from batchrunner.store import ledger, sql, uploads
 from batchrunner.store.call_rows import CallRow, row_for
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue
 
-Result = Literal["stored", "lost", "wait_for_budget", "over_budget"]
+Result = Grant | Literal["lost"]
 
 
 class Write(Struct, gc=False):
@@ -76,13 +77,13 @@ def store(
         if not claim:
             if call:
                 _append_late(connection, row_for(job_id, write.lane, call, late=True))
-                entries.add(write.batch_id, call.reply, write.reserve)
+                entries.add_call(write.batch_id, write.lane, call, write.reserve)
             continue
         _, orphaned, usd, tokens = claim
         if call:
             on_time.append(row_for(job_id, write.lane, call, late=False))
             reserved = Spend(usd or 0.0, tokens) if tokens else None
-            entries.add(write.batch_id, call.reply, reserved)
+            entries.add_call(write.batch_id, write.lane, call, reserved)
         if write.tool_results is not None:
             _attach_tool_results(connection, job_id, write.tool_results)
         if write.judgement:

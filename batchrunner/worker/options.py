@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, fields
 
 from batchrunner.core.errors import UsageError
-from batchrunner.core.money import Budget
 
 PATIENCE = 60.0
 PATIENCE_WHEN_BUSY = 600.0
@@ -40,11 +39,6 @@ class Options:
             raise UsageError("--no-wait leaves and --watch stays: give only one.")
         if not MIN_LEASE <= self.lease <= MAX_LEASE:
             raise UsageError(f"--lease must be from {MIN_LEASE} to {MAX_LEASE} seconds.")
-
-    @property
-    def budget(self) -> Budget | None:
-        unlimited = self.max_cost is None and self.max_total_tokens is None
-        return None if unlimited else Budget(self.max_cost, self.max_total_tokens)
 
     def patience_for(self, *, busy: bool = False) -> float:
         if self.watch:

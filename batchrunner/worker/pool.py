@@ -55,7 +55,7 @@ class Pool:
         self._internal_errors = 0
 
         self._lease = Lease(options.lease)
-        self._store = WorkerStore(database, options.batches, options.lease, options.budget)
+        self._store = WorkerStore(database, options.batches, options.lease)
         self._thread = DatabaseThread(self._store, self._lease, max(options.patience_for(), 1.0))
         self._outbox = Outbox(self._wake.set)
         self._config_watch = ConfigWatch(config) if options.watch else None
@@ -131,7 +131,8 @@ class Pool:
         if not (pending or wants):
             return False
         term = self._lease.term
-        receipt = await self._thread.commit(Group([write for _, write, _ in pending], wants))
+        group = Group([write for _, write, _ in pending], wants, budget=self._budgeter.budget)
+        receipt = await self._thread.commit(group)
         for (job, write, future), result in zip(pending, receipt.results, strict=True):
             job.term = term
             self._stored(job, write, result)
