@@ -15,6 +15,7 @@ import uvloop
 from batchrunner.api.models import Models
 from batchrunner.api.reports import Result, RunReport, Usage
 from batchrunner.api.status import by_status
+from batchrunner.api.uploads import count_at_providers
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
 from batchrunner.store import reads, totals
@@ -169,14 +170,15 @@ class Run:
     def _pass_on_stop(self, pool: Pool) -> None:
         pool.stop.ask("signal", self._options.grace if self._stops == 1 else 0)
 
-    def _standing(self, *, judged: bool = False) -> tuple[int, bool]:
-        """The jobs still to end in the run's batches, and whether any there need a person."""
-        remaining, flawed = 0, False
+    def _standing(self, *, judged: bool = False) -> tuple[int, int, bool]:
+        """The jobs still to end in the run's batches, those at providers, and if any failed."""
+        remaining, uploaded, flawed = 0, 0, False
         with self._database.read() as connection:
             for batch in reads.batches_named(connection, self._options.batches, missing_ok=True):
                 remaining += totals.pending(connection, batch.id)
+                uploaded += count_at_providers(connection, batch.id)
                 flawed = flawed or (judged and totals.any_flawed(connection, batch.id))
-        return remaining, flawed
+        return remaining, uploaded, flawed
 
     def _report(self, *, final: bool = False) -> RunReport:
         tally, pool = self._tally, self._worker and self._worker[1]
@@ -185,11 +187,12 @@ class Run:
         remaining = max(0, self._remaining_at_start - statuses.total())
         stopped_by = pool.stop.why if pool else None
         holds = pool.scheduler.holds.said if pool else []
-        exit_status = None
+        exit_status, uploaded = None, 0
         if final:
-            remaining, flawed = self._standing(judged=bool(self._options.batches))
+            remaining, uploaded, flawed = self._standing(judged=bool(self._options.batches))
             flawed = flawed or "failed" in statuses or "review" in statuses
-            exit_status = 4 if remaining and stopped_by else 3 if flawed else 0
+            exit_status = 5 if uploaded and self._options.no_wait else 3 if flawed else 0
+            exit_status = 4 if remaining and stopped_by else exit_status
             exit_status = 0 if stopped_by == "exclusive" else exit_status
             if wrong := [hold.message for hold in holds if hold.kind == "config"]:
                 if len(wrong) == len(holds) and not (tally.calls or statuses):
@@ -210,6 +213,7 @@ class Run:
             jobs_per_second=statuses.total() / seconds if final else sum(tally.rates.values()),
             in_flight=len(pool.running) if pool else 0,
             remaining=remaining,
+            uploaded=uploaded,
             holds=[hold.message for hold in holds],
             waiting_for=pool.waiting_for if pool and not final else [],
             ceilings={name: n for name, route in routes.items() if (n := route.at_ceiling)},

@@ -57,7 +57,12 @@ def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: b
                     lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
         else:
             steps += advice.on_endings(shell, report, batches, left=left)
-    if report.exit_status in (2, 4):
+    if report.uploaded:
+        there = f"{count(report.uploaded, 'job')} at a provider's Batch API"
+        lines.append(f"Left {there}, where the uploads go on running and billing.")
+    if report.exit_status == 5:
+        steps.append(advice.Step("Collect them later:", shell.command("run", batches)))
+    elif report.exit_status in (2, 4):
         stop = _STOPS.get(report.stopped_by or "", "Stopped")
         lines.append(Span(f"{stop}, with {count(left, 'job')} left.", "doubt"))
         steps.append(_going_on(shell, report, batches))
