@@ -19,8 +19,13 @@ Finish = Literal[
     "refused",
     "server_error",
 ]
+Resumption = Literal["never", "on_request", "unasked"]  # when a cut answer comes with a token
+CacheMark = Literal["cache_control", "prompt_cache_breakpoint"]
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Count = Annotated[int, Meta(gt=0, le=10**9)]
+
+_RESUMES = re.compile(r"claude-(opus-4-8|[a-z]+-([5-9]|\d\d)\b)")
+_TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.([6-9]|\d\d)|[6-9])")
 
 
 class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
@@ -67,6 +72,8 @@ class Traits(Struct, frozen=True):
     max_output_tokens: int | None = None
     default_limit: int | None = None  # for a protocol that demands a limit
     unwanted: frozenset[str] = frozenset()  # fields of our own adding that the server rejected
+    resumption: Resumption = "never"
+    cache_mark: CacheMark | None = None  # for a model that caches only the start that is marked
 
     @property
     def habits(self) -> Habits:
@@ -93,7 +100,9 @@ def dialect_of(endpoint: Endpoint, listing: Listing) -> Dialect:
     return next((name for name, its in DIALECTS.items() if its.owner == listing.owner), "generic")
 
 
-def traits_of(endpoint: Endpoint, listing: Listing, default_limit: int | None) -> Traits:
+def traits_of(
+    endpoint: Endpoint, listing: Listing, default_limit: int | None, model: str = ""
+) -> Traits:
     dialect = dialect_of(endpoint, listing)
     known = endpoint.stream and endpoint.protocol == "chat" and DIALECTS[dialect].prefills
     automatic: Method = "prefill" if known else "prompt"
@@ -104,4 +113,23 @@ def traits_of(endpoint: Endpoint, listing: Listing, default_limit: int | None) -
         context_window=endpoint.context_window or listing.context_window,
         max_output_tokens=endpoint.max_output_tokens,
         default_limit=default_limit and (endpoint.max_output_tokens or default_limit),
+        resumption=_resumption(endpoint, model),
+        cache_mark=_cache_mark(endpoint.protocol, dialect, model),
     )
+
+
+def _resumption(endpoint: Endpoint, model: str) -> Resumption:
+    if endpoint.protocol == "gemini":
+        return "unasked"
+    asks = endpoint.protocol == "anthropic" and endpoint.continuation == "auto"
+    return "on_request" if asks and _RESUMES.search(model) else "never"
+
+
+def _cache_mark(protocol: ProtocolName, dialect: Dialect, model: str) -> CacheMark | None:
+    if DIALECTS[dialect].self_hosted or protocol == "gemini":
+        return None
+    if protocol == "anthropic" or (protocol == "chat" and "claude" in model):  # through a gateway
+        return "cache_control"
+    if dialect == "openai" and _TAKES_BREAKPOINTS.search(model):
+        return "prompt_cache_breakpoint"
+    return None

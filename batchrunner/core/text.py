@@ -21,6 +21,15 @@ THINKING_MARKERS = {
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
 }
 _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, THINKING_MARKERS))})")
+# A chat template may open the block itself. The closing marker then follows a line or a sentence
+# directly, where one that is only spoken of stands among spaces or quotes.
+_CLOSING = re.compile(
+    "|".join(
+        rf"{marker}(?<![^\n.!?\u3002]{marker})(?![ `'\",.;:)])"
+        for marker in map(re.escape, THINKING_MARKERS.values())
+    )
+)
+_WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[^\W\u3040-\u9fff]+")
 
 
 def storable(text: str) -> str:
@@ -69,9 +78,23 @@ def estimate_tokens(text: str) -> int:
     return sum(1 for _ in _TOKEN.finditer(text))
 
 
+def least_tokens(text: str) -> int:
+    """Count words alone: tokenizers make more of any text."""
+    return sum(1 for _ in _WORD.finditer(text))
+
+
+def closes_thinking(text: str) -> bool:
+    return _CLOSING.search(text) is not None
+
+
 def split_thinking(text: str) -> tuple[str, str]:
     """Part an opening block of reasoning from the answer. One never closed leaves no answer."""
-    if not (opening := _OPENING.match(text)):
-        return "", text
-    thinking, _, answer = text[opening.end() :].partition(THINKING_MARKERS[opening[1]])
-    return thinking.strip(), answer.lstrip()
+    if opening := _OPENING.match(text):
+        thinking, _, answer = text[opening.end() :].partition(THINKING_MARKERS[opening[1]])
+        return thinking.strip(), answer.lstrip()
+    if closing := _CLOSING.search(text):
+        thinking = text[: closing.start()]
+        quoted = thinking.count("```") % 2 or any(one in thinking for one in THINKING_MARKERS)
+        if not quoted and not is_json(text):
+            return thinking.strip(), text[closing.end() :].lstrip()
+    return "", text

@@ -2,6 +2,7 @@
 
 from urllib.parse import quote
 
+from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Request, stop_sequences
 from batchrunner.core.parameters import Object
@@ -20,7 +21,7 @@ from batchrunner.protocols.conversation import (
 from batchrunner.protocols.translation import Function, Uncarried, looked_up, present
 
 DEFAULT_LIMIT: int | None = 8192
-RESUMPTION_HEADERS = {"anthropic-beta": "resumption-2026-10-08"}
+RESUMPTION_BETA = "resumption-2026-10-08"
 
 _VERSION = "2023-06-01"  # under the newer one, any `temperature` is rejected
 _VERTEX_VERSION = "vertex-2023-10-16"
@@ -56,9 +57,13 @@ def headers(key: str | None, traits: Traits) -> dict[str, str]:
 def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
     body = translation.own_body(request, "anthropic", _translate, _tools)
     messages = translation.listed(body, "messages")
-    if later := [_message(message) for message in later_messages(send, "anthropic")]:
-        later = alternating(later, "content")
+    later = alternating(map(_message, later_messages(send, "anthropic")), "content")
+    if send.partial and send.token:
+        body["messages"] = _with_blocks(messages + later, send.partial.reply)
+    elif later:
         body["messages"] = messages + (_without_open_calls(later) if send.partial else later)
+    if send.resumable:
+        body["resumption"] = present(type="enabled", token=send.token)
     body |= {"model": request["model"], "max_tokens": send.max_tokens or DEFAULT_LIMIT}
     if translation.streams(send, traits):
         body["stream"] = True
@@ -161,6 +166,17 @@ def _block(part: Part) -> Object:
         title=part.filename,
         cache_control=part.cache_control,
     )
+
+
+def _with_blocks(messages: list[Object], cut: Reply) -> list[Object]:
+    """A resumed turn's complete blocks end the last assistant message. The token holds the rest."""
+    if not (blocks := (cut.native or {}).get("anthropic")):
+        return messages
+    if messages[-1].get("role") == "assistant":
+        *messages, last = messages
+        begun = last["content"]
+        blocks = [*([_block(Text(begun))] if isinstance(begun, str) else begun), *blocks]
+    return [*messages, {"role": "assistant", "content": blocks}]
 
 
 def _without_open_calls(messages: list[Object]) -> list[Object]:

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from batchrunner.core.call import Outcome, ToolCall
+from batchrunner.core.call import Outcome, Reply, ToolCall
 from batchrunner.core.parameters import Object
+from batchrunner.core.text import storable
 from batchrunner.protocols.finish_words import FINISH_WORDS
 from batchrunner.protocols.reader import Reader, as_json, decode
 from batchrunner.protocols.usage import Tokens
@@ -36,6 +37,7 @@ class _Delta(Struct, gc=False):
 
 class _Message(Struct, gc=False):
     content: list[Object] | None = None
+    incomplete_content: list[Object] | None = None
     model: str | None = None
     stop_reason: str | None = None
     stop_details: Object | None = None
@@ -46,6 +48,7 @@ class _Message(Struct, gc=False):
 class _Event(Struct, gc=False):
     type: str = ""
     index: int = 0
+    incomplete: bool | None = None
     delta: _Delta | None = None
     content_block: Object | None = None
     message: _Message | str | None = None
@@ -64,6 +67,7 @@ class _Growing:
         self.signature = [read.signature] if read.signature else []
         self.citations = list(read.citations) if isinstance(read.citations, list) else []
         self.input: list[str] = []
+        self.incomplete = False  # so it never goes back, and the reply to a token writes it again
 
     def whole(self) -> Object:
         grown = {"text": self.text, "thinking": self.thinking, "signature": self.signature}
@@ -101,6 +105,8 @@ class AnthropicReader(Reader):
             self._grow(self._blocks[event.index], event.delta)
         elif event.type == "content_block_start" and event.content_block:
             self._open(event.index, event.content_block)
+        elif event.type == "content_block_stop" and event.incomplete:
+            self._blocks[event.index].incomplete = True
         elif event.type == "message_start" and isinstance(event.message, _Message):
             self._read_message(event.message, whole=bool(event.message.stop_reason))
         elif event.type == "message_delta":
@@ -130,22 +136,42 @@ class AnthropicReader(Reader):
                 "".join(block.input) or as_json(block.opening.get("input") or {}),
             )
             for block in self._blocks.values()
-            if block.read.type == "tool_use"
+            if block.read.type == "tool_use" and not (block.incomplete and self.token)
         )
 
+    def goes_back(self) -> bool:
+        return bool(self.token) or self.finish_reason == "pause_turn"
+
+    def finish(self, broken: str | None = None) -> Reply:
+        reply = super().finish(broken)
+        cut = (bit for block in self._blocks.values() if block.incomplete for bit in block.text)
+        unfinished = storable("".join(cut))
+        if reply.token:
+            reply.unfinished = len(unfinished)
+        elif reply.outcome == "paused":  # the turn goes on from its complete blocks
+            reply.text = reply.text.removesuffix(unfinished)
+        return reply
+
     def native(self) -> Object:
-        blocks = (block.whole() for block in self._blocks.values())
+        blocks = (block.whole() for block in self._blocks.values() if not block.incomplete)
         return {"anthropic": [block for block in blocks if block.get("text") != ""]}
 
     def _read_message(self, message: _Message, *, whole: bool) -> None:
         for index, block in enumerate(message.content or ()):
             self._open(index, block)
+        for index, block in enumerate(message.incomplete_content or (), len(self._blocks)):
+            kind, call_id = block["type"].removeprefix("incomplete_"), block.get("tool_use_id", "")
+            self._open(index, block | {"type": kind, "id": call_id})
+            self._blocks[index].incomplete = True
+            self._blocks[index].input = [str(block.get("partial_json", ""))]
         self.read_model(message.model)
         self._read_stop(message.stop_reason, message.stop_details)
         # At a stream's start the count of output is a placeholder, which a drop must not report.
         self._read_usage((message.usage or {}) | ({} if whole else {"output_tokens": None}))
 
     def _open(self, index: int, opening: Object) -> None:
+        if (left := self._blocks.get(index)) and left.incomplete:  # a fallback model takes over
+            del self.text[len(self.text) - len(left.text) :]
         block = self._blocks[index] = _Growing(opening)
         self.text += block.text
         self.reasoning += block.thinking
@@ -172,6 +198,9 @@ class AnthropicReader(Reader):
     def _read_stop(self, reason: str | None, details: Object | None) -> None:
         self.read_finish_reason(reason)
         if details:
+            match details.pop("resumption", None):
+                case {"type": "available", "token": str(token)}:
+                    self.token = token
             self.extra["stop_details"] = details
             self.explanation = str(details.get("explanation") or details.get("category") or "")
 

@@ -97,7 +97,7 @@ def later_messages(send: Send, protocol: ProtocolName) -> list[Message]:
         for number, turn in enumerate(send.turns)
         for message in _turn_messages(number, turn, protocol)
     ]
-    if send.partial:
+    if send.partial and not send.token:
         # Providers demand reasoning back only beside tool calls, so the text goes alone.
         messages.append(Message("assistant", [Text(stem(send.partial.text))]))
         if send.method == "prompt":

@@ -25,5 +25,7 @@ _WORDS: dict[Outcome, str] = {
 }
 
 FINISH_WORDS = {word: outcome for outcome, words in _WORDS.items() for word in words.split()}
+# The provider's cap on one request, which is not the job's limit.
+REQUEST_CAPS = frozenset({"continuation", "server_timeout"})
 # What some servers write while the answer goes on.
 NO_FINISH = frozenset({None, "", "null", "FINISH_REASON_UNSPECIFIED"})

@@ -25,7 +25,6 @@ from batchrunner.protocols.gemini_reader import GeminiReader
 from batchrunner.protocols.translation import Function, Uncarried, looked_up, present, section
 
 DEFAULT_LIMIT: int | None = None
-RESUMPTION_HEADERS: dict[str, str] = {}
 
 _NAMES = {
     "temperature": "temperature",
@@ -86,8 +85,10 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
         later_messages(send, "gemini")
     )
     if send.max_tokens:
-        limit = {"maxOutputTokens": send.max_tokens}
+        limit = {"maxOutputTokens": send.max_tokens + send.written}  # over all of a token's calls
         body["generationConfig"] = section(body, "generationConfig") | limit
+    if send.token:
+        body["continuationToken"] = send.token
     streamed = translation.streams(send, traits)
     method = "streamGenerateContent?alt=sse" if streamed else "generateContent"
     return f"/{_resource(request['model'])}:{method}", body

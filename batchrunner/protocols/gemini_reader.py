@@ -25,6 +25,7 @@ class _Candidate(Struct, gc=False, rename="camel"):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    continuation_token: str | None = None
     logprobs_result: Object | None = None
     citation_metadata: Object | None = None
     grounding_metadata: Object | None = None
@@ -89,6 +90,7 @@ class GeminiReader(Reader):
     def _read_candidate(self, candidate: _Candidate) -> None:
         for part in (candidate.content and candidate.content.parts) or ():
             self._read_part(part)
+        self.token = candidate.continuation_token or self.token
         if candidate.finish_reason:
             self.read_finish_reason(candidate.finish_reason)
             self.explanation = candidate.finish_message or ""
@@ -111,6 +113,7 @@ class GeminiReader(Reader):
                 pass
             case {"text": str(text)}:
                 (self.reasoning if part.get("thought") else self.text).append(text)
+                self.token = None  # a checkpoint from before this text would write it again
             case {"text": text} if text is not None:
                 raise ValueError("not text")
             case _:

@@ -9,7 +9,7 @@ import msgspec
 from batchrunner.core.call import NATURAL, Cause, Outcome, Reply, ToolCall
 from batchrunner.core.text import is_json, lenient_json, one_line, storable, storable_json
 from batchrunner.protocols.faults import Fault, fault_in, meaning
-from batchrunner.protocols.finish_words import FINISH_WORDS, NO_FINISH
+from batchrunner.protocols.finish_words import FINISH_WORDS, NO_FINISH, REQUEST_CAPS
 from batchrunner.protocols.sse import EventSplitter, opens_a_stream
 from batchrunner.protocols.usage import Tokens
 
@@ -56,6 +56,7 @@ class Reader(ABC):
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
+    token: str | None = None  # with which the provider can resume a cut answer
     other_progress = 0  # output that is neither text nor reasoning, such as tool arguments
     abandoned = False  # nothing more is worth reading
     _size = 0
@@ -84,6 +85,10 @@ class Reader(ABC):
     @abstractmethod
     def native(self) -> dict[str, Any] | None:
         """The turn as it must go back, under the protocol's name: a retry may use another."""
+
+    def goes_back(self) -> bool:
+        """Whether a later call needs this turn in its own form, though it calls no tool."""
+        return False
 
     def read_finish_reason(self, reason: str | None) -> None:
         """Gateways add a `stop` of their own after the real reason, so a bad one stands."""
@@ -158,8 +163,7 @@ class Reader(ABC):
         self._read_rest(broken)
         try:
             tool_calls = self.tool_calls()
-            goes_back = tool_calls or self.outcome_of(self.finish_reason or "") == "paused"
-            native = storable_json(self.native()) if goes_back else None
+            native = storable_json(self.native()) if tool_calls or self.goes_back() else None
             extra = storable_json(self.extra) if self.extra else None
         except RecursionError:
             tool_calls, native, extra = (), None, None
@@ -181,6 +185,8 @@ class Reader(ABC):
             native,
             cause=cause,
         )
+        if outcome == "output_limit" and self.token:
+            reply.token = storable(self.token)
         if fault := self.fault:
             reply.error = storable(fault.message) or None
             reply.error_code = storable(fault.codes[0]) if fault.codes else None
@@ -259,6 +265,10 @@ class Reader(ABC):
                 return "unknown_finish", None
             if self.stop_matched:
                 return "stop_sequence", None
+        elif str(self.finish_reason).lower() in REQUEST_CAPS and (
+            said == "output_limit" or self.token
+        ):
+            return "output_limit", "request_cap"
         return said, None
 
     def _abandon(self, why: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 
+from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
 from batchrunner.protocols.reader import Reader
 
@@ -13,8 +14,9 @@ _MOST_CHARACTERS = 32  # to a token, on average
 
 
 class Leash:
-    def __init__(self, limit: int | None, timeout: float, now: float) -> None:
-        self._limit = limit
+    def __init__(self, send: Send, timeout: float, now: float) -> None:
+        # The reply to a token may begin with all that was written before it.
+        self._limit = limit = send.max_tokens and send.max_tokens + send.written
         self._timeout = timeout
         self._began = now
         self._allowed = _TIMES_THE_LIMIT * limit + _SPARE_TOKENS if limit else math.inf

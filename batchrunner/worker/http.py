@@ -14,8 +14,10 @@ from yarl import URL
 from batchrunner.config import Address
 from batchrunner.core.call import Outcome, Reply
 from batchrunner.core.endpoint import Listing, Traits, dialect_of
+from batchrunner.core.steps import Send
 from batchrunner.core.text import one_line, storable
 from batchrunner.protocols import Protocol
+from batchrunner.protocols.anthropic import RESUMPTION_BETA
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import Reader
 from batchrunner.protocols.runaway import Leash
@@ -57,8 +59,8 @@ class Transfer:
     on_output: Callable[[], None] | None = None  # called once, at the first
     _progress = 0
 
-    def __init__(self, now: float, limit: int | None = None) -> None:
-        self.limit = limit  # of output tokens
+    def __init__(self, now: float, send: Send | None = None) -> None:
+        self.send = send or Send()
         self._moved_at = now
 
     def overdue(self, now: float, first_token_timeout: float, read_timeout: float) -> str | None:
@@ -164,7 +166,11 @@ class Client:
         return reader
 
     async def _post(self, path: str, body: bytes, transfer: Transfer, signed: Headers) -> Reply:
-        transfer.reader = None
+        transfer.reader, send = None, transfer.send
+        if send.resumable:
+            signed = signed.copy()
+            betas = [*signed.getall("anthropic-beta", ()), RESUMPTION_BETA]
+            signed["anthropic-beta"] = ",".join(betas)
         try:
             response = await self._session.post(
                 self._url(path),
@@ -179,7 +185,7 @@ class Client:
                     "Content-Type", ""
                 )
                 transfer.reader = reader = self.reader(response.status, streamed=streamed)
-                leash = Leash(transfer.limit, self._address.endpoint.call_timeout, time.monotonic())
+                leash = Leash(send, self._address.endpoint.call_timeout, time.monotonic())
                 content = response.content
                 while not reader.abandoned and (chunk := await content.readany()):
                     reader.feed(chunk)
