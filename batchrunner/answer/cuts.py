@@ -5,25 +5,38 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from batchrunner.answer.doubts import stopped_at_limit
+from batchrunner.answer.doubts import stopped_at_limit, unread_prompt
 from batchrunner.core.call import PASSED, Call, Reply
 from batchrunner.core.endpoint import Traits
+from batchrunner.core.job import Request
+from batchrunner.core.text import own_words
 
 _NO_PREFILL = re.compile(
     r"prefill|continue_final_message|add_generation_prompt|ending with a model turn"
     r"|(?:last|final) (?:message|role)|must end with a user|prefix",
     re.IGNORECASE,
 )
+# Fields of our own adding that a call can do without, by the words with which one is rejected.
+_FIELDS = {
+    "stream_options": re.compile(r"stream_options|include_usage"),
+    "max_tokens": re.compile(r"[Uu]se .?max_completion_tokens"),
+}
 _INSTRUCTION_TOKENS = 100
+_RESENDING = ("prefill", "prompt")  # the methods that send the text so far
 
 
-def reread(call: Call, earlier: Sequence[Call], traits: Traits) -> Reply:
+def reread(call: Call, earlier: Sequence[Call], traits: Traits, request: Request = {}) -> Reply:  # noqa: B006
     """The call's reply, in the light of what was asked."""
     reply = call.reply
     if reply.outcome == "rejected":
         if call.method == "prefill" and _NO_PREFILL.search(reply.error or ""):
             return replace(reply, cause="prefill")
-    elif call.method and reply.outcome in PASSED and _input_shrank(call, earlier):
+        # If it is rejected again for that field, then the job itself sends it.
+        if (field := _unwanted(reply)) and not (earlier and _unwanted(earlier[-1].reply) == field):
+            return replace(reply, cause="field")
+    elif reply.outcome in PASSED and (error := _never_fitted(request, reply, traits)):
+        return replace(reply, outcome="context_full", error=error)
+    elif call.method in _RESENDING and reply.outcome in PASSED and _input_shrank(call, earlier):
         error = "the server dropped part of the conversation to make it fit"
         return replace(reply, outcome="context_full", error=error)
     elif reply.outcome == "output_limit" and _at_window(call, traits.context_window):
@@ -36,7 +49,24 @@ def reread(call: Call, earlier: Sequence[Call], traits: Traits) -> Reply:
 
 def learn(traits: Traits, call: Call) -> Traits:
     """What one job's call, which did not pass, teaches about the server for all the others."""
+    if call.reply.cause == "field" and (field := _unwanted(call.reply)):
+        return replace(traits, unwanted=traits.unwanted | {field})
     return replace(traits, method="prompt") if call.reply.cause == "prefill" else traits
+
+
+def _unwanted(reply: Reply) -> str | None:
+    words = own_words(reply.error or "")
+    return next((field for field, named in _FIELDS.items() if named.search(words)), None)
+
+
+def _never_fitted(request: Request, reply: Reply, traits: Traits) -> str | None:
+    window = traits.context_window
+    if window and (least := unread_prompt(request, reply)) > window:
+        return (
+            f"the server read {reply.input_tokens:,} tokens of a prompt that has at least "
+            f"{least:,}, to fit it into {window:,}"
+        )
+    return None
 
 
 def _ends_inside_a_tool_call(reply: Reply) -> bool:

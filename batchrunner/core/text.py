@@ -10,6 +10,7 @@ REPLACEMENT = "\ufffd"
 
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\s{2,16}|[^ ]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
 # What opens and closes each family's reasoning, where a server has no parser to take it out.
 THINKING_MARKERS = {
     "<think>": "</think>",
@@ -58,6 +59,11 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 300) -> str:
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def own_words(error: str) -> str:
+    """Validation errors quote the request, whose words must not be taken for the server's."""
+    return _QUOTED_INPUT.split(error, 1)[0]
 
 
 def is_json(text: str) -> bool:

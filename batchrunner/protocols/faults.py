@@ -6,13 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from batchrunner.core.call import Cause, Outcome
-from batchrunner.core.text import one_line
+from batchrunner.core.text import one_line, own_words
 from batchrunner.protocols.error_words import AT_ANY_TIME, BEFORE_OUTPUT, BUSY, CUT, NO_CREDIT
 
 # A 404 for something that one job names, not for the path or the model.
 _NO_OBJECT = re.compile(r"with id .* not found|file not found: |no such file|endpoints found that")
-# Validation errors quote the request, and a prompt's words must not be taken for the server's.
-_QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
 _SIZES = re.compile(r"limit:? ([\d,]{1,15})[,.] (?:used:? ~?[\d,]+, )?requested:? ~?([\d,]{1,15})")
 _DELAY = re.compile(r"[0-9]{1,5}(?:\.[0-9]+)?s")
 
@@ -62,7 +60,7 @@ def fault_in(error: Any) -> Fault:
 def meaning(fault: Fault, status: int, *, began: bool) -> tuple[Outcome, Cause | None]:
     """The outcome of an error that came with this HTTP status, before or after output `began`."""
     codes = {code.lower() for code in fault.codes}
-    message = _QUOTED_INPUT.split(fault.message.lower(), 1)[0]
+    message = own_words(fault.message.lower())
     in_body = status < 300
     if in_body:
         status = fault.status or 500

@@ -1,0 +1,177 @@
+"""Finding the start that prompts share, and marking its end for providers that cache no other.
+
+It works on bodies as they are sent, so a line of a provider's own batch file is marked too.
+"""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from batchrunner.core.endpoint import CacheMark
+from batchrunner.core.parameters import Object
+
+SHORTEST = 2048  # characters: about the 512 tokens under which no provider caches
+_REMEMBERED = 128
+_MOST_GIVEN_UP = 400  # characters, so as to part a text between lines or words
+
+# In the order in which models read them.
+_SECTIONS = "tools system systemInstruction instructions messages input contents".split()
+_MARKS: dict[CacheMark, Object] = {
+    "cache_control": {"type": "ephemeral"},
+    "prompt_cache_breakpoint": {"mode": "explicit"},
+}
+_OPTIONS = ("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
+
+_Place = tuple[str, int | None]  # a section of the body, and which message in it
+
+
+@dataclass(eq=False)
+class Start:
+    """The text with which all the prompts of one kind have begun so far."""
+
+    text: str
+    first_job: int
+    is_shared: bool = False
+
+
+class Starts:
+    """Prompts whose first `SHORTEST` characters agree are of one kind. Their start only ever
+    shrinks, so it soon settles, and every later call marks the same place."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[str, Start] = OrderedDict()
+
+    def add(self, job_id: int, body: Object) -> Start | None:
+        text = "".join(_heading(place, body) + _text(part) for place, _, part in _parts(body))
+        if len(text) < SHORTEST:
+            return None
+        start = self._recent.setdefault(key := text[:SHORTEST], Start(text, job_id))
+        self._recent.move_to_end(key)
+        if len(self._recent) > _REMEMBERED:
+            self._recent.popitem(last=False)
+        start.is_shared |= job_id != start.first_job
+        if not text.startswith(start.text):
+            start.text = _common_start(text, start.text)
+        return start
+
+
+def marked(body: Object, start: Start, mark: CacheMark | None) -> Object:
+    """A copy with one mark, at the end of `start`. Marks of the user's own are left to stand."""
+    if not mark or not start.is_shared or _has_marks(body):
+        return body
+    if not (end := _end_of(body, len(start.text), mark)):
+        return body
+    place, index, cut = end
+    parts = _parts_at(body, place)
+    part, rest = parts[index], []
+    if cut:
+        part, rest = part | {"text": part["text"][:cut]}, [part | {"text": part["text"][cut:]}]
+    parts = [*parts[:index], part | {mark: _MARKS[mark]}, *rest, *parts[index + 1 :]]
+    body = _with_parts(body, place, parts)
+    if mark == "prompt_cache_breakpoint":  # or each call also pays to cache the rest of its prompt
+        body["prompt_cache_options"] = {"mode": "explicit"} | body.get("prompt_cache_options", {})
+    return body
+
+
+def unmarked(body: Object) -> Object:
+    """A copy without what only steers a provider's cache."""
+    body = {key: value for key, value in body.items() if key not in (*_MARKS, *_OPTIONS)}
+    for place in {place for place, _, part in _parts(body) if part.keys() & _MARKS}:
+        parts = [{k: v for k, v in p.items() if k not in _MARKS} for p in _parts_at(body, place)]
+        body = _with_parts(body, place, parts)
+    return body
+
+
+def _has_marks(body: Object) -> bool:
+    return any(one.keys() & _MARKS for one in (body, *(part for _, _, part in _parts(body))))
+
+
+def _end_of(body: Object, length: int, mark: CacheMark) -> tuple[_Place, int, int] | None:
+    """The last part within `length` that can take a mark, and where to part its text, if at all."""
+    end = None
+    for place, index, part in _parts(body):
+        length -= len(_heading(place, body))
+        text, takes_one = _text(part), _takes_a_mark(place, part, body, mark)
+        if length < len(text):
+            cut = _break_in(part["text"], length) if takes_one and "text" in part else 0
+            return (place, index, cut) if cut else end
+        length -= len(text)
+        if takes_one:
+            end = place, index, 0
+    return end
+
+
+def _takes_a_mark(place: _Place, part: Object, body: Object, mark: CacheMark) -> bool:
+    section, number = place
+    if section == "tools":
+        return mark == "cache_control"
+    if section == "instructions":  # which is a bare string
+        return False
+    role = "user" if number is None else body[section][number].get("role")
+    return role in ("system", "developer", "user") and bool(_text(part).strip("\0 \n"))
+
+
+def _break_in(text: str, shared: int) -> int:
+    """Where to part a text, of which this much is shared. 0 if too little is, or if all of it."""
+    if shared < _MOST_GIVEN_UP:
+        return 0
+    shared = min(shared, len(text.rstrip()) - 1)  # a blank part is rejected
+    found = (text.rfind(gap, shared - _MOST_GIVEN_UP, shared) + 1 for gap in "\n ")
+    cut = next(filter(None, found), shared)
+    return cut if text[:cut].strip() else 0
+
+
+def _parts(body: Object) -> Iterator[tuple[_Place, int, Object]]:
+    for section in _SECTIONS:
+        given = body.get(section)
+        of_messages = section in ("messages", "input", "contents") and isinstance(given, list)
+        for number in range(len(body[section])) if of_messages else [None] * bool(given):
+            for index, part in enumerate(_parts_at(body, (section, number))):
+                yield (section, number), index, part
+
+
+def _parts_at(body: Object, place: _Place) -> list[Object]:
+    section, number = place
+    content = body[section] if number is None else body[section][number]
+    if isinstance(content, dict):
+        content = content.get("content") or content.get("parts") or [content]
+    if isinstance(content, str):
+        return [{"type": "input_text" if section == "input" else "text", "text": content}]
+    listed = content if isinstance(content, list) else [content]
+    return [part if isinstance(part, dict) else {"value": part} for part in listed]
+
+
+def _with_parts(body: Object, place: _Place, parts: list[Object]) -> Object:
+    section, number = place
+    if number is None:
+        whole = [{"role": "user", "content": parts}] if section == "input" else parts
+        return body | {section: whole}
+    messages = list(body[section])
+    messages[number] = messages[number] | {"content": parts}
+    return body | {section: messages}
+
+
+def _heading(place: _Place, body: Object) -> str:
+    section, number = place
+    return section if number is None else str(body[section][number].get("role"))
+
+
+def _text(part: Any) -> str:
+    """What stands for a part in a prompt's text. The last character says that it ends here."""
+    if isinstance(text := part.get("text"), str):
+        return text + "\0"
+    encoded = msgspec.json.encode(part)
+    # A picture or a file is shared whole or not at all, and its bytes need not be kept.
+    return hashlib.blake2b(encoded).hexdigest().ljust(min(len(encoded), 2 * SHORTEST), ".") + "\0"
+
+
+def _common_start(one: str, other: str) -> str:
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if one.startswith(other[:middle]) else (low, middle - 1)
+    return one[:low]
