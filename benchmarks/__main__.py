@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import exports, scale, speed
+from benchmarks import exports, scale, sizes, speed, upgrade
 from benchmarks.rig import Rig
 
 
@@ -19,12 +19,17 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         speed.throughput,
+        speed.priorities,
+        speed.servers,
         speed.peers,
         speed.startup,
         scale.million_sqlite,
         scale.million_postgres,
         scale.slow_streams,
         scale.fleet,
+        sizes.photos,
+        sizes.retry,
+        upgrade.upgrade,
         exports.huge_rows,
         exports.compare,
         pacing,

@@ -1,6 +1,6 @@
-"""The yardstick: an aiohttp loop that reads each answer and stores nothing.
+"""The yardstick: an aiohttp loop on uvloop that reads each answer and stores nothing.
 
-Usage: bare.py URL FILE CONCURRENCY [stream] [uvloop]
+Usage: bare.py URL FILE CONCURRENCY [stream]
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import json
 import sys
 
 import aiohttp
+import uvloop
 
 url, path, concurrency, *modes = sys.argv[1:]
 streamed = "stream" in modes
@@ -38,9 +39,4 @@ async def main(lines):
 
 
 with open(path) as file:
-    if "uvloop" in modes:
-        import uvloop
-
-        uvloop.run(main(file))
-    else:
-        asyncio.run(main(file))
+    uvloop.run(main(file))

@@ -4,6 +4,7 @@ Run as a script, it prints its port and serves until its standard input closes.
 """
 
 import asyncio
+import heapq
 import json
 import resource
 import sys
@@ -52,18 +53,24 @@ CLOSING = (
     + b"0\r\n\r\n"
 )
 STREAM = OPENING + WORD * 200 + CLOSING
+SLOTS_FREE_AT = {}
 
 
 class Connection(asyncio.Protocol):
     def connection_made(self, transport):
-        self.transport, self.received = transport, b""
+        self.transport, self.head, self.awaited = transport, b"", 0
 
     def data_received(self, data):
-        self.received += data
-        head, blank, body = self.received.partition(b"\r\n\r\n")
-        length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
-        if blank and len(body) >= int(length or 0):
-            self.received = b""
+        """A body is only counted. No client here sends a request before the last is answered."""
+        if not self.awaited:
+            self.head, blank, data = (self.head + data).partition(b"\r\n\r\n")
+            if not blank:
+                return
+            length = self.head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
+            self.awaited = int(length or 0)
+        self.awaited -= len(data)
+        if not self.awaited:
+            head, self.head = self.head, b""
             self.answer(head)
 
     def answer(self, head):
@@ -76,8 +83,18 @@ class Connection(asyncio.Protocol):
         elif head.startswith(b"POST /trickle/"):
             self.send(OPENING)
             self.trickle(TRICKLE_CHUNKS)
+        elif head.startswith(b"POST /gpu/"):
+            self.queue_up(*head.split(b"/")[2:4])
         else:
             self.transport.write(NOT_FOUND)
+
+    def queue_up(self, slots, seconds):
+        """/gpu/SLOTS/SECONDS works on a few calls at once, and queues the rest."""
+        loop = asyncio.get_running_loop()
+        free_at = SLOTS_FREE_AT.setdefault((slots, seconds), [0.0] * int(slots))
+        done_at = max(free_at[0], loop.time()) + float(seconds)
+        heapq.heapreplace(free_at, done_at)
+        loop.call_at(done_at, self.send, SHORT)
 
     def trickle(self, left):
         self.send(WORD if left else CLOSING)

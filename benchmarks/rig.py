@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -61,18 +62,20 @@ class Rig:
             return self.postgres.new_database()
         return str(self.folder / f"{next(self._numbers)}.db")
 
-    def jobs(self, count):
-        path = self.folder / f"jobs-{count}.jsonl"
+    def jobs(self, count, padding=0):
+        """A file of short prompts, each with `padding` more bytes that no other shares."""
+        path = self.folder / f"jobs-{count}-{padding}.jsonl"
         if not path.exists():
             with path.open("w") as file:
                 for n in range(count):
                     prompt = f"Is review {n} positive? It came on time, but the box was dented."
+                    prompt += random.Random(n).randbytes(padding // 2).hex() if padding else ""
                     print(json.dumps({"id": f"r{n}", "prompt": prompt}), file=file)
         return path
 
-    def submit(self, db, count, route="short", batch="bench", *more):
+    def submit(self, db, count, route="short", batch="bench", *more, padding=0):
         flags = ["--endpoint", route, "--max-tokens", 500, "--batch", batch, *more]
-        return self.time(COMMAND, "submit", self.jobs(count), "--db", db, *flags)
+        return self.time(COMMAND, "submit", self.jobs(count, padding), "--db", db, *flags)
 
     def run(self, db, batch="bench", concurrency=IN_FLIGHT):
         """Exit status 0 with a batch named means that every job in it has succeeded."""
@@ -81,8 +84,8 @@ class Rig:
     def worker(self, db, batch="bench", concurrency=IN_FLIGHT):
         return [COMMAND, "run", "--db", db, "--batch", batch, "--concurrency", concurrency]
 
-    def bare(self, count, route, *modes):
-        arguments = (self.url(route), self.jobs(count), IN_FLIGHT, route, *modes)
+    def bare(self, count, route, *modes, padding=0):
+        arguments = (self.url(route), self.jobs(count, padding), IN_FLIGHT, route, *modes)
         return self.time(sys.executable, HERE / "bare.py", *arguments)
 
     def sql(self, db, query):

@@ -1,5 +1,6 @@
 """Throughput, against a bare loop and against other runners."""
 
+import json
 import subprocess
 import sys
 from statistics import median
@@ -12,25 +13,55 @@ PEERS = {"flexllm": "0.17.10", "lm-deluge": "0.0.168", "openai": "3.76.1"}
 
 
 def throughput(rig):
-    for engine, route, count in (
-        ("SQLite", "short", 30_000),
-        ("Postgres", "short", 30_000),
-        ("SQLite", "stream", 5_000),
+    for engine, route, count, padding in (
+        ("SQLite", "short", 30_000, 0),
+        ("Postgres", "short", 30_000, 0),
+        ("SQLite", "short", 10_000, 20_000),
+        ("SQLite", "stream", 5_000, 0),
     ):
         rounds = []
         for _ in range(PAIRS):
             db = rig.database(engine)
-            timings = [rig.submit(db, count, route), rig.run(db)]
-            timings += [rig.bare(count, route), rig.bare(count, route, "uvloop")]
+            timings = [rig.submit(db, count, route, padding=padding), rig.run(db)]
+            timings.append(rig.bare(count, route, padding=padding))
             rounds.append([timing.seconds for timing in timings])
-        submit, run, bare, on_uvloop = zip(*rounds, strict=True)
-        work = f"{count:,} {route} jobs, {engine}"
+        submit, run, bare = zip(*rounds, strict=True)
+        work = f"{count:,} {f'{padding // 1000} KB' if padding else route} jobs, {engine}"
         yield f"{work}: run", f"{count / median(run):,.0f} jobs/s"
         yield f"{work}: bare loop", f"{count / median(bare):,.0f} jobs/s"
         yield f"{work}: run over bare loop", _ratio(bare, run)
-        yield f"{work}: run over bare loop on uvloop", _ratio(on_uvloop, run)
-        if route == "short":
-            yield f"{work}: submit over run", _ratio(run, submit)
+        yield f"{work}: submit over run", _ratio(run, submit)
+
+
+def priorities(rig):
+    count, ranked = 20_000, rig.folder / "ranked.jsonl"
+    with rig.jobs(count).open() as lines, ranked.open("w") as file:
+        for n, line in enumerate(lines):
+            print(json.dumps(json.loads(line) | {"priority": n % 1_000}), file=file)
+    pairs = []
+    for _ in range(PAIRS):
+        many, one = rig.database("SQLite"), rig.database("SQLite")
+        flags = ("--endpoint", "short", "--max-tokens", 500, "--batch", "bench")
+        rig.time(COMMAND, "submit", ranked, "--db", many, *flags)
+        rig.submit(one, count)
+        pairs.append((rig.run(many).seconds, rig.run(one).seconds))
+    yield f"{count:,} jobs: time with 1,000 priorities over one", _ratio(*zip(*pairs, strict=True))
+
+
+def servers(rig):
+    """Each server is its slots and the seconds of a call. Each run is a minute's work."""
+    for n, each in enumerate(
+        ([(32, 0.5), (4, 0.25), (2, 1)], [(8, 0.5), (1, 1)], [(8, 0.1), (64, 2)])
+    ):
+        urls = [rig.url(f"gpu/{slots}/{seconds}") for slots, seconds in each]
+        with (rig.folder / "batchrunner.toml").open("a") as config:
+            config.write(f"[endpoints.gpus{n}]\nbase_url = {json.dumps(urls)}\n")
+            config.write('model = "m"\nstream = false\n')
+        db, rates = rig.database("SQLite"), [slots / seconds for slots, seconds in each]
+        rig.submit(db, int(60 * sum(rates)), f"gpus{n}")
+        seconds = rig.time(COMMAND, "run", "--db", db).seconds
+        named = ", ".join(f"{rate:g}" for rate in rates)
+        yield f"servers of {named} jobs/s: share of their sum", f"{60 / seconds:.0%}"
 
 
 def peers(rig):

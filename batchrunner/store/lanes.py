@@ -1,6 +1,7 @@
 """Lanes: the groups that jobs are claimed by."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -23,6 +24,7 @@ DESCRIPTION = (
     lanes.c.via,
 )
 _KEYS = [column.name for column in DESCRIPTION[1:]]
+_MOST_COUNTED = 5_000
 
 
 class OpenLane(Struct):
@@ -57,6 +59,19 @@ def open_lanes(connection: Connection, names: Sequence[str]) -> list[OpenLane]:
         )
         for row in connection.execute(_open_lanes(tuple(names)))
     ]
+
+
+def waiting(connection: Connection, lane_ids: Collection[int]) -> dict[int, float]:
+    """Each lane's unclaimed jobs; or infinity for all, if they are too many to count quickly."""
+    if not lane_ids:
+        return {}
+    found = sa.select(queue.c.lane_id).where(
+        queue.c.lane_id.in_(lane_ids), queue.c.worker_id.is_(None)
+    )
+    (lane,) = found.limit(_MOST_COUNTED).subquery().c
+    counts = dict(connection.execute(sa.select(lane, sa.func.count()).group_by(lane)).all())
+    few = sum(counts.values()) < _MOST_COUNTED
+    return {each: counts.get(each, 0) if few else math.inf for each in lane_ids}
 
 
 def set_holds(connection: Connection, holds: Mapping[int, Hold | None]) -> None:

@@ -54,6 +54,7 @@ class Snapshot(Struct):
     peers: list[Peer]
     taken: set[int]  # this worker's jobs that are now another's
     ended: set[int]  # this worker's jobs that were cancelled, deleted or ended by another
+    waiting: dict[int, float]  # the unclaimed jobs in the lanes that were to be counted
 
 
 class WorkerStore:
@@ -102,7 +103,7 @@ class WorkerStore:
         receipt, self._in_doubt, self._commits = self._in_doubt, None, number
         return receipt
 
-    def look(self, job_ids: Collection[int]) -> Snapshot:
+    def look(self, job_ids: Collection[int], counted: Collection[int] = ()) -> Snapshot:
         """What there is to do, and which of the worker's `job_ids` it no longer holds."""
         with self._database.read() as connection:
             migrate.refuse_newer(connection)
@@ -116,6 +117,7 @@ class WorkerStore:
                 [peer for peer in workers.peers(connection) if peer.id != self.worker_id],
                 taken={job_id for job_id, owner in owners.items() if owner != self.worker_id},
                 ended=set(job_ids) - owners.keys(),
+                waiting=lanes.waiting(connection, counted),
             )
 
     def take_over(self, lapsed: Collection[int], gone: Collection[int]) -> int:

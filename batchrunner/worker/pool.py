@@ -199,14 +199,15 @@ class Pool:
         self._look_due = False
         scheduler, began = self.scheduler, time.monotonic()
         started = scheduler.places.taken if scheduler.places else {}
-        look = partial(self._store.look, self._by_id.keys() | started.keys())
+        mine = self._by_id.keys() | started.keys()
+        look = partial(self._store.look, mine, scheduler.shared_lanes)
         snapshot = await self._thread.do(look)
         if await self._take_over(snapshot):
             snapshot = await self._thread.do(look)
         if self._config_watch and (config := self._config_watch.changed()):
             for part in (self._toolbox, self._budgeter, scheduler):
                 part.configure(config)
-        scheduler.update(snapshot.lanes)
+        scheduler.update(snapshot.lanes, snapshot.waiting)
         self._drop_lost_jobs(snapshot)
         self._share_limits(snapshot)
         await self._uploads.look(snapshot.peers, began)

@@ -1,10 +1,12 @@
 """An endpoint's servers, and which of them a job goes to."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 
 from batchrunner.config import Address
 from batchrunner.core.hold import Hold
+from batchrunner.pacing.balance import most_held
 from batchrunner.pacing.evidence import Streak
 from batchrunner.worker.options import Options
 from batchrunner.worker.server import Channel, Server
@@ -27,6 +29,9 @@ class Route:
         self.addresses = addresses
         self.endpoint = addresses[0].endpoint
         self.servers = [Server(label(one), one, options, sockets, wake) for one in addresses]
+        self.waiting: dict[
+            str, float
+        ] = {}  # each model's queued jobs, if there are several servers
         self._channels: dict[str, list[Channel]] = {}
 
     def channels(self, model: str) -> list[Channel]:
@@ -88,11 +93,13 @@ class Route:
             await server.close()
 
     def _rooms(self, model: str) -> dict[Channel, int]:
-        """A failing server rests only while another works: if all fail, the batch is at fault."""
         now, channels = time.monotonic(), self.channels(model)
-        rooms = {channel: channel.room(now) for channel in channels}
-        failing = [channel for channel in channels if channel.rest.is_due]
-        if failing and any(not one.hold for one in channels if one not in failing):
-            for channel in failing:
-                rooms[channel] = min(rooms[channel], channel.rest.room(now) - channel.claimed)
-        return {channel: max(0, room) for channel, room in rooms.items()}
+        most = dict.fromkeys(channels, math.inf)
+        # A failing server rests only while another works: if all fail, the batch is at fault.
+        if len(channels) > 1 and (
+            working := [c for c in channels if not (c.rest.is_due or c.hold)]
+        ):
+            left = self.waiting.get(model, math.inf) + sum(c.claimed for c in channels)
+            most |= zip(working, most_held([c.speed.rate(now) for c in working], left), strict=True)
+            most |= {c: c.rest.most_held(now) for c in channels if c.rest.is_due}
+        return {c: int(max(0, min(c.room(now), most[c] - c.claimed))) for c in channels}

@@ -1,8 +1,9 @@
 """The lanes that have work, the routes that they lead to, and what to claim from them next."""
 
+import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from batchrunner.config import Config
@@ -68,7 +69,13 @@ class Scheduler:
             if not same:
                 self._retired.append(self.routes.pop(name))
 
-    def update(self, lanes: Sequence[OpenLane]) -> None:
+    @property
+    def shared_lanes(self) -> list[int]:
+        """Those that several servers share, for which it matters how many jobs are left."""
+        names = {name for name, route in self.routes.items() if len(route.servers) > 1}
+        return [where.id for where in self.lanes.values() if where.lane.endpoint in names]
+
+    def update(self, lanes: Sequence[OpenLane], waiting: Mapping[int, float]) -> None:
         self.lanes = {where.id: where for where in lanes}
         self._by_target, self._uploaded = defaultdict(list), []
         for where in sorted(lanes, key=lambda where: -where.lane.priority):
@@ -78,6 +85,9 @@ class Scheduler:
                 self._by_target[where.lane.endpoint, where.lane.model].append(where)
         self._cursors.clear()
         self.holds.update(lanes)
+        for (name, model), its_lanes in self._by_target.items():
+            if route := self.routes.get(name):
+                route.waiting[model] = sum(waiting.get(where.id, math.inf) for where in its_lanes)
 
     @property
     def limit_reached(self) -> bool:

@@ -11,9 +11,9 @@ from batchrunner.core.call import BROKEN_OFF, PASSED, TURNED_AWAY, Call, Reply
 from batchrunner.core.endpoint import Traits, traits_of
 from batchrunner.core.hold import Hold
 from batchrunner.pacing.allowances import Ticket
+from batchrunner.pacing.balance import Rest, Speed
 from batchrunner.pacing.evidence import Streak, Witnesses
 from batchrunner.pacing.pacers import Pacers
-from batchrunner.pacing.rest import Rest
 from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
 from batchrunner.protocols.listing import listing_for
@@ -75,7 +75,7 @@ class Channel:
         self.traits = server.listed_traits(model)
         self.pacer = server.pacers.of(model)
         self.witnesses = Witnesses()
-        self.rest = Rest()
+        self.rest, self.speed = Rest(), Speed()
         self.claimed = 0  # jobs that are to be sent here
         self._listed = server.health.listings is not None
         self._line = asyncio.Lock()
@@ -170,6 +170,7 @@ class Channel:
         if reply.outcome in PASSED or reply.outcome == "refused":
             self.witnesses.passed(job_id, sent_at)
             self.rest.end()
+            self.speed.answered(sent_at, time.monotonic())
         else:
             if reply.outcome == "server_error":
                 self.rest.failed(sent_at, time.monotonic())

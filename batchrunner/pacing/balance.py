@@ -1,0 +1,55 @@
+"""Sharing an endpoint's work among its servers, where their windows alone would do it badly."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+from batchrunner.pacing.evidence import CROWD
+
+_FIRST_REST, _LONGEST_REST = 1.0, 60.0
+_RECENT_CALLS = 64
+
+
+class Speed:
+    def __init__(self) -> None:
+        self._times: deque[float] = deque(maxlen=_RECENT_CALLS + 1)
+
+    def answered(self, sent_at: float, now: float) -> None:
+        self._times.extend([now] if self._times else [sent_at, now])
+
+    def rate(self, now: float) -> float:
+        """Answers a second, lately; 0 before the first."""
+        return (len(self._times) - 1) / max(now - self._times[0], 1e-3) if self._times else 0.0
+
+
+def most_held(rates: Sequence[float], jobs_left: float) -> list[float]:
+    """How many of the last jobs each server may hold, so that none is left working alone."""
+    total = sum(rates)
+    return [max(1.0, jobs_left * rate / total + 0.5) if rate else math.inf for rate in rates]
+
+
+class Rest:
+    """A server that fails every call does so quickly, and would draw most of the work.
+
+    After a few errors in a row it gets one job at a time, at intervals that double.
+    """
+
+    def __init__(self) -> None:
+        self.end()
+
+    def end(self) -> None:
+        self._errors = 0
+        self._began = -math.inf
+        self._length = _FIRST_REST / 2
+
+    @property
+    def is_due(self) -> bool:
+        return self._errors >= CROWD
+
+    def failed(self, sent_at: float, now: float) -> None:
+        self._errors += 1
+        if self.is_due and sent_at > self._began:  # those in flight as it began say nothing new
+            self._began, self._length = now, min(2 * self._length, _LONGEST_REST)
+
+    def most_held(self, now: float) -> int:
+        return int(now >= self._began + self._length)
