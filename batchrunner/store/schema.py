@@ -16,6 +16,8 @@ BACK_OF_THE_QUEUE = 2**40  # added to a rank
 
 metadata = sa.MetaData()
 
+_Key = Text().with_variant(Text(collation="C"), "postgresql")  # of a request; bytes compare fastest
+
 batches = Table(
     "batchrunner_batches",
     metadata,
@@ -42,6 +44,7 @@ lanes = Table(
     Column("hold_notes", Text),  # the rest of that `core.hold.Hold`
     Column("via", Text, nullable=False, server_default="live"),
     Column("upload_cap", Integer),  # the most lines in its next upload, after one that failed
+    Column("unkeyed_through", BigInteger),  # the last position whose calls may be of format 0001
     sa.Index("batchrunner_lanes_batch", "batch_id"),
     sqlite_autoincrement=True,
 )
@@ -100,9 +103,11 @@ queue = Table(
     Column("orphaned", Boolean, nullable=False),  # its worker died, and no call says so yet
     Column("reserved_usd", Double),
     Column("reserved_tokens", BigInteger),
+    Column("request_key", _Key),  # what it is buying, which equal jobs that reuse wait for
     _partial("batchrunner_queue_waiting", "lane_id", "rank", where="worker_id IS NULL"),
     _partial("batchrunner_queue_running", "worker_id", "lane_id", where="worker_id IS NOT NULL"),
     _partial("batchrunner_queue_reserved", "lane_id", where="reserved_tokens IS NOT NULL"),
+    _partial("batchrunner_queue_buying", "request_key", where="request_key IS NOT NULL"),
 )
 
 endings = Table(
@@ -162,6 +167,12 @@ calls = Table(
     Column("via", Text),  # NULL is live
     Column("server", Text),
     Column("judgement", Text),  # what the checks made of the answer that this call completed
+    Column("request_key", _Key),  # set if the reply could serve an equal request
+    Column("reused_from", Text),
+    Column("verdict", Text),  # `core.call.KeptVerdict`, which outlasts the job's ending
+    Column("verdict_at", Double),
+    _partial("batchrunner_calls_key", "request_key", "job_id", where="request_key IS NOT NULL"),
+    _partial("batchrunner_calls_verdict", "request_key", "verdict_at", where="verdict IS NOT NULL"),
 )
 
 # Running totals of `calls`, so that `status` and budgets read a few rows. Each worker has rows of
@@ -256,4 +267,5 @@ results = sa.table(
     sa.column("cost_usd", Double),
     sa.column("submitted_at", Time),
     sa.column("finished_at", Time),
+    sa.column("reused_from", Text),
 )

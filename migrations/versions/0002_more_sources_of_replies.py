@@ -51,7 +51,10 @@ SELECT
         WHERE c.job_id = j.id AND c.usage_missing) = 0 AS usage_complete,
     (SELECT sum(c.cost_usd) FROM batchrunner_calls c WHERE c.job_id = j.id) AS cost_usd,
     j.submitted_at AS submitted_at,
-    e.finished_at AS finished_at
+    e.finished_at AS finished_at,
+    (SELECT c.reused_from FROM batchrunner_calls c WHERE c.job_id = j.id AND NOT c.late
+        AND c.attempt >= j.inherits_from AND c.reused_from IS NOT NULL
+        ORDER BY c.seq DESC LIMIT 1) AS reused_from
 FROM batchrunner_jobs j
 JOIN batchrunner_batches b ON b.id = j.batch_id
 LEFT JOIN batchrunner_lanes l ON l.id = j.lane_id
@@ -64,7 +67,7 @@ SELECT
     job_id, seq, attempt, late, endpoint, model, kind, outcome, finish_reason, http_status,
     request_id, text, reasoning, extra, error, max_tokens, input_tokens, output_tokens,
     cached_tokens, reasoning_tokens, cost_usd, started_at, duration_ms,
-    coalesce(via, 'live') AS via, server
+    coalesce(via, 'live') AS via, server, reused_from
 FROM batchrunner_calls
 """
 
@@ -76,6 +79,7 @@ def upgrade() -> None:
     _uploads()
     _samples()
     _verdicts()
+    _reuse()
     _ledger()
     _replace_view("results", RESULTS)
     _replace_view("calls", CALLS)
@@ -111,6 +115,33 @@ def _prefixes() -> None:
 def _verdicts() -> None:
     names = ("prior_status", "prior_reason", "prior_detail", "corrected_from")
     _add("batchrunner_endings", *(sa.Column(name, sa.Text) for name in names))
+
+
+def _reuse() -> None:
+    """A key needs the server's URL, so the calls that are there get theirs on first use."""
+    key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    _add(
+        "batchrunner_calls",
+        sa.Column("request_key", key),
+        sa.Column("reused_from", sa.Text),
+        sa.Column("verdict", sa.Text),
+        sa.Column("verdict_at", sa.Double),
+    )
+    _add("batchrunner_queue", sa.Column("request_key", key))
+    for table, name, columns, given in (
+        ("batchrunner_calls", "key", ["request_key", "job_id"], "request_key"),
+        ("batchrunner_calls", "verdict", ["request_key", "verdict_at"], "verdict"),
+        ("batchrunner_queue", "buying", ["request_key"], "request_key"),
+    ):
+        where = sa.text(f"{given} IS NOT NULL")
+        op.create_index(
+            f"{table}_{name}", table, columns, sqlite_where=where, postgresql_where=where
+        )
+    _add("batchrunner_lanes", sa.Column("unkeyed_through", sa.BigInteger))
+    op.execute("""
+        UPDATE batchrunner_lanes SET unkeyed_through =
+            (SELECT b.last_position FROM batchrunner_batches b WHERE b.id = batch_id)
+    """)
 
 
 def _ledger() -> None:
