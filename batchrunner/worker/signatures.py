@@ -1,4 +1,4 @@
-"""A tool's signature, as a JSON Schema for the model and a reader of the arguments that it sends."""
+"""A tool's signature: a JSON Schema for the model, and a reader of the arguments that it sends."""
 
 import inspect
 from collections.abc import Callable, Sequence
