@@ -199,6 +199,8 @@ class Export:
     def _results(self) -> Iterator[Row]:
         for result in reads.results_in(self._scope.database, self._scope.batches, self._which):
             self._rows += 1
+            if not result.get("reused_from"):
+                result.pop("reused_from", None)  # it is a column only where it is used
             yield result
 
     def _answers(self) -> Iterator[Row]:

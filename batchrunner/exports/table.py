@@ -92,6 +92,8 @@ class Table:
             self._fill(cells, self._extras, self._expander.doubted_fields(result))
         answers = enumerate(result.get("answers", ()), 1)
         self._fill(cells, self._extras, {f"answer_{turn}": text for turn, text in answers})
+        if source := result.get("reused_from"):
+            self._fill(cells, self._extras, {"reused_from": source})
         if self._form:
             form = {worksheet.VERDICT: None, worksheet.KEY: worksheet.key_for(result)}
             self._fill(cells, self._extras, form)
