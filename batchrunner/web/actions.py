@@ -34,8 +34,8 @@ def _which(fields: Form) -> dict[str, str | None]:
 def _queued(site: Site, fields: Form, report: RetryReport) -> web.Response:
     batch = fields["batch"]
     notice = f"Queued {counted(report.queued, 'job')}."
-    if "resume" in fields:
-        notice = "The batch's jobs may be sent again." + (f" {notice}" if report.queued else "")
+    if report.resumed:
+        notice = "The batch is no longer held back." + (f" {notice}" if report.queued else "")
     if "id" not in fields:
         return site.changed(notice, url("/batch", name=batch))
     if not any(not w.batches or batch in w.batches for w in site.status(batch).workers):

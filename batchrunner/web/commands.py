@@ -1,12 +1,13 @@
 """Commands that a person can copy from the page and run as they stand."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
 from batchrunner import Result
 
 _BY_ARGUMENT = ("review approve", "review discard", "review undo", "show")
-_BY_OPTION = ("retry", "cancel")
+_BY_OPTION = ("retry", "recheck", "cancel")
 _BY_BATCH = (*_BY_ARGUMENT, *_BY_OPTION, "run", "status", "export", "review list")
 
 
@@ -15,6 +16,8 @@ def completed(
 ) -> str:
     """A command from one of our messages, narrowed to a job or a batch at `address`."""
     words = command.removeprefix("batchrunner ")
+    if batch:  # it is named below, so drop it, or the blank that a message leaves for it
+        words = re.sub(rf"^retry (BATCH|{re.escape(shlex.quote(batch))})(?= |$)", "retry", words)
     more, last = [], []
     if job and words.startswith(_BY_OPTION):
         more += ["--id", job["custom_id"]]
@@ -27,4 +30,4 @@ def completed(
         more += ["--variant", job["variant"]]
     if batch and words.startswith(_BY_BATCH) and "--batch " not in words:
         more += ["--batch", batch]
-    return f"{command} {shlex.join([*more, *address, *last])}"
+    return f"batchrunner {words} {shlex.join([*more, *address, *last])}"

@@ -9,10 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from batchrunner import BatchrunnerError, StatusReport
-from batchrunner.api.reports import UploadReport
+from batchrunner import BatchReport, BatchrunnerError, StatusReport
 from batchrunner.api.terms import Status
 from batchrunner.web.site import Form, Site
+from batchrunner.web.wording import seconds_since
 
 
 def metrics(site: Site, _: Form) -> web.Response:
@@ -42,9 +42,6 @@ class _Figures(Collector):
         holds = _gauge("holds", "Faults for which the batch's jobs are not being sent.")
         waits = _gauge("waits", "What the batch's jobs are waiting for, by kind.", "kind")
         uploads = _gauge("uploads", "Open batches at a provider, by state.", "state")
-        uploaded = _gauge(
-            "uploaded_jobs", "Jobs in those, as the provider last counted.", "progress"
-        )
         calls = _counter("calls", "Calls by outcome.", "outcome")
         tokens = _counter("tokens", "Tokens, as the providers reported them.", "direction")
         cost = _counter("cost_usd", "The cost of the calls that have a price.")
@@ -61,8 +58,6 @@ class _Figures(Collector):
                 waits.add_metric([name, kind], count)
             for state, count in Counter(upload.state for upload in batch.uploads).items():
                 uploads.add_metric([name, state], count)
-            for progress, count in _progress(batch.uploads).items():
-                uploaded.add_metric([name, progress], count)
             for outcome, part in batch.usage_by_outcome.items():
                 calls.add_metric([name, outcome], part.calls)
             for direction, used in (("input", usage.input_tokens), ("output", usage.output_tokens)):
@@ -70,14 +65,31 @@ class _Figures(Collector):
                     tokens.add_metric([name, direction], used)
             if usage.cost_usd is not None:
                 cost.add_metric([name], usage.cost_usd)
-        yield from (jobs, endings, rate, holds, waits, uploads, uploaded, calls, tokens, cost)
+        yield from (jobs, endings, rate, holds, waits, uploads, calls, tokens, cost)
+        yield from _each_upload(self._report.batches)
         yield GaugeMetricFamily("batchrunner_workers", "Live workers.", len(self._report.workers))
 
 
-def _progress(uploads: Sequence[UploadReport]) -> dict[str, int]:
-    done, failed = sum(one.done for one in uploads), sum(one.failed for one in uploads)
-    waiting = sum(one.jobs for one in uploads) - done - failed
-    return {"waiting": waiting, "done": done, "failed": failed} if uploads else {}
+def _each_upload(batches: Sequence[BatchReport]) -> Iterator[Metric]:
+    """Only those with the provider's id, since nothing else tells two uploads' series apart."""
+    which = ("upload", "endpoint", "model")
+    info = _gauge("upload_info", "Always 1, with an upload's state.", *which, "state")
+    jobs = _gauge("upload_jobs", "Its jobs, as the provider last counted.", *which, "progress")
+    age = _gauge("upload_age_seconds", "How long ago it was made.", *which)
+    deadline = _gauge("upload_deadline_timestamp_seconds", "When the provider gives up.", *which)
+    for batch in batches:
+        for upload in batch.uploads:
+            if upload.id is None:
+                continue
+            labels = [batch.name, upload.id, upload.endpoint, upload.model]
+            info.add_metric([*labels, upload.state], 1)
+            jobs.add_metric([*labels, "done"], upload.done)
+            jobs.add_metric([*labels, "failed"], upload.failed)
+            jobs.add_metric([*labels, "waiting"], upload.jobs - upload.done - upload.failed)
+            age.add_metric(labels, seconds_since(upload.created_at))
+            if upload.deadline:
+                deadline.add_metric(labels, upload.deadline.timestamp())
+    yield from (info, jobs, age, deadline)
 
 
 def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

@@ -63,6 +63,7 @@ def batch(site: Site, fields: Form) -> web.Response:
 def job(site: Site, fields: Form) -> web.Response:
     report = named_job(site, fields)
     result, back = report.result, own(fields.get("back"))
+    pending = result["status"] in ("queued", "running")
     return site.page(
         "job.html",
         fields,
@@ -72,7 +73,8 @@ def job(site: Site, fields: Form) -> web.Response:
         doubts=EXPLANATIONS,
         is_cut=result["reason"] in CUT,
         is_retryable=result["reason"] in RETRYABLE,
-        live=job_url(result, back=back) if result["status"] in ("queued", "running") else None,
+        waiting_batch=site.status(result["batch"]).batches[0] if pending else None,
+        live=job_url(result, back=back) if pending else None,
     )
 
 

@@ -48,9 +48,7 @@ class Site:
         self.comparisons = Cache(self._compare)
         # A file cannot say that it is incomplete, so its batch's page does, until the next one.
         self.download_warnings: dict[str, list[str]] = {}
-        self.undoable = Recent[
-            tuple[str, str]
-        ]()  # a job's id, and the address that undoes its verdict
+        self.undoable = Recent[tuple[str, str]]()  # a job's id, and the address that undoes it
         self.taken_back = Recent[str]()  # corrections that were undone, to go back in the editor
         self._notices = Recent[str]()
         self._file = file_identity(queue)

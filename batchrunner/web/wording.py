@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from markupsafe import Markup
@@ -60,6 +62,11 @@ def duration(seconds: float | None) -> str:
     return f"{number(round(seconds, 1 if seconds < 10 else 0))} s"
 
 
+def seconds_since(then: datetime) -> float:
+    """Never negative, though another machine's clock gave the time."""
+    return max(0.0, time.time() - then.timestamp())
+
+
 def sentence(text: str, complete: Callable[[str], str] = str) -> Markup:
     """One of our messages, with what it quotes in `backticks` set as code.
 
@@ -84,7 +91,7 @@ def as_json(value: object) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        *(number, compact, counted, percent, money, duration),
+        *(number, compact, counted, percent, money, duration, seconds_since),
         *(sentence, prompt_of, conversation, one_line, as_json, without_the_way_out),
     )
 }

@@ -155,3 +155,25 @@ def test_a_person_answers_for_a_failed_job_and_the_job_says_so(page, queue):
     press(page, "u")
     expect(page.locator("textarea")).to_have_value(f"{cut} The end.")
     assert queue.job("cut").result["reason"] == "output_limit"
+
+
+def test_an_answer_that_failed_a_check_is_approved_as_it_is(page, queue, provider):
+    provider.script("checked", "No digits.")
+    queue.submit([{"id": "checked", "prompt": "checked"}], batch="b", checks=[{"pattern": r"\d"}])
+    queue.run()
+    page.goto("/job?id=checked")
+    with page.expect_navigation():
+        page.click("#review")
+    decide(page, "a")
+    expect(page.locator("#ending")).to_contain_text("Succeeded: approved")
+    assert queue.job("checked").result["output"] == "No digits."
+
+
+def test_the_second_of_two_reviewers_is_told_and_keeps_their_text(page, queue):
+    page.goto("/review")
+    correct(page, " mine")
+    queue.approve("doubt1", text="Theirs.")
+    decide(page, "Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Somebody else decided on doubt1 first")
+    expect(page.locator(".text")).to_have_text("Doubtful doubt1 mine")
+    assert outputs(queue)[0] == "Theirs."

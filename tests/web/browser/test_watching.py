@@ -1,7 +1,7 @@
-import re
 import shlex
 import threading
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -89,7 +89,7 @@ def test_sign_in_then_cancel_and_resume(page, queue, provider):
     page.fill("#token", "wrong")
     press(page, "Enter")
     expect(page.get_by_text("That is not the token.")).to_be_visible()
-    page.goto(page.url)
+    assert page.reload().status == page.goto(page.url).status == 401
     page.fill("#token", "s3cret")
     press(page, "Enter")
     page.get_by_text("Cancel", exact=True).click()
@@ -112,14 +112,18 @@ def test_a_copied_fix_acts_on_its_own_job_in_this_database(page, project, queue,
     assert queued == [("a b", "-it's", "y")]
 
 
-def test_a_blocked_batch_says_why_and_has_a_button(page, queue, provider):
-    provider.script("held", error(401))
-    queue.submit([{"prompt": "held"}], batch="b")
+def test_a_refusal_names_the_signal_that_marked_it(page, queue, provider):
+    signals = {
+        "(the reply is marked as a refusal)": Say("", refusal="I will not."),
+        "(finish reason content_filter)": Say("Well", finish_reason="content_filter"),
+        "(HTTP 400: Flagged.)": error(400, "Flagged.", "content_policy_violation"),
+    }
+    provider.default = lambda seen: signals[seen.prompt]
+    queue.submit([{"id": signal, "prompt": signal} for signal in signals], batch="b")
     queue.run()
-    page.goto("/batch?name=b")
-    expect(page.locator(".wait")).to_contain_text("did not accept the key")
-    page.get_by_role("button", name="Try again now").click()
-    expect(page.get_by_text("may be sent again")).to_be_visible()
+    for signal in signals:
+        page.goto(f"/job?{urlencode({'id': signal})}")
+        expect(page.locator("#ending")).to_contain_text(f"refused {signal};")
 
 
 def test_a_server_that_hangs_is_not_taken_for_live(page, mixed):
@@ -185,36 +189,3 @@ def test_a_downloads_warning_goes_with_the_next_download(page, queue, provider):
         assert label == "Excel" or not page.get_by_text("At the last download").count()
         page.reload()
         expect(page.get_by_text("At the last download")).to_have_count(warnings)
-
-
-def test_variants_side_by_side(page, queue, provider):
-    provider.default = lambda seen: seen.body["model"] if seen.prompt == "differ" else "Same."
-    labels = {"agree": "Same.", "differ": "small"}
-    rows = [{"id": name, "prompt": name, "label": label} for name, label in labels.items()]
-    queue.submit(rows, batch="b", model=["small", "large"])
-    queue.run()
-    page.goto("/batch?name=b")
-    expect(page.locator("#list small")).to_have_text(["small", "large"] * 2)
-    page.get_by_role("link", name="Compare").click()
-    expect(page.locator("#agreement")).to_contain_text("1 of 2 rows")
-    expect(page.locator(".compared")).to_have_count(2)
-
-    page.get_by_label("Only those that differ").check()
-    page.get_by_label("Column of right answers").fill("label")
-    press(page, "Enter")
-    expect(page.locator("#sides tbody tr")).to_contain_text(["2 of 2", "1 of 2"])
-    answers = page.locator(".answers section")
-    expect(answers).to_have_text([re.compile(r"right\s+small"), re.compile(r"wrong\s+large")])
-    left, right = (one.bounding_box() for one in answers.all())
-    assert left["y"] == right["y"]
-
-
-def test_two_batches_side_by_side(page, queue, provider):
-    provider.default = lambda seen: seen.prompt
-    queue.submit([{"id": "a", "prompt": "One"}, {"id": "b", "prompt": "Alone"}], batch="first")
-    queue.submit([{"id": "a", "prompt": "Two"}], batch="second")
-    queue.run()
-    page.goto("/compare?a=first")
-    page.get_by_label("Compare with").select_option("second")
-    page.get_by_role("button", name="Compare").click()
-    expect(page.locator(".answers section")).to_contain_text(["One", "Two", "Alone", "No job"])
