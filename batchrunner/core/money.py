@@ -34,16 +34,6 @@ class Spend(Struct, frozen=True, gc=False):
         return Spend(self.usd + other.usd, self.tokens + other.tokens)
 
 
-class Budget(Struct, frozen=True):
-    usd: float | None = None
-    tokens: int | None = None
-
-    def covers(self, spend: Spend) -> bool:
-        return (self.usd is None or spend.usd <= self.usd) and (
-            self.tokens is None or spend.tokens <= self.tokens
-        )
-
-
 def cost_of(reply: Reply, price: Price) -> float | None:
     if reply.input_tokens is None or reply.output_tokens is None:
         return None

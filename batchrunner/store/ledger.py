@@ -1,6 +1,6 @@
 """Running totals of usage and cost. They outlast their jobs, since a cap must not forget."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,14 +9,12 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.core import budget
-from batchrunner.core.call import Call, Reply
+from batchrunner.core.call import Call
 from batchrunner.core.job import Lane
-from batchrunner.core.money import Budget, Spend, unaccounted
+from batchrunner.core.money import Spend, unaccounted
 from batchrunner.store import sql
-from batchrunner.store.reservations import _set_reserved
 from batchrunner.store.schema import batches, lanes, ledger, queue, workers
 
-Grant = str
 _NOBODY = 0  # a worker's id, for what is entered without one
 
 _Key = tuple[int, str, str, str, str]
@@ -52,9 +50,6 @@ class Entries:
         self._worker_id = worker_id
         self._day = budget.today().isoformat()
         self._entries: dict[_Key, _Entry] = {}
-
-    def add(self, batch_id: int, reply: Reply, reserved: Spend | None) -> None:
-        self.add_call(batch_id, Lane("", "", ""), Call(reply, "turn", 1), reserved)
 
     def add_call(self, batch_id: int, lane: Lane, call: Call, reserved: Spend | None) -> None:
         reply = call.reply
@@ -105,59 +100,6 @@ def forget_deleted(connection: Connection) -> None:
     connection.execute(
         ledger.delete().where(past, ledger.c.batch_id.not_in(sa.select(batches.c.id)))
     )
-
-
-def reserve(
-    connection: Connection,
-    worker_id: int,
-    names: Sequence[str],
-    budget: Budget,
-    asks: Mapping[int, Spend],
-) -> dict[int, Grant]:
-    """Reserve each job's worst case, if it fits beside all that is spent or reserved.
-
-    With batch `names` that is theirs, by any worker at any time; without, this worker's own.
-    """
-    sql.lock(connection, sql.RESERVING)
-    totals = {"spent": Spend(), "reserved": Spend()}
-    for kind, usd, tokens in connection.execute(_totals(worker_id, names)):
-        totals[kind] += Spend(usd or 0.0, int(tokens or 0))
-    spent, promised = totals["spent"], totals["spent"] + totals["reserved"]
-
-    grants: dict[int, Grant] = {}
-    granted = []
-    for job_id, ask in asks.items():
-        if budget.covers(promised + ask):
-            promised += ask
-            granted.append({"job_id": job_id, "usd": ask.usd, "tokens": ask.tokens})
-            grants[job_id] = "stored"
-        else:
-            grants[job_id] = "wait_for_budget" if budget.covers(spent + ask) else "over_budget"
-    if granted:
-        statement = _set_reserved(sql.is_postgres(connection))
-        connection.execute(statement, {"records": sql.as_json(granted)})
-    return grants
-
-
-def _totals(worker_id: int, names: Sequence[str]) -> sa.CompoundSelect[*tuple[Any, ...]]:
-    """One statement, so that a call being stored is seen as reserved or as spent, not neither."""
-    named = sa.select(batches.c.id).where(batches.c.name.in_(names))
-    their_lanes = sa.select(lanes.c.id).where(lanes.c.batch_id.in_(named))
-    total, used = sa.func.sum, ledger.c
-    spent: sql.Query = sa.select(
-        sa.literal_column("'spent'"),
-        total(used.cost_usd + used.assumed_usd),
-        total(used.input_tokens + used.output_tokens + used.assumed_tokens),
-    ).where(used.batch_id.in_(named) if names else used.worker_id == worker_id)
-    # A dead worker's reservation will never be given back.
-    kind = sa.literal_column("CASE WHEN orphaned THEN 'spent' ELSE 'reserved' END", sa.Text)
-    reserved = (
-        sa.select(kind, total(queue.c.reserved_usd), total(queue.c.reserved_tokens))
-        .where(queue.c.reserved_tokens.is_not(None))
-        .where(queue.c.lane_id.in_(their_lanes) if names else queue.c.worker_id == worker_id)
-        .group_by(queue.c.orphaned)
-    )
-    return sa.union_all(spent, reserved)
 
 
 @cache

@@ -83,7 +83,7 @@ class Budgeter:
                 return self._put_aside(job, scope, write.reserve)
         while not self._stop.why and not self.hold_on(lane):
             result = await job.store(write)
-            if result in ("over_run", "over_budget"):
+            if result == "over_run":
                 self._stop.ask("budget")
             elif period := _PERIODS.get(result):
                 self._wait_for_the_next(period, lane)
