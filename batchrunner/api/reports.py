@@ -38,6 +38,7 @@ class Result(TypedDict):
     cost_usd: float | None
     submitted_at: datetime
     finished_at: datetime | None
+    reused_from: str | None
     parsed: NotRequired[Any]  # with a Pydantic model as the schema: its instance, or None
     parse_error: NotRequired[str | None]  # why the model refused an answer
 
@@ -83,6 +84,7 @@ class CallReport:
     said: str = ""  # the user's message that this call added: a re-ask, or a scripted turn
     miss: str | None = None  # how the answer, as it stood after this call, failed a check
     score: float | None = None  # its confidence
+    reused_from: str | None = None  # the job that bought the reply, as BATCH/ID
 
 
 @dataclass(frozen=True, kw_only=True)
