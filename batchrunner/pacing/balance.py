@@ -23,9 +23,14 @@ class Speed:
 
 
 def most_held(rates: Sequence[float], jobs_left: float) -> list[float]:
-    """How many of the last jobs each server may hold, so that none is left working alone."""
-    total = sum(rates)
-    return [max(1.0, jobs_left * rate / total + 0.5) if rate else math.inf for rate in rates]
+    """How many of the last jobs each server may hold, so that none is left working alone.
+
+    A slower one gets half of its share by speed, since the fastest may yet prove faster still.
+    """
+    total, fastest = sum(rates), max(rates)
+    return [
+        max(1.0, jobs_left * rate / total / 2) if 0 < rate < fastest else math.inf for rate in rates
+    ]
 
 
 class Rest:

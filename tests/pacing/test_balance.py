@@ -4,7 +4,7 @@ from batchrunner.pacing.balance import Rest, Speed, most_held
 
 
 def test_the_last_jobs_are_shared_by_speed_and_an_untried_server_is_not_held_back():
-    assert [int(most) for most in most_held([9, 1, 0.01], 20)] == [18, 2, 1]
+    assert most_held([79, 20, 1], 100) == [math.inf, 10, 1]
     assert most_held([9, 0], 20)[1] == math.inf
 
 
