@@ -1,6 +1,7 @@
 """Uploads for those who are no worker: reports on them, and cancelling them with their jobs."""
 
 import logging
+import time
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
@@ -30,9 +31,9 @@ def after_cancel(scope: Scope, config: Callable[[], Config]) -> None:
     """The next run would cancel them too, but they are billing meanwhile."""
     if not (thinned := [one for one in _billing(scope) if one[1] < one[0].notes.size]):
         return
-    from batchrunner.worker.uploads.recall import recall  # aiohttp is slow to import
+    from batchrunner.worker.uploads.cancelling import cancel_at_providers  # slow to import
 
-    for problem in recall(config(), thinned):
+    for problem in cancel_at_providers(config(), thinned):
         log.event(logging.WARNING, f"{problem} It may be billing until a run cancels it.")
     log.event(
         logging.WARNING,
@@ -46,9 +47,9 @@ def before_delete(scope: Scope, config: Callable[[], Config], *, everything: boo
     billing = [(upload, 0 if everything else held) for upload, held in _billing(scope)]
     if not (doomed := [one for one in billing if one[1] < one[0].notes.size]):
         return
-    from batchrunner.worker.uploads.recall import recall
+    from batchrunner.worker.uploads.cancelling import cancel_at_providers
 
-    if problems := recall(config(), doomed):
+    if problems := cancel_at_providers(config(), doomed):
         raise UsageError(" ".join([*problems, "It may be billing, so nothing was deleted."]))
     log.event(
         logging.WARNING,
@@ -70,7 +71,7 @@ def _billing(scope: Scope) -> list[tuple[Upload, int]]:
 
 def _open(connection: Connection, batch_ids: Collection[int]) -> list[Upload]:
     found = uploads.open_uploads(connection)
-    return [one for one in found if one.batch_id in batch_ids and one.stage != "tidying"]
+    return [one for one in found if one.batch_id in batch_ids and one.stage != "deleting"]
 
 
 def _report(upload: Upload, jobs: int) -> UploadReport:
@@ -87,5 +88,5 @@ def _report(upload: Upload, jobs: int) -> UploadReport:
         deadline=datetime.fromtimestamp(remote.deadline, UTC)
         if remote and remote.deadline
         else None,
-        warning=upload.notes.warning,
+        warning=upload.warning(time.time()),
     )

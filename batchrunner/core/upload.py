@@ -1,5 +1,6 @@
 """An upload: some of a lane's jobs, as the lines of one batch at a provider."""
 
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -10,19 +11,23 @@ from batchrunner.core.job import Lane
 from batchrunner.core.money import Spend
 from batchrunner.core.steps import Send, Turn
 
+HOUR = 3600
+DAY = 24 * HOUR
+_SOON = 2 * DAY
+
 # Each is committed before the step that it names is begun, so a crash leaves no doubt unrecorded.
 Stage = Literal[
-    "preparing",  # gathering its lines and sending its file; nothing is bought yet
+    "preparing",  # writing and sending its file; nothing is bought yet
     "unconfirmed",  # the provider may have been asked to run it
     "created",  # the provider's id is known
-    "crowded",  # the provider's queue had no room for it
-    "tidying",  # it holds no more jobs, and its files are being deleted
+    "no_room",  # the provider's queue was full
+    "deleting",  # it holds no more jobs, only files at the provider
     "closed",
 ]
 Phase = Literal["checking", "running", "cancelling", "ended", "failed"]
 
 
-class Objection(Struct, omit_defaults=True):
+class FileError(Struct, omit_defaults=True):
     """Why a provider would not run a file."""
 
     error: Any  # an error object, in the provider's form
@@ -44,7 +49,7 @@ class Remote(Struct, omit_defaults=True):
     created_at: float | None = None
     deadline: float | None = None
     results: tuple[str, ...] = ()  # their names, the answers before the errors
-    objections: tuple[Objection, ...] = ()
+    errors: tuple[FileError, ...] = ()
 
     @property
     def over(self) -> bool:
@@ -56,11 +61,11 @@ class Notes(Struct, omit_defaults=True):
     path: str = ""  # where its lines would go as live calls
     file_id: str | None = None
     remote: Remote | None = None
-    strangers: tuple[str, ...] = ()  # batches that look like it, and are not
-    recalled: bool = False  # it was we who cancelled it, so no line has had its turn
+    not_ours: tuple[str, ...] = ()  # batches that look like it
+    cancelled: bool = False  # by us, so no line has had its turn
     until: float | None = None  # the end of a wait: for a list, for results or for room
     ahead: tuple[int, ...] = ()  # our uploads, the end of any of which makes room
-    warning: str | None = None
+    results_kept: float | None = None  # by the provider, in seconds
 
 
 class Upload(Struct):
@@ -87,9 +92,20 @@ class Upload(Struct):
 
     @property
     def state(self) -> str:
-        if self.stage == "crowded":
+        if self.stage == "no_room":
             return "waiting for room"
         return self.notes.remote.state if self.notes.remote else self.stage
+
+    def warning(self, now: float) -> str | None:
+        kept = self.notes.results_kept
+        if not (kept and self.notes.remote) or self.created_at + kept > now + _SOON:
+            return None
+        span = f"{kept / DAY:g} days" if kept > DAY else f"{kept / HOUR:g} hours"
+        when = f"{datetime.fromtimestamp(self.created_at + kept, UTC):%Y-%m-%d %H:%M} UTC"
+        return (
+            f"Endpoint {self.lane.endpoint!r} keeps results for only {span}, so they may expire "
+            f"at {when}: let a run collect them before that."
+        )
 
     def line_id(self, job_id: int) -> str:
         return f"{self.token}-{job_id}"

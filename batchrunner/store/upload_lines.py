@@ -38,7 +38,7 @@ def numbered(connection: Connection, upload_id: int, numbers: Collection[int]) -
     """The jobs on these lines, by number."""
     query = sa.select(lines.c.number, lines.c.job_id).filter_by(upload_id=upload_id)
     rows = connection.execute(query.where(lines.c.number.in_(numbers)))
-    return {number: job_id for number, job_id in rows}
+    return {row.number: row.job_id for row in rows}
 
 
 def store(

@@ -1,4 +1,4 @@
-"""Uploads, and the jobs that they hold. One worker tends each, and only it may change the row."""
+"""Uploads, and the jobs that they hold. One worker has each, and only it may change the row."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -11,7 +11,8 @@ from sqlalchemy.engine import Connection
 from batchrunner.core.job import Lane
 from batchrunner.core.upload import HandOver, Notes, Stage, Upload
 from batchrunner.store import sql, workers
-from batchrunner.store.schema import lanes, lines, queue, uploads
+from batchrunner.store.lanes import OpenLane, lane_id, open_lanes
+from batchrunner.store.schema import batches, endings, jobs, lanes, lines, queue, uploads
 
 # Spelled out, since SQLite uses a partial index only for the very words that define it.
 _OPEN = sa.text("stage <> 'closed'")
@@ -36,7 +37,7 @@ def begin(connection: Connection, upload: Upload) -> int:
 
 
 def adopt(connection: Connection, worker_id: int, upload_ids: Collection[int]) -> list[Upload]:
-    """Take those of the uploads that no other live worker tends."""
+    """Take those of the uploads that no other live worker has."""
     wanted = uploads.select().where(uploads.c.id.in_(upload_ids), _OPEN).order_by(uploads.c.id)
     found = [_upload(row) for row in connection.execute(wanted.with_for_update())]
     others = {peer.id for peer in workers.peers(connection) if peer.live} - {worker_id}
@@ -57,7 +58,7 @@ def save(connection: Connection, upload: Upload, stage: Stage, notes: Notes) -> 
 
 
 def confirm(connection: Connection, upload_id: int, notes: Notes) -> bool:
-    """Record the provider's id, whoever tends the upload now. False if it has been given up."""
+    """Record the provider's id, whoever has the upload now. False if it has been given up."""
     in_doubt = uploads.update().filter_by(id=upload_id, stage="unconfirmed")
     connection.execute(in_doubt.values(stage="created", notes=sql.as_json(notes)))
     upload = read(connection, upload_id)
@@ -113,15 +114,54 @@ def release(connection: Connection, upload: Upload) -> None:
 
 def caps(connection: Connection, lane_ids: Collection[int]) -> dict[int, int]:
     capped = sa.select(lanes.c.id, lanes.c.upload_cap).where(lanes.c.id.in_(lane_ids))
-    return {lane_id: cap for lane_id, cap in connection.execute(capped) if cap}
+    return {row.id: row.upload_cap for row in connection.execute(capped) if row.upload_cap}
 
 
-def set_cap(connection: Connection, lane_id: int, cap: int | None) -> None:
-    connection.execute(lanes.update().filter_by(id=lane_id).values(upload_cap=cap))
+def set_cap(connection: Connection, capped: int, cap: int | None) -> None:
+    connection.execute(lanes.update().filter_by(id=capped).values(upload_cap=cap))
+
+
+def is_untried(connection: Connection, batch_id: int, larger_than: int) -> bool:
+    """Whether a large batch has had no upload, and has yet to give a whole answer."""
+    its_lanes = sa.select(lanes.c.id).filter_by(batch_id=batch_id)
+    whole = endings.c.status.in_(["succeeded", "review"])
+    answered = sa.select(endings.c.job_id).filter_by(batch_id=batch_id).where(whole)
+    uploaded = sa.select(uploads.c.id).where(uploads.c.lane_id.in_(its_lanes))
+    beyond = sa.select(jobs.c.id).filter_by(batch_id=batch_id).offset(larger_than)
+    found = (
+        connection.scalar(query.limit(1)) is not None for query in (answered, uploaded, beyond)
+    )
+    return tuple(found) == (False, False, True)
+
+
+def try_live(connection: Connection, where: OpenLane, count: int) -> int:
+    """Move jobs from all over the lane, unless another worker has just done so."""
+    connection.execute(sa.select(batches.c.id).filter_by(id=where.batch_id).with_for_update())
+    twin = msgspec.structs.replace(where.lane, via="live")
+    if any(other.lane == twin for other in open_lanes(connection, [where.lane.batch])):
+        return 0
+    waiting = queue.c.lane_id == where.id, queue.c.worker_id.is_(None)
+    total = connection.scalar(sa.select(sa.func.count()).where(*waiting)) or 0
+    in_order = sa.select(queue.c.job_id).where(*waiting).order_by(queue.c.rank).limit(1)
+    chosen = {connection.scalar(in_order.offset(total * n // count)) for n in range(count)}
+    return move_live(connection, where.batch_id, where.lane, [i for i in chosen if i])
+
+
+def move_live(connection: Connection, batch_id: int, lane: Lane, job_ids: Collection[int]) -> int:
+    """Move those of the jobs that wait to the lane's live twin. A retry moves them back."""
+    ours = sa.select(lanes.c.id).filter_by(batch_id=batch_id, via="batch", model=lane.model)
+    waiting = sa.select(queue.c.job_id).where(
+        queue.c.job_id.in_(job_ids), queue.c.worker_id.is_(None), (queue.c.lane_id + 0).in_(ours)
+    )
+    if moved := connection.scalars(waiting.with_for_update()).all():
+        twin = lane_id(connection, batch_id, msgspec.structs.replace(lane, via="live"))
+        connection.execute(queue.update().where(queue.c.job_id.in_(moved)).values(lane_id=twin))
+        connection.execute(jobs.update().where(jobs.c.id.in_(moved)).values(lane_id=twin))
+    return len(moved)
 
 
 def _upload(row: sa.Row[*tuple[Any, ...]]) -> Upload:
-    decoded = {
+    decoded: dict[str, Any] = {
         "lane": msgspec.json.decode(row.lane, type=Lane),
         "notes": msgspec.json.decode(row.notes, type=Notes),
     }

@@ -4,8 +4,17 @@ import re
 from collections.abc import AsyncGenerator
 from typing import IO
 
-from batchrunner.core.upload import Phase, Remote, Upload
-from batchrunner.protocols.batches.api import MB, BatchApi, Object, Page, Result, part, seconds
+from batchrunner.core.upload import DAY, Phase, Remote, Upload
+from batchrunner.protocols.batches.api import (
+    MB,
+    BatchApi,
+    Object,
+    Page,
+    Result,
+    StoredFile,
+    part,
+    seconds,
+)
 
 _PHASES: dict[str, Phase] = {"canceling": "cancelling", "ended": "ended"}
 _STATUSES = {
@@ -25,6 +34,7 @@ _COUNTS = "processing", "succeeded", "errored", "canceled", "expired"
 class Anthropic(BatchApi):
     MAX_LINES = 100_000
     MAX_BYTES = 256 * MB
+    RESULTS_KEPT = 29 * DAY
     LABELLED = False
     FRAME = b'{"requests":[', b",", b"]}"
 
@@ -45,8 +55,8 @@ class Anthropic(BatchApi):
         found = re.match(r"requests\.([0-9]{1,6})\b", message)
         return int(found[1]) + 1 if found else None
 
-    async def send_file(self, upload: Upload, file: IO[bytes]) -> None:
-        return None
+    async def send_file(self, upload: Upload, file: IO[bytes]) -> StoredFile:
+        return StoredFile("")
 
     async def create(self, upload: Upload, file: IO[bytes]) -> Remote:
         headers = {"Content-Type": "application/json"}
@@ -68,7 +78,7 @@ class Anthropic(BatchApi):
         # Not `results_url`, which behind a gateway names a host that our key is not for.
         return self.http.lines(f"{self._url(name)}/results")
 
-    async def leftovers(self, upload: Upload) -> list[str]:
+    def stored_for(self, upload: Upload) -> list[str]:
         return [self._url(remote.id)] if (remote := upload.notes.remote) else []
 
     def _url(self, batch_id: str = "") -> str:

@@ -8,12 +8,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from batchrunner.core.upload import Remote, Upload
+from batchrunner.core.upload import DAY, Remote, Upload
 
 Object = dict[str, Any]
 
-HOUR = 3600
-DAY = 24 * HOUR
 MB = 10**6
 
 
@@ -48,6 +46,11 @@ class Result(Struct, gc=False):
     request_id: str | None = None
 
 
+class StoredFile(NamedTuple):
+    id: str
+    ready: bool = True
+
+
 class Page(NamedTuple):
     batches: list[Remote]
     next: str | None
@@ -57,7 +60,7 @@ class BatchApi(ABC):
     MAX_LINES: ClassVar[int]
     MAX_BYTES: ClassVar[int]
     WINDOW: ClassVar[float] = DAY  # after which nothing more is run, if the provider does not say
-    WARNING: ClassVar[str | None] = None
+    RESULTS_KEPT: ClassVar[float | None]
     LABELLED: ClassVar[bool] = True  # whether a listed batch shows who made it
     KEEPS_CANCELLED: ClassVar[bool] = True  # whether finished lines outlast a cancellation
     FRAME: ClassVar[tuple[bytes, bytes, bytes]] = b"", b"\n", b"\n"  # before, between and after
@@ -78,12 +81,16 @@ class BatchApi(ABC):
         return not wanted or (wanted < size and self.KEEPS_CANCELLED)
 
     def line_named_in(self, message: str) -> int | None:
-        """The line, from 1, that the error of a refused create is about."""
+        """The line, from 1, that the error of a rejected create is about."""
         return None
 
     @abstractmethod
-    async def send_file(self, upload: Upload, file: IO[bytes]) -> str | None:
-        """Store the lines at the provider, which buys nothing. Return the file's id, if any."""
+    async def send_file(self, upload: Upload, file: IO[bytes]) -> StoredFile:
+        """Store the lines at the provider, which buys nothing."""
+
+    async def is_ready(self, file_id: str) -> bool:
+        """Whether a create can name the file yet."""
+        return True
 
     @abstractmethod
     async def create(self, upload: Upload, file: IO[bytes]) -> Remote:
@@ -104,8 +111,12 @@ class BatchApi(ABC):
         """The lines of one of `Remote.results`."""
 
     @abstractmethod
-    async def leftovers(self, upload: Upload) -> list[str]:
-        """The URLs of all that the provider stores for the upload, each to be deleted."""
+    def stored_for(self, upload: Upload) -> list[str]:
+        """The URLs of what the provider is known to store for the upload."""
+
+    async def files_named_for(self, upload: Upload) -> list[str]:
+        """The URLs of the files that the provider lists under the upload's label."""
+        return []
 
 
 def part(name: str) -> str:

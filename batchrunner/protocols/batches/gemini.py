@@ -4,14 +4,14 @@ from collections.abc import AsyncGenerator
 from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
-from batchrunner.core.upload import Objection, Phase, Remote, Upload
+from batchrunner.core.upload import DAY, FileError, Phase, Remote, Upload
 from batchrunner.protocols.batches.api import (
-    DAY,
     MB,
     BatchApi,
     Object,
     Page,
     Result,
+    StoredFile,
     named,
     part,
     seconds,
@@ -32,6 +32,7 @@ class Gemini(BatchApi):
     MAX_LINES = 50_000  # our own: a batch that expires gives nothing back
     MAX_BYTES = 2000 * MB
     WINDOW = 2 * DAY
+    RESULTS_KEPT = 42 * DAY
     KEEPS_CANCELLED = False
 
     def line(self, line_id: str, path: str, body: Object) -> Object:
@@ -45,7 +46,7 @@ class Gemini(BatchApi):
             return Result(line["key"], None, "cancelled")
         return Result(line["key"], _status(error), {"error": error})
 
-    async def send_file(self, upload: Upload, file: IO[bytes]) -> str:
+    async def send_file(self, upload: Upload, file: IO[bytes]) -> StoredFile:
         opening = {
             "X-Goog-Upload-Protocol": "resumable",
             "X-Goog-Upload-Command": "start",
@@ -61,7 +62,7 @@ class Gemini(BatchApi):
         url = urlsplit(self.base)._replace(path=session.path, query=session.query).geturl()
         closing = {"X-Goog-Upload-Command": "upload, finalize", "X-Goog-Upload-Offset": "0"}
         stored = await self.http.ask("POST", url, file=file, headers=closing)
-        return str(stored.body["file"]["name"])
+        return StoredFile(str(stored.body["file"]["name"]))
 
     async def create(self, upload: Upload, file: IO[bytes]) -> Remote:
         model = upload.notes.path.rpartition(":")[0]
@@ -83,15 +84,14 @@ class Gemini(BatchApi):
     def download(self, name: str) -> AsyncGenerator[bytes]:
         return self.http.lines(self._on("download", f"{quote(name)}:download?alt=media"))
 
-    async def leftovers(self, upload: Upload) -> list[str]:
-        notes = upload.notes
-        names = named(notes.file_id)
-        if not names:  # it may have arrived though its reply did not
-            stored = (await self._list("files", None)).get("files") or []
-            names = named(*(f["name"] for f in stored if f.get("displayName") == upload.label))
-        if notes.remote:
-            names += (*notes.remote.results, notes.remote.id)
+    def stored_for(self, upload: Upload) -> list[str]:
+        remote = upload.notes.remote
+        names = named(upload.notes.file_id, *((*remote.results, remote.id) if remote else ()))
         return [self._url(name) for name in names]
+
+    async def files_named_for(self, upload: Upload) -> list[str]:
+        files = (await self._list("files", None)).get("files") or []
+        return [self._url(f["name"]) for f in files if f.get("displayName") == upload.label]
 
     async def _list(self, kind: str, cursor: str | None) -> Any:
         token = f"&pageToken={part(cursor)}" if cursor else ""
@@ -125,7 +125,7 @@ def _remote(operation: Object) -> Remote:
         written=max(1, done + failed) if state == "SUCCEEDED" else 0,
         created_at=seconds(batch.get("createTime")),
         results=named(output.get("responsesFile")),
-        objections=(Objection(error, _status(error)),) if error else (),
+        errors=(FileError(error, _status(error)),) if error else (),
     )
 
 

@@ -1,6 +1,6 @@
 """Mistral's Batch API: OpenAI's files and results, under jobs of its own."""
 
-from batchrunner.core.upload import Objection, Phase, Remote, Upload
+from batchrunner.core.upload import DAY, FileError, Phase, Remote, Upload
 from batchrunner.protocols.batches.api import MB, Object, Page, named, seconds
 from batchrunner.protocols.batches.openai import OpenAI, label_of
 
@@ -17,7 +17,7 @@ _PAGE_SIZE = 100
 class Mistral(OpenAI):
     MAX_LINES = 100_000
     MAX_BYTES = 512 * MB
-    WARNING = "Mistral keeps results for only 24 hours: let a run collect them before that."
+    RESULTS_KEPT = DAY
     BATCHES = "batch/jobs"
 
     def line(self, line_id: str, path: str, body: Object) -> Object:
@@ -53,5 +53,5 @@ class Mistral(OpenAI):
             written=done + failed * (batch["status"] == "SUCCESS"),
             created_at=seconds(batch.get("created_at")),
             results=named(batch.get("output_file"), batch.get("error_file")),
-            objections=tuple(Objection(error) for error in batch.get("errors") or ()),
+            errors=tuple(FileError(error) for error in batch.get("errors") or ()),
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncGenerator
 from typing import IO, Any, ClassVar
 
-from batchrunner.core.upload import Objection, Phase, Remote, Upload
+from batchrunner.core.upload import DAY, FileError, Phase, Remote, Upload
 from batchrunner.protocols.batches.api import (
     MB,
     BatchApi,
@@ -12,6 +12,7 @@ from batchrunner.protocols.batches.api import (
     Object,
     Page,
     Result,
+    StoredFile,
     named,
     part,
     seconds,
@@ -25,12 +26,14 @@ _PHASES: dict[str, Phase] = {
     "cancelled": "ended",
     "failed": "failed",
 }
+_PROCESSING = ("pending", "running")  # Azure's words for a file that no batch can use yet
 _NOT_RUN = re.compile(r"expired|cancel|timeout")
 
 
 class OpenAI(BatchApi):
     MAX_LINES = 50_000
     MAX_BYTES = 200 * MB
+    RESULTS_KEPT: ClassVar[float | None] = 30 * DAY
     BATCHES: ClassVar[str] = "batches"
 
     def line(self, line_id: str, path: str, body: Object) -> Object:
@@ -46,10 +49,13 @@ class OpenAI(BatchApi):
         request_id = response.get("request_id")
         return Result(line["custom_id"], status, body or {"error": error}, request_id)
 
-    async def send_file(self, upload: Upload, file: IO[bytes]) -> str:
+    async def send_file(self, upload: Upload, file: IO[bytes]) -> StoredFile:
         form = {"purpose": "batch"}, _file_name(upload)
         answer = await self.http.ask("POST", f"{self.base}/files", file=file, form=form)
-        return str(answer.body["id"])
+        return StoredFile(str(answer.body["id"]), answer.body.get("status") not in _PROCESSING)
+
+    async def is_ready(self, file_id: str) -> bool:
+        return (await self.http.ask("GET", self._file(file_id))).body["status"] not in _PROCESSING
 
     async def create(self, upload: Upload, file: IO[bytes]) -> Remote:
         order = self.order(upload) | {"metadata": {"batchrunner": upload.label}}
@@ -70,15 +76,16 @@ class OpenAI(BatchApi):
         await self.http.ask("POST", f"{self.base}/{self.BATCHES}/{part(batch_id)}/cancel")
 
     def download(self, name: str) -> AsyncGenerator[bytes]:
-        return self.http.lines(f"{self.base}/files/{part(name)}/content")
+        return self.http.lines(f"{self._file(name)}/content")
 
-    async def leftovers(self, upload: Upload) -> list[str]:
+    def stored_for(self, upload: Upload) -> list[str]:
         notes = upload.notes
         files = named(notes.file_id, *(notes.remote.results if notes.remote else ()))
-        if not notes.file_id:  # it may have arrived though its reply did not
-            stored = (await self.http.ask("GET", f"{self.base}/files?purpose=batch")).body["data"]
-            files += named(*(f["id"] for f in stored if f.get("filename") == _file_name(upload)))
-        return [f"{self.base}/files/{part(name)}" for name in files]
+        return [self._file(name) for name in files]
+
+    async def files_named_for(self, upload: Upload) -> list[str]:
+        files = (await self.http.ask("GET", f"{self.base}/files?purpose=batch")).body["data"]
+        return [self._file(f["id"]) for f in files if f.get("filename") == _file_name(upload)]
 
     def order(self, upload: Upload) -> Object:
         return {
@@ -99,18 +106,22 @@ class OpenAI(BatchApi):
             total=int(counts.get("total") or 0),
             done=done,
             failed=failed,
-            written=done + failed * (batch["status"] == "completed"),
+            written=max(1, done + failed) if batch["status"] == "completed" else done,
             created_at=seconds(batch.get("created_at")),
             deadline=seconds(batch.get("expires_at")),
             results=named(batch.get("output_file_id"), batch.get("error_file_id")),
-            objections=tuple(Objection(e, line=int(e.get("line") or 0) or None) for e in errors),
+            errors=tuple(FileError(e, line=int(e.get("line") or 0) or None) for e in errors),
         )
+
+    def _file(self, file_id: str) -> str:
+        return f"{self.base}/files/{part(file_id)}"
 
 
 class Azure(OpenAI):
     """Its batch routes lie above a deployment's, so each line names the deployment."""
 
     MAX_LINES = 100_000
+    RESULTS_KEPT = None
 
     def __init__(self, http: Http, base_url: str) -> None:
         root, _, self._deployment = base_url.partition("/deployments/")

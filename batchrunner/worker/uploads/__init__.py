@@ -1,1 +1,1 @@
-"""The second source of replies: lines of a provider's batch. docs/batch-apis.md tells the story."""
+"""A source of replies: the lines of a provider's batch. `stages.py` has an upload's life."""

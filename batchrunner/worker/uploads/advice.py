@@ -5,11 +5,8 @@ import shlex
 from batchrunner.core.call import Reply
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
-from batchrunner.core.upload import Upload
 from batchrunner.worker import advice
-from batchrunner.worker.uploads.provider import Provider
-
-NO_ROUTE = (404, 405, 501)
+from batchrunner.worker.uploads.provider import NO_ROUTE, Provider
 
 
 class Held(Exception):
@@ -32,25 +29,38 @@ def trouble(provider: Provider, lane: Lane, reply: Reply) -> Hold:
         return advice.blocked(name, provider.address, reply, lane.model, proxied=False)
     return Hold(
         "blocked",
-        f"{name} has a Batch API that keeps failing{reply.evidence}. Uploads go on at the "
-        "provider meanwhile: run again later.",
+        f"{name} has a Batch API that keeps failing{reply.evidence}. What was uploaded goes on "
+        "meanwhile: run again later.",
     )
 
 
-def vanished(upload: Upload, batch_id: str) -> Hold:
-    lane = upload.lane
+def unknown(lane: Lane, batch_id: str) -> Hold:
     return Hold(
         "blocked",
         f"Endpoint {lane.endpoint!r} does not know its batch {batch_id}. Check that the key is of "
-        "the account that made it. To buy its lines again, cancel the jobs of batch "
-        f"{lane.batch!r}, run once, and retry them with --reason cancelled.",
+        f"the account that made it. {_buy_again(lane)}",
     )
 
 
-def files_refused(lane: Lane, count: int, reply: Reply) -> Hold:
+def unreadable(lane: Lane, batch_id: str) -> Hold:
+    return Hold(
+        "blocked",
+        f"Endpoint {lane.endpoint!r} gave results for its batch {batch_id} in which no line could "
+        f"be read. They are kept there: check its `protocol` and `dialect`. {_buy_again(lane)}",
+    )
+
+
+def files_rejected(lane: Lane, count: int, reply: Reply) -> Hold:
     return Hold(
         "paused",
         f"Batch {lane.batch!r} is paused on model {lane.model!r}: {count} uploads in a row were "
-        f"refused for their lines{reply.evidence}. Mend the setting with `batchrunner retry "
+        f"rejected for their lines{reply.evidence}. Mend the setting with `batchrunner retry "
         f"{shlex.quote(lane.batch)}`. To go on as it is, use `batchrunner run --keep-going`.",
+    )
+
+
+def _buy_again(lane: Lane) -> str:
+    return (
+        f"To buy its lines again, cancel batch {lane.batch!r}, run once, and retry it with "
+        "--reason cancelled."
     )

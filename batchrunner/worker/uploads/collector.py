@@ -1,7 +1,7 @@
 """From an upload's results to stored calls, a page of lines to each transaction."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from batchrunner.core.text import storable
 from batchrunner.core.upload import Remote, Upload
 from batchrunner.protocols.batches.api import Result
 from batchrunner.protocols.reader import decode
-from batchrunner.store import upload_lanes, upload_lines
+from batchrunner.store import upload_lines, uploads
 from batchrunner.store.upload_lines import Line
 from batchrunner.store.writes import Write
 from batchrunner.worker.uploads import advice
@@ -39,32 +39,39 @@ def unanswered(why: str) -> Reply:
     return Reply("busy", error=storable(why)[:2000], cause="unanswered")
 
 
+class Downloaded(msgspec.Struct):
+    lines: int = 0
+    ours: int = 0  # of those, the ones that could be read and are the upload's
+    whole: bool = True
+
+
 class Collector:
     def __init__(self, context: Context, provider: Provider, upload: Upload) -> None:
+        lane = upload.lane
         self._context = context
         self._provider = provider
-        self._channel = context.scheduler.route_to(upload.lane.endpoint).channels(
-            upload.lane.model
-        )[0]
+        self._channel = context.scheduler.route_to(lane.endpoint).channels(lane.model)[0]
         self._upload = upload
 
-    async def collect(self, remote: Remote) -> bool:
-        """Store the results. Return whether they hold all the lines that the provider counts."""
-        count = 0
+    async def collect(self, remote: Remote) -> Downloaded:
+        files = []
         for name in remote.results:
             try:
-                count += await self._provider.insist(partial(self._download, name, remote))
+                files.append(await self._provider.repeat(partial(self._download, name, remote)))
             except Failed as failure:
                 if failure.reply.http_status not in (404, 410):
                     raise
-                return False
-        return count >= remote.written
+                files.append(Downloaded(whole=False))
+        lines = sum(file.lines for file in files)
+        whole = lines >= remote.written and all(file.whole for file in files)
+        return Downloaded(lines, sum(file.ours for file in files), whole)
 
     async def store_the_rest(self, reply: Reply) -> None:
         while left := await self._context.read(upload_lines.left, self._upload.id, _PAGE_LINES):
             await self.store(dict.fromkeys(left, reply))
 
     async def store(self, replies: Mapping[int, Reply]) -> None:
+        """By job. A line that is stored already is passed over."""
         context, upload = self._context, self._upload
         evidence = {job_id: self._evidence(reply) for job_id, reply in replies.items()}
 
@@ -76,9 +83,8 @@ class Collector:
                 connection, upload, replies, settle, lambda job, calls: replay(job, calls).answer
             )
             if upload.overdue:
-                self._go_live(
-                    connection, [i for i, r in replies.items() if r.cause == "unanswered"]
-                )
+                rest = [i for i, reply in replies.items() if reply.cause == "unanswered"]
+                uploads.move_live(connection, upload.batch_id, upload.lane, rest)
             return stored
 
         for write in await context.write(store):
@@ -89,28 +95,27 @@ class Collector:
                 context.scheduler.ended(write.job_id)
         context.changed(upload.lane_id)
 
-    async def _download(self, name: str, remote: Remote) -> int:
-        """Return how many lines it has. One that was stored by an earlier try is passed over."""
+    async def _download(self, name: str, remote: Remote) -> Downloaded:
         page: dict[int, Reply] = {}
-        count = size = 0
+        got, size = Downloaded(), 0
         async with aclosing(self._provider.api.download(name)) as lines:
             async for line in lines:
+                got.lines += bool(line.strip())
                 try:
                     result = self._provider.api.result(decode(_ANY, line))
                     job_id = self._upload.job_id(result.line_id)
                 except MALFORMED:
-                    if line.strip() and not line.endswith(b"\n"):
-                        raise Failed(Reply("dropped", error="the results broke off")) from None
-                    count += bool(line.strip())  # no later download will read better
+                    got.whole = line.endswith(b"\n")  # then no later download will read better
                     continue
-                count, size = count + 1, size + len(line)
                 if job_id is not None:
                     page.setdefault(job_id, self._reply(result, remote))
+                    got.ours += 1
+                    size += len(line)
                 if len(page) >= _PAGE_LINES or size >= _PAGE_BYTES:
                     await self.store(page)
                     page, size = {}, 0
         await self.store(page)
-        return count
+        return got
 
     def _reply(self, result: Result, remote: Remote) -> Reply:
         if result.status is None:
@@ -144,7 +149,7 @@ class Collector:
     def _settle(self, line: Line, reply: Reply, evidence: Evidence) -> Write:
         upload, sent = self._upload, line.sent
         write = Write(line.job_id, upload.batch_id, upload.lane, then=Wait(), reserve=sent.reserved)
-        if reply.cause == "unanswered" and (upload.notes.recalled or not line.held):
+        if reply.cause == "unanswered" and (upload.notes.cancelled or not line.held):
             return write
         job = replace(line.job or Job({}), attempt=sent.attempt)
         write.call = conclude(job, line.calls, sent.send, reply, evidence)
@@ -153,6 +158,3 @@ class Collector:
             # Anything else is for the next claim. An unanswered job lets the others go first.
             write.then = step if isinstance(step, Ending) else Wait(to_back=reply.unbilled)
         return write
-
-    def _go_live(self, connection: Connection, job_ids: Collection[int]) -> None:
-        upload_lanes.move_live(connection, self._upload.batch_id, self._upload.lane, job_ids)

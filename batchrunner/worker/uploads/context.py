@@ -1,4 +1,4 @@
-"""What all of a worker's uploads share: the database, the prices, and the news of the last look."""
+"""What all of a worker's uploads share: the worker's parts, and the news of its last look."""
 
 import time
 from collections import Counter
@@ -40,7 +40,7 @@ class Context:
     open: dict[int, Upload] = field(default_factory=dict)  # of all workers and batches
     looked_at: float = 0.0
     changed_at: dict[int, float] = field(default_factory=dict)  # by lane
-    refused: Counter[int] = field(default_factory=Counter)  # files in a row, by lane
+    rejected: Counter[int] = field(default_factory=Counter)  # files in a row, by lane
     _providers: dict[Server, Provider] = field(default_factory=dict)
     _held_at: dict[int, float] = field(default_factory=dict)
 
@@ -64,12 +64,12 @@ class Context:
                 del self._held_at[lane_id]
                 self.scheduler.holds.imposed.pop(lane_id, None)
 
+    def changed(self, lane_id: int) -> None:
+        self.changed_at[lane_id] = time.monotonic()
+
     def is_stale(self, lane_id: int) -> bool:
         """Whether the last look is older than something done to the lane."""
         return self.changed_at.get(lane_id, -1.0) >= self.looked_at
-
-    def changed(self, lane_id: int) -> None:
-        self.changed_at[lane_id] = time.monotonic()
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -87,8 +87,8 @@ class Context:
         connect: Callable[[], AbstractContextManager[Connection]],
         work: Callable[[Connection], T],
     ) -> T:
-        def errand() -> T:
+        def transaction() -> T:
             with connect() as connection:
                 return work(connection)
 
-        return await self.thread.do(errand)
+        return await self.thread.do(transaction)

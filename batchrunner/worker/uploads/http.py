@@ -98,9 +98,7 @@ def _whole(file: IO[bytes]) -> aiohttp.Payload:
     """On a descriptor of its own, since aiohttp closes what it has sent."""
     copy = os.fdopen(os.dup(file.fileno()), "rb")
     copy.seek(0)
-    return aiohttp.BufferedReaderPayload(
-        copy, content_type="application/octet-stream", disposition=None
-    )
+    return aiohttp.BufferedReaderPayload(copy, content_type="application/octet-stream")
 
 
 def _multipart(file: IO[bytes], fields: Mapping[str, str], name: str) -> aiohttp.FormData:

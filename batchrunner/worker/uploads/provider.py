@@ -1,10 +1,12 @@
 """One endpoint's Batch API: how often it is asked, and what its failures mean."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
+from batchrunner import log
 from batchrunner.config import Address
 from batchrunner.core.call import Reply
 from batchrunner.protocols.batches import batch_api
@@ -19,7 +21,9 @@ SLOWEST_POLL = 300.0
 LONGEST_LAG = 600.0
 SHORTEST_LAG = 10.0
 _POLLS_OF_LAG = 60
+_WORTH_SAYING = 10.0  # seconds of repeating one request
 
+NO_ROUTE = (404, 405, 501)
 # What reading JSON of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
@@ -55,21 +59,26 @@ class Provider:
             said = f"its reply is not that of a Batch API: {type(error).__name__}"
             raise Failed(Reply("dropped", error=said)) from None
 
-    async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Repeat a request that is safe to repeat, while its trouble may pass."""
-        gives_up = time.monotonic() + self._patience
-        delay = min(self.slowest_poll, 1.0)
+    async def repeat(self, request: Callable[[], Awaitable[T]], patience: float | None = None) -> T:
+        """Make a request that is safe to repeat, for as long as its trouble may pass."""
+        patience = self._patience if patience is None else patience
+        began, delay, said = time.monotonic(), min(self.slowest_poll, 1.0), False
         while True:
             try:
                 return await self.once(request())
             except Failed as failure:
-                wait = max(delay, failure.reply.retry_after or 0)
-                if not may_pass(failure.reply) or time.monotonic() + wait > gives_up:
+                reply = failure.reply
+                wait = max(delay, reply.retry_after or 0)
+                waited = time.monotonic() + wait - began
+                if not may_pass(reply) or waited > patience:
                     raise
+            if waited > _WORTH_SAYING and not said:
+                log.event(logging.WARNING, f"waiting for a provider's Batch API{reply.evidence}")
+                said = True
             await asyncio.sleep(wait)
             delay = min(2 * delay, self.slowest_poll, 30.0)
 
 
 def may_pass(reply: Reply) -> bool:
     trouble = reply.outcome in ("busy", "dropped", "server_error") or reply.cause == "down"
-    return trouble and reply.http_status != 501
+    return trouble and reply.http_status not in NO_ROUTE

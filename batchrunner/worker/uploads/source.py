@@ -14,10 +14,10 @@ from batchrunner.store import uploads
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.workers import Peer
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.uploads.admission import Admission
 from batchrunner.worker.uploads.context import Context
-from batchrunner.worker.uploads.gathering import Gathering
-from batchrunner.worker.uploads.tending import Tending
+from batchrunner.worker.uploads.first_upload import FirstUploads
+from batchrunner.worker.uploads.line_file import LineFile
+from batchrunner.worker.uploads.stages import UploadTasks
 
 AT_ONCE = 500  # of a lane's jobs in hand, on their way to its upload
 _QUIET = 0.2  # seconds with no new line, after which an upload goes
@@ -33,42 +33,40 @@ class Uploads:
     def __init__(self, context: Context, running: Collection[ClaimedJob]) -> None:
         self._context = context
         self._running = running
-        self._tending = Tending(context)
-        self._admission = Admission(context)
-        self._gatherings: dict[int, Gathering] = {}  # by lane
-        self._full: list[Gathering] = []
+        self._tasks = UploadTasks(context)
+        self._first = FirstUploads(context)
+        self._filling: dict[int, LineFile] = {}  # by lane
+        self._full: list[LineFile] = []
         self._caps: dict[int, int] = {}
         self._short_at: dict[int, float] = {}  # when the budget last had no room for a lane
         self._opening = asyncio.Lock()
 
     @property
     def busy(self) -> bool:
-        """Whether the run must stay. One that does not wait may leave an upload that rests."""
-        context = self._context
-        if time.monotonic() >= context.stop.grace_ends:
+        """Whether the run must stay. One that does not wait may leave an upload that sleeps."""
+        context, stop = self._context, self._context.stop
+        if time.monotonic() >= stop.grace_ends:
             return False
-        waits = not (
-            context.options.no_wait or context.stop.is_leaving or context.scheduler.limit_reached
-        )
-        unseen = not context.stop.is_leaving and any(map(context.is_stale, context.changed_at))
-        tended = (one for one in self._tending.tended.values() if not one.task.done())
-        at_work = any(waits or not one.resting for one in tended)
-        return bool(self._gatherings or self._full or unseen or at_work)
+        waits = not (context.options.no_wait or stop.is_leaving or context.scheduler.limit_reached)
+        unseen = not stop.is_leaving and any(map(context.is_stale, context.changed_at))
+        tasks = (task for task in self._tasks.by_id.values() if not task.running.done())
+        at_work = any(waits or not task.asleep for task in tasks)
+        return bool(self._filling or self._full or unseen or at_work)
 
     def room(self, where: OpenLane) -> int:
         """How many of a lane's jobs this worker may have in hand."""
         context, cap = self._context, self._caps.get(where.id)
-        if where.id not in self._admission.admitted or context.is_stale(where.id):
+        if where.id not in self._first.allowed or context.is_stale(where.id):
             return 0
         if short_at := self._short_at.get(where.id):
             is_due = time.monotonic() > short_at + _ASK_FOR_MONEY_EVERY
             return int(is_due or context.changed_at.get(where.id, 0) > short_at)
-        if gathering := self._gatherings.get(where.id):
-            return min(AT_ONCE, gathering.room + gathering.unstored)
+        if lines := self._filling.get(where.id):
+            return min(AT_ONCE, lines.room + lines.unstored)
         for upload in context.open.values():
-            # After a refusal, each upload waits to hear how the one before it has fared.
-            unheard = cap and not upload.accepted and upload.stage != "tidying"
-            if upload.lane_id == where.id and (unheard or upload.stage == "crowded"):
+            # After a rejection, each upload waits to hear how the one before it has fared.
+            unheard = cap and not upload.accepted and upload.stage != "deleting"
+            if upload.lane_id == where.id and (unheard or upload.stage == "no_room"):
                 return 0
         return min(AT_ONCE, cap or AT_ONCE)
 
@@ -86,19 +84,19 @@ class Uploads:
         body = {key: value for key, value in fields.items() if key not in _STREAMING}
         api = context.provider(where.lane.endpoint).api
         while True:
-            gathering = self._gatherings.get(where.id) or await self._open(where, path)
-            line = _encode(api.line(gathering.upload.line_id(job.id), path, body))
-            if gathering.fits(line):
+            lines = self._filling.get(where.id) or await self._open(where, path)
+            line = _encode(api.line(lines.upload.line_id(job.id), path, body))
+            if lines.fits(line):
                 break
-            self._close(gathering)
+            self._close(lines)
         write, sent = job.write(), Sent.of(send, job.job.attempt, job.reserved)
-        write.then = HandOver(gathering.upload.id, gathering.add(line), sent)
-        gathering.unstored += 1
+        write.then = HandOver(lines.upload.id, lines.add(line), sent)
+        lines.unstored += 1
         await job.store(write)
-        gathering.unstored -= 1
-        gathering.touched_at = time.monotonic()
-        if not gathering.room:
-            self._close(gathering)
+        lines.unstored -= 1
+        lines.touched_at = time.monotonic()
+        if not lines.room:
+            self._close(lines)
         return None
 
     async def look(self, peers: Collection[Peer], began: float) -> None:
@@ -111,23 +109,23 @@ class Uploads:
         context.looked_at = began
         context.lift_old_holds()
         async with self._opening:
-            unsent = {one.upload.id for one in (*self._gatherings.values(), *self._full)}
-            await self._tending.look({peer.id for peer in peers if peer.live}, unsent)
+            unsent = {one.upload.id for one in (*self._filling.values(), *self._full)}
+            await self._tasks.look({peer.id for peer in peers if peer.live}, unsent)
         for where in lanes:
-            waiting = where.ready and where.id not in self._admission.admitted
+            waiting = where.ready and where.id not in self._first.allowed
             if waiting and not context.stop.why and not scheduler.holds.given_up(where):
-                await self._admission.consider(where)
+                await self._first.consider(where)
 
     async def close(self) -> None:
-        self._admission.close()
-        await self._tending.close()
-        for gathering in (*self._gatherings.values(), *self._full):
-            gathering.file.close()
+        self._first.close()
+        await self._tasks.close()
+        for lines in (*self._filling.values(), *self._full):
+            lines.file.close()
 
-    async def _open(self, where: OpenLane, path: str) -> Gathering:
+    async def _open(self, where: OpenLane, path: str) -> LineFile:
         context = self._context
         async with self._opening:
-            if where.id not in self._gatherings:
+            if where.id not in self._filling:
                 upload = Upload(
                     id=0,
                     token=secrets.token_hex(10),
@@ -138,31 +136,30 @@ class Uploads:
                     stage="preparing",
                     overdue=False,
                     created_at=time.time(),
-                    notes=Notes(),
+                    notes=Notes(path=path),
                 )
                 upload.id = await context.write(uploads.begin, upload)
                 api, cap = context.provider(where.lane.endpoint).api, self._caps.get(where.id)
-                self._gatherings[where.id] = Gathering(upload, api, cap, path)
-            return self._gatherings[where.id]
+                self._filling[where.id] = LineFile(upload, api, cap)
+            return self._filling[where.id]
 
-    def _close(self, gathering: Gathering) -> None:
+    def _close(self, lines: LineFile) -> None:
         """It takes no more lines, and goes once those that it has are committed."""
-        lane_id = gathering.upload.lane_id
-        if self._gatherings.get(lane_id) is gathering:
-            self._full.append(self._gatherings.pop(lane_id))
+        lane_id = lines.upload.lane_id
+        if self._filling.get(lane_id) is lines:
+            self._full.append(self._filling.pop(lane_id))
             self._context.changed(lane_id)
 
     def _send_what_is_ready(self) -> None:
         context, now = self._context, time.monotonic()
-        for lane_id, gathering in list(self._gatherings.items()):
+        idle = _QUIET_WATCHING if context.options.watch else _QUIET
+        for lane_id, lines in list(self._filling.items()):
             # The jobs that are being collected may each have another line to add.
-            working = context.is_stale(lane_id) or any(j.where.id == lane_id for j in self._running)
-            quiet = (
-                _QUIET_WORKING if working else _QUIET_WATCHING if context.options.watch else _QUIET
-            )
-            if now - gathering.touched_at > quiet or context.stop.is_leaving:
-                self._close(gathering)
-        for gathering in [one for one in self._full if not one.unstored]:
-            self._full.remove(gathering)
-            gathering.finish()
-            self._tending.start(gathering.upload, gathering)
+            working = any(job.where.id == lane_id for job in self._running)
+            quiet = _QUIET_WORKING if working or context.is_stale(lane_id) else idle
+            if now - lines.touched_at > quiet or context.stop.is_leaving:
+                self._close(lines)
+        for lines in [one for one in self._full if not one.unstored]:
+            self._full.remove(lines)
+            lines.finish()
+            self._tasks.start(lines.upload, lines)

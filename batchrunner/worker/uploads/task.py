@@ -1,4 +1,4 @@
-"""An upload while this worker tends it: its row, its rests, and what is said of it."""
+"""One upload while this worker has it: its row, its waits, and what is said of it."""
 
 import asyncio
 import time
@@ -16,23 +16,22 @@ from batchrunner.store import uploads
 from batchrunner.worker.uploads import advice
 from batchrunner.worker.uploads.collector import Collector, unanswered
 from batchrunner.worker.uploads.context import Context
-from batchrunner.worker.uploads.provider import Provider
 
 
 class Lost(Exception):
     """Another worker has taken the upload over, or moved it on."""
 
 
-class Tended:
-    task: "asyncio.Task[None]"
+class UploadTask:
+    running: "asyncio.Task[None]"
 
-    def __init__(self, context: Context, provider: Provider, upload: Upload) -> None:
+    def __init__(self, context: Context, upload: Upload) -> None:
         self.context = context
-        self.provider = provider
         self.upload = upload
-        self.collector = Collector(context, provider, upload)
-        self.intervals = provider.intervals()
-        self.resting = False  # it waits for the provider, so a run may leave it here
+        self.provider = context.provider(upload.lane.endpoint)
+        self.collector = Collector(context, self.provider, upload)
+        self.intervals = self.provider.intervals()
+        self.asleep = False  # it waits for the provider, so a run may leave it here
         self._woken = asyncio.Event()
         self._has_news: Callable[[], bool] = lambda: False
 
@@ -47,17 +46,17 @@ class Tended:
         """Give back the jobs that it still holds. None of their lines may yet be run."""
         upload = self.upload
         if upload.overdue:
-            await self.save(recalled=True)
+            await self.save(cancelled=True)
             await self.collector.store_the_rest(unanswered("overdue"))
 
         def release(connection: Connection) -> bool:
-            if mine := uploads.save(connection, upload, "tidying", upload.notes):
+            if mine := uploads.save(connection, upload, "deleting", upload.notes):
                 uploads.release(connection, upload)
             return mine
 
         if not await self.context.write(release):
             raise Lost
-        upload.stage = "tidying"
+        upload.stage = "deleting"
         self.context.changed(upload.lane_id)
 
     async def count_held(self) -> int:
@@ -69,34 +68,33 @@ class Tended:
             await self.save(until=time.time() + self.provider.lag)
         return until is not None and time.time() >= until
 
-    async def rest(
+    async def sleep(
         self, seconds: float | None = None, has_news: Callable[[], bool] = lambda: False
     ) -> None:
-        self.resting, self._has_news = True, has_news
+        """By default, until the next poll."""
+        self.asleep, self._has_news = True, has_news
         self._woken.clear()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._woken.wait(), seconds or next(self.intervals))
-        self.resting = False
+        self.asleep = False
 
-    def stir(self) -> None:
-        """After each look: end a rest early if that brought news."""
-        if self.resting:
+    def wake_for_news(self) -> None:
+        if self.asleep:
             upload = self.upload
             newly_overdue = self.context.open.get(upload.id, upload).overdue and not upload.overdue
             upload.overdue |= newly_overdue
             if newly_overdue or self._has_news():
-                self.resting = False
+                self.asleep = False
                 self._woken.set()
 
     def to_keep(self, remote: Remote) -> Remote:
-        """Objections may quote a key, so only what is made of them is stored."""
+        """Errors may quote a key, so only the calls that are made of them are stored."""
         deadline = remote.deadline or self.upload.created_at + self.provider.api.WINDOW
-        return replace(remote, objections=(), deadline=deadline)
+        return replace(remote, errors=(), deadline=deadline)
 
     def hold_lane(self, reply: Reply) -> None:
-        self.context.hold(
-            self.upload.lane_id, advice.trouble(self.provider, self.upload.lane, reply)
-        )
+        upload = self.upload
+        self.context.hold(upload.lane_id, advice.trouble(self.provider, upload.lane, reply))
 
     def say(self, level: int, what: str, **fields: Any) -> None:
         remote = self.upload.notes.remote

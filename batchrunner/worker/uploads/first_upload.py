@@ -7,7 +7,7 @@ from functools import partial
 
 from batchrunner import log
 from batchrunner.core.call import Reply
-from batchrunner.store import upload_lanes
+from batchrunner.store import uploads
 from batchrunner.store.lanes import OpenLane
 from batchrunner.worker.uploads import advice
 from batchrunner.worker.uploads.context import Context
@@ -19,9 +19,9 @@ AT_A_TIME = 5
 MOST_LIVE = 20
 
 
-class Admission:
+class FirstUploads:
     def __init__(self, context: Context) -> None:
-        self.admitted: set[int] = set()
+        self.allowed: set[int] = set()
         self._context = context
         self._probes: dict[Provider, asyncio.Task[Reply | None]] = {}
         self._tried: Counter[tuple[str, str, str]] = Counter()
@@ -30,7 +30,9 @@ class Admission:
         context = self._context
         provider = context.provider(where.lane.endpoint)
         if provider not in self._probes:
-            self._probes[provider] = asyncio.create_task(_probe(provider))
+            self._probes[provider] = asyncio.create_task(
+                _probe(provider, context.options.patience_for())
+            )
         if not (probe := self._probes[provider]).done():
             context.changed(where.id)
         elif trouble := probe.result():
@@ -38,7 +40,7 @@ class Admission:
             if context.options.watch:
                 del self._probes[provider]
         elif provider.endpoint.batch_only or await self._has_passed_trial(where):
-            self.admitted.add(where.id)
+            self.allowed.add(where.id)
 
     def close(self) -> None:
         for probe in self._probes.values():
@@ -48,7 +50,7 @@ class Admission:
         context, lane, scheduler = self._context, where.lane, self._context.scheduler
         if context.options.keep_going or 0 < (context.options.limit or 0) <= SMALL_BATCH:
             return True
-        if not await context.read(upload_lanes.is_untried, where.batch_id, SMALL_BATCH):
+        if not await context.read(uploads.is_untried, where.batch_id, SMALL_BATCH):
             return True
         ours = (other for other in scheduler.lanes.values() if other.batch_id == where.batch_id)
         if any(o.lane.via == "live" and not scheduler.holds.given_up(o) for o in ours):
@@ -61,7 +63,7 @@ class Admission:
             streak.probes_left = 0  # they came from all over the queue, so this is the proof
             del self._tried[key]
             return False
-        if moved := await context.write(upload_lanes.try_live, where, AT_A_TIME):
+        if moved := await context.write(uploads.try_live, where, AT_A_TIME):
             log.event(
                 logging.INFO,
                 f"Trying {moved} jobs of batch {lane.batch!r} live, at full price, so that a bad "
@@ -72,10 +74,10 @@ class Admission:
         return False
 
 
-async def _probe(provider: Provider) -> Reply | None:
+async def _probe(provider: Provider, patience: float) -> Reply | None:
     """Without a list, a create in doubt could never be settled."""
     try:
-        await provider.insist(partial(provider.api.page, None))
+        await provider.repeat(partial(provider.api.page, None), patience)
     except Failed as failure:
         return failure.reply
     return None

@@ -18,17 +18,19 @@ from batchrunner.worker.uploads.provider import Provider
 _PATIENCE = 5.0
 
 
-def recall(config: Config, wanted: Sequence[tuple[Upload, int]]) -> list[str]:
+def cancel_at_providers(config: Config, wanted: Sequence[tuple[Upload, int]]) -> list[str]:
     """Takes each upload with the number of its lines that are still wanted.
 
     Returns a sentence for each that should have stopped, and may yet be billing.
     """
     with ThreadPoolExecutor(1) as thread:  # the caller's may have a running loop
-        problems = [thread.submit(asyncio.run, _recall(config, *one)).result() for one in wanted]
+        problems = [
+            thread.submit(asyncio.run, _try_to_cancel(config, *one)).result() for one in wanted
+        ]
     return [problem for problem in problems if problem]
 
 
-async def _recall(config: Config, upload: Upload, wanted: int) -> str | None:
+async def _try_to_cancel(config: Config, upload: Upload, wanted: int) -> str | None:
     remote, name = upload.notes.remote, upload.lane.endpoint
     if remote is None:
         return f"An upload to {name!r} is unconfirmed: `batchrunner run --no-wait` settles it."
@@ -50,7 +52,7 @@ async def _cancel(provider: Provider, upload: Upload, batch_id: str, wanted: int
     if not provider.api.should_cancel(upload.notes.size, wanted):
         return
     try:
-        await provider.insist(partial(provider.api.cancel, batch_id))
+        await provider.repeat(partial(provider.api.cancel, batch_id))
     except Failed:
         with suppress(Failed):
             remote = await provider.once(provider.api.get(batch_id))

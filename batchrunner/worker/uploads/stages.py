@@ -1,4 +1,4 @@
-"""The uploads that this worker tends. Each is a task, which any worker can take up at any stage."""
+"""An upload's life. Each is a task, which any worker can take up at any stage."""
 
 import asyncio
 import logging
@@ -11,77 +11,76 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.upload import Stage, Upload
 from batchrunner.store import uploads
-from batchrunner.worker.uploads import advice, buying, following, refusals
+from batchrunner.worker.uploads import advice, creating, polling, rejections
 from batchrunner.worker.uploads.context import RETEST_AFTER, Context
-from batchrunner.worker.uploads.gathering import Gathering
 from batchrunner.worker.uploads.http import Failed
-from batchrunner.worker.uploads.tended import Lost, Tended
+from batchrunner.worker.uploads.line_file import LineFile
+from batchrunner.worker.uploads.task import Lost, UploadTask
 
-# Each ends by committing the next stage, or by resting.
-_STEPS: dict[Stage, Callable[[Tended], Awaitable[None]]] = {
-    "preparing": Tended.release,  # its lines were lost with its worker, or are not to be sent
-    "unconfirmed": buying.resolve,
-    "created": following.poll,
-    "crowded": refusals.wait_for_room,
-    "tidying": following.tidy,
+# Each ends by committing the next stage, or by sleeping.
+_STEPS: dict[Stage, Callable[[UploadTask], Awaitable[None]]] = {
+    "preparing": UploadTask.release,  # its lines were lost with its worker, or are not to be sent
+    "unconfirmed": creating.search,
+    "created": polling.poll,
+    "no_room": rejections.wait_for_room,
+    "deleting": polling.delete_files,
 }
 
 
-class Tending:
+class UploadTasks:
     def __init__(self, context: Context) -> None:
-        self.tended: dict[int, Tended] = {}
+        self.by_id: dict[int, UploadTask] = {}
         self._context = context
         self._left_at: dict[int, float] = {}  # those that this run can do no more for
 
-    def start(self, upload: Upload, gathering: Gathering | None = None) -> None:
-        one = Tended(self._context, self._context.provider(upload.lane.endpoint), upload)
-        one.task = asyncio.create_task(self._tend(one, gathering))
-        self.tended[upload.id] = one
+    def start(self, upload: Upload, lines: LineFile | None = None) -> None:
+        task = self.by_id[upload.id] = UploadTask(self._context, upload)
+        task.running = asyncio.create_task(self._run(task, lines))
 
-    async def look(self, live_workers: set[int], gathering: set[int]) -> None:
-        """Take up the uploads that nobody tends, and pass the news on to all."""
+    async def look(self, live_workers: set[int], unsent: set[int]) -> None:
+        """Take up the uploads that no worker has, and pass the news on to all."""
         context, batches = self._context, self._context.options.batches
-        for upload_id, one in list(self.tended.items()):
-            if one.task.done():
-                del self.tended[upload_id]
-                one.task.result()  # a fault of ours, or the database's, stops the run
+        for upload_id, task in list(self.by_id.items()):
+            if task.running.done():
+                del self.by_id[upload_id]
+                task.running.result()  # a fault of ours, or the database's, stops the run
         covered = [u for u in context.open.values() if not batches or u.lane.batch in batches]
-        usable = [upload for upload in covered if self._can_tend(upload)]
+        usable = [upload for upload in covered if self._is_usable(upload)]
         if overdue := [upload for upload in usable if self._is_newly_overdue(upload)]:
             await context.write(uploads.mark_overdue, [upload.id for upload in overdue])
             for upload in overdue:
                 upload.overdue = True
-        taken = self.tended.keys() | gathering
+        taken = self.by_id.keys() | unsent
         free = [u.id for u in usable if u.id not in taken and u.worker_id not in live_workers]
         if free and not context.stop.is_leaving:
             for upload in await context.write(uploads.adopt, context.store.worker_id, free):
                 self.start(upload)
-        for one in self.tended.values():
-            one.stir()
+        for task in self.by_id.values():
+            task.wake_for_news()
 
     async def close(self) -> None:
-        tasks = [one.task for one in self.tended.values()]
+        tasks = [task.running for task in self.by_id.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _tend(self, one: Tended, gathering: Gathering | None) -> None:
-        upload = one.upload
+    async def _run(self, task: UploadTask, lines: LineFile | None) -> None:
+        upload = task.upload
         try:
             with suppress(Lost):
-                if gathering:
-                    with gathering.file:
-                        await buying.buy(one, gathering)
+                if lines:
+                    with lines.file:
+                        await creating.create(task, lines)
                 while upload.stage != "closed":
-                    await _STEPS[upload.stage](one)
+                    await _STEPS[upload.stage](task)
         except Failed as failure:
-            self._leave(upload, advice.trouble(one.provider, upload.lane, failure.reply))
+            self._leave(upload, advice.trouble(task.provider, upload.lane, failure.reply))
         except advice.Held as held:
             self._leave(upload, held.hold)
         finally:
             self._context.changed(upload.lane_id)
 
-    def _can_tend(self, upload: Upload) -> bool:
+    def _is_usable(self, upload: Upload) -> bool:
         if (left_at := self._left_at.get(upload.id)) is not None:
             if not self._context.options.watch or time.monotonic() < left_at + RETEST_AFTER:
                 return False
@@ -96,14 +95,14 @@ class Tending:
 
     def _is_newly_overdue(self, upload: Upload) -> bool:
         after = self._context.options.live_after
-        if after is None or upload.overdue or upload.stage in ("preparing", "tidying"):
+        if after is None or upload.overdue or upload.stage in ("preparing", "deleting"):
             return False
         batch_only = self._context.provider(upload.lane.endpoint).endpoint.batch_only
         return time.time() - upload.created_at > after and not batch_only
 
     def _leave(self, upload: Upload, hold: Hold) -> None:
         self._left_at[upload.id] = time.monotonic()
-        if upload.lane_id in self._context.scheduler.lanes:
+        if upload.lane_id in self._context.scheduler.lanes and upload.stage != "deleting":
             self._context.hold(upload.lane_id, hold)
-        else:  # its jobs were cancelled, so no hold would be shown
+        else:  # it keeps no job waiting
             log.event(logging.WARNING, hold.message)

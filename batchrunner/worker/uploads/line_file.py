@@ -1,4 +1,4 @@
-"""An upload's lines, as they gather in a file that has no name and so outlives no crash."""
+"""An upload's lines, in a file that has no name and so outlives no crash."""
 
 import tempfile
 import time
@@ -9,10 +9,9 @@ from batchrunner.protocols.batches.api import BatchApi
 _ENVELOPE = 10_000  # bytes left for what a request adds to its file
 
 
-class Gathering:
-    def __init__(self, upload: Upload, api: BatchApi, cap: int | None, path: str) -> None:
+class LineFile:
+    def __init__(self, upload: Upload, api: BatchApi, cap: int | None) -> None:
         self.upload = upload
-        self.path = path
         self.file = tempfile.TemporaryFile()  # noqa: SIM115 - whoever sends it closes it
         self.count = 0
         self.unstored = 0  # lines whose jobs are on their way to a commit
@@ -26,7 +25,7 @@ class Gathering:
         return self._most - self.count
 
     def fits(self, line: bytes) -> bool:
-        """A line that is too large for any file goes alone, for the provider to refuse."""
+        """A line that is too large for any file goes alone, for the provider to reject."""
         return not self.count or (self.room > 0 and len(line) < self._bytes_left)
 
     def add(self, line: bytes) -> int:
