@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from batchrunner.cli import advice, flags, layout, run, values
-from batchrunner.cli.command import Command, Flag, given
+from batchrunner.cli.command import Command, Flag, given, prints_json
 from batchrunner.cli.layout import Line, Span, count
 from batchrunner.cli.progress import RowProgress
 from batchrunner.cli.shell import Shell
@@ -47,7 +47,12 @@ def _reading(
     shell_complete=flags.complete_batch,
     help="The batch, by default each file's stem. {date} and {time} are filled in.",
 )
-@click.option("--dry-run", is_flag=True, help="Queue nothing: estimate, and print a request.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    callback=prints_json,
+    help="Queue nothing: estimate, and print a request.",
+)
 @click.option("--sample", type=int, metavar="N", help="Queue only a spread of N rows, as a trial.")
 @click.option("--allow-empty", is_flag=True, help="Take an input with no rows as no error.")
 @click.option("--override", is_flag=True, help="Let the job settings here beat the rows' own.")
@@ -170,6 +175,9 @@ def _estimate(report: SubmitReport) -> list[Line]:
         ["output", "no limit" if most is None else f"at most {count(most, 'token')}"],
         ["cost", f"at most {cost}" if cost else f"unknown without {missing}"],
     ]
+    for via, usd in (report.max_cost_usd_by_via or {}).items():
+        if usd != report.max_cost_usd:
+            rows.append([f"--via {via}", f"at most {layout.money(usd)}"])
     first = " The first request:" if report.first_request else ""
     return [*layout.indented(layout.table(rows)), f"Nothing was queued.{first}"]
 

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from batchrunner.core.job import Request
+from batchrunner.core.settings import without
 
 _CANONICAL = msgspec.json.Encoder(order="sorted")
 
@@ -40,7 +41,9 @@ def with_order(stored: str, request: Request, new: str) -> str:
     If a retry has changed the request, the submitted order is lost, and counts as the same.
     """
     asked, handling = stored.split()
-    return f"{asked + order_of(request) if digest(request) == asked else new.split()[0]} {handling}"
+    # A confidence in log-probabilities asks for them only once the digest is taken.
+    unchanged = asked in (digest(request), digest(without(request, "logprobs")))
+    return f"{asked + order_of(request) if unchanged else new.split()[0]} {handling}"
 
 
 def _orders(value: Any) -> Iterator[list[str]]:

@@ -9,7 +9,7 @@ from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.problems import PROBLEMS_LISTED
 from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.submission import Submission
-from batchrunner.store import intake, migrate, totals
+from batchrunner.store import intake, migrate, prefixes, totals
 from batchrunner.store.database import Database
 from batchrunner.store.intake import Known, OnConflict
 from batchrunner.store.spool import Origin
@@ -61,10 +61,7 @@ class Reconciliation:
                     estimate.add(draft)
         self._refuse_conflicts("Nothing was queued.")
         if estimate:
-            report.estimated_input_tokens = estimate.input_tokens
-            report.max_output_tokens = estimate.max_output_tokens
-            report.max_cost_usd = estimate.max_cost_usd
-            report.notes += estimate.notes
+            estimate.write_to(report)
         return self._concluded()
 
     def queue(self, database: Database) -> SubmitReport:
@@ -96,6 +93,10 @@ class Reconciliation:
                 last = intake.add(connection, batch, last, drafts, known, sampling=sampling)
                 if untouched:
                     ours[batch] = last
+        if report.overwritten:
+            for name in report.batches:
+                with database.write() as connection:
+                    prefixes.prune(connection, intake.open_batch(connection, name, ())[0])
         return self._concluded()
 
     def _count_stored(self, database: Database) -> None:

@@ -11,10 +11,11 @@ from batchrunner.config import Config
 from batchrunner.core import money
 from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Draft, Job
+from batchrunner.core.job import Draft, Job, Via
 from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
 from batchrunner.intake.drafting import Drafter
+from batchrunner.intake.report import SubmitReport
 from batchrunner.protocols import protocol_named
 from batchrunner.store.claims import job_from
 from batchrunner.worker.prices import Prices
@@ -28,14 +29,22 @@ class Estimate:
     """Sums over jobs. One job without a limit or a price makes that sum unknown."""
 
     def __init__(self, config: Config, drafter: Drafter) -> None:
-        self.input_tokens = 0
-        self.max_output_tokens: int | None = 0
-        self.max_cost_usd: float | None = 0.0
-        self.notes: list[str] = []
+        self._input_tokens = 0
+        self._most_output: int | None = 0
+        self._most_cost: dict[Via, float] | None = {"live": 0.0, "batch": 0.0}
+        self._via: Via = "live"  # no row can set it, so all jobs have the same
+        self._notes: list[str] = []
         self._config = config
         self._drafter = drafter
         self._prices = Prices(config)
         self._servers: dict[str, tuple[Endpoint, Traits]] = {}
+
+    def write_to(self, report: SubmitReport) -> None:
+        report.estimated_input_tokens = self._input_tokens
+        report.max_output_tokens = self._most_output
+        report.max_cost_usd = self._most_cost[self._via] if self._most_cost else None
+        report.max_cost_usd_by_via = self._most_cost
+        report.notes += self._notes
 
     def first_request(self, draft: Draft) -> dict[str, Any]:
         job, endpoint, traits, send = self._first_call(draft)
@@ -46,20 +55,24 @@ class Estimate:
         job, endpoint, traits, send = self._first_call(draft)
         request = self._drafter.as_offered(job)
         read = request.get("native") or [request["messages"], request.get("tools")]
-        self.input_tokens += _USUAL_TEMPLATE_TOKENS + _usual_tokens(read)
-        if not send.max_tokens or self.max_output_tokens is None:
-            self.max_output_tokens = self.max_cost_usd = None
+        self._input_tokens += _USUAL_TEMPLATE_TOKENS + _usual_tokens(read)
+        if not send.max_tokens or self._most_output is None:
+            self._most_output = self._most_cost = None
             return
         results = [self._config.tools[name].max_result_size for name in job.policy.use_tools]
         turns = job.policy.max_turns if results or _may_pause(job, endpoint) else 0
         prompt, result = money.most_input_tokens(job.request | request), max(results, default=0)
         calls = list(bounds.longest_chain(job, traits, prompt, send.max_tokens, turns, result))
-        self.max_output_tokens += sum(limit for _, limit in calls)
-        if self.max_cost_usd is not None:
-            body = request | request.get("native", {}) | request.get("body", {})
-            price = self._prices.highest(endpoint, traits, draft.lane.model, max(calls)[0], body)
-            cost = sum(money.worst_case(*call, price).usd for call in calls)
-            self.max_cost_usd = self.max_cost_usd + cost if price else None
+        self._most_output += sum(limit for _, limit in calls)
+        body = request | request.get("native", {}) | request.get("body", {})
+        price = self._prices.highest(endpoint, traits, draft.lane.model, max(calls)[0], body)
+        if price is None or self._most_cost is None:
+            self._most_cost = None
+            return
+        cost = sum(money.worst_case(*call, price).usd for call in calls)
+        self._most_cost["live"] += cost
+        self._most_cost["batch"] += cost * (1 - endpoint.batch_discount)
+        self._via = job.policy.via
 
     def _first_call(self, draft: Draft) -> tuple[Job, Endpoint, Traits, Send]:
         name = draft.lane.endpoint
@@ -67,7 +80,7 @@ class Estimate:
             try:
                 self._config.address(name)
             except UsageError as error:
-                self.notes.append(f"Endpoint {name!r} cannot be called from here yet: {error}.")
+                self._notes.append(f"Endpoint {name!r} cannot be called from here yet: {error}.")
             url = self._config.base_url(name)
             endpoint = msgspec.structs.replace(self._config.endpoint(name), base_url=url)
             limit = protocol_named(endpoint.protocol).DEFAULT_LIMIT

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from batchrunner.core.job import Via
+
 
 @dataclass(kw_only=True)
 class SubmitReport:
@@ -21,3 +23,4 @@ class SubmitReport:
     estimated_input_tokens: int | None = None  # of each job's first call
     max_output_tokens: int | None = None  # if every job went as far as its policy allows
     max_cost_usd: float | None = None  # likewise
+    max_cost_usd_by_via: dict[Via, float] | None = None  # the same, live and at a Batch API

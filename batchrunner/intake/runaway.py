@@ -75,6 +75,8 @@ def vet_operation(operator: str, left: Any, right: Any) -> None:
         _allow(size_of(left) * right)
     elif operator == "*" and isinstance(left, int):
         _allow(size_of(right) * left)
+    elif operator == "+":
+        _allow(size_of(left) + size_of(right))
     elif operator == "%":
         vet_call("format", left, (), {})
 

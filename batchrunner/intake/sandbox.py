@@ -76,6 +76,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         runaway.vet_call(getattr(function, "__name__", ""), subject, arguments, own)
         return super().call(context, function, *arguments, **named)
 
+    def call_filter(self, *arguments: Any, **named: Any) -> Any:
+        """`map` comes here with each item, so it is a loop like any other."""
+        self.meter.tick()
+        self.meter.write(value := super().call_filter(*arguments, **named))
+        return value
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         runaway.vet_operation(operator, left, right)
         if operator == "%" and isinstance(left, str):
@@ -137,10 +143,8 @@ def _guarded(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
         if name in _OF_LISTS:
             _refuse_unparsed(subject)
         if name == "join":
-            subject = [item for item in subject if item is not None]
-            subject = (
-                subject if len(rest) > 1 or "attribute" in named else [*map(_not_null, subject)]
-            )
+            by_attribute = len(rest) > 1 or "attribute" in named
+            subject = [i if by_attribute else _not_null(i) for i in subject if i is not None]
         elif name in _OF_TEXT:
             subject, *others = map(_not_null, (subject, *rest))
             rest = tuple(others)

@@ -124,7 +124,7 @@ class Shaper:
         if not (self._varies or record.attachment):
             raise UsageError(f"the template {_SAME_FOR_ALL}")
         settings: dict[str, Any] = self._filled(record.fields) or {"prompt": record.prompt}
-        unkept = [name for name in record.bulky if name not in self._used]
+        unkept = [name for name in record.bulky if record.attachment or name not in self._used]
         custom_id = record.custom_id and id_from(record.custom_id)
         fields = Fields(custom_id, settings, without(record.fields, *unkept))
         if record.attachment:

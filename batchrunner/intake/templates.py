@@ -30,9 +30,8 @@ class Template:
             called = {getattr(call.node, "name", None) for call in tree.find_all(nodes.Call)}
             environment.globals = {k: v for k, v in environment.globals.items() if k in called}
             self._names = sorted(meta.find_undeclared_variables(tree))
-            self.columns = [name for name in self._names if name != _WHOLE_ROW] + _items_of_row(
-                tree
-            )
+            self.columns = [name for name in self._names if name != _WHOLE_ROW]
+            self.columns += _items_of_row(tree)
             plain = "\0".join(part.data for part in tree.find_all(nodes.TemplateData))
             self._template = environment.metered(tree)
         except jinja2.TemplateSyntaxError as error:

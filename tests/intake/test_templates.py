@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from batchrunner import UsageError
+from batchrunner import InputError, UsageError
 
 JOBS = Path(__file__).parents[2] / "jobs"
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -62,3 +62,47 @@ def test_only_images_and_pdfs_under_the_inputs_folder_are_attached(queue, stored
     image, pdf = (content[1] for content in stored("prompt"))
     assert image["image_url"] == {"url": "data:image/png;base64,iVBORw0KGgo="}
     assert pdf["file"] == {"filename": "b.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [
+        ('Q{{ blank | default("") }}', "Q"),
+        ('{{ tags | join(", ") }}', "a, b"),
+        ('{{ tags | map("upper") | first }}', "A"),
+        ('{{ people | join("+", attribute="name") }}', "Ann+Bo"),
+        ("{{ tags }} {{ tags | string }} {{ '' ~ tags }}", " ".join(['["a", null, "b"]'] * 3)),
+        ("{{ (cell | fromjson)[0] }} {{ (tags | fromjson)[0] }}", "x a"),
+        ("{{ cell }} {{ cell[:2] }}", '["x", "y"] ["'),
+        ("{{ tags[0] }}\n", "a"),
+        ('{{ tags[0] }}{{ "\\n" }}', "a\n"),
+    ],
+)
+def test_fields_are_written_as_a_person_would(queue, stored, template, prompt):
+    people = [{"name": "Ann"}, None, {"name": "Bo"}]
+    row = {"blank": "", "tags": ["a", None, "b"], "cell": '["x", "y"]', "people": people}
+    queue.submit([row], template=template)
+    assert stored("prompt") == [prompt]
+
+
+@pytest.mark.parametrize(
+    ("template", "advice"),
+    [
+        ("{{ input }}", '{{ input | default("") }}'),
+        ("{{ opts[0] }}", "(opts | fromjson)[0]"),
+        ("{{ opts | join }}", "opts | fromjson"),
+        ("{% for one in opts %}{{ one }}{% endfor %}", "opts | fromjson"),
+    ],
+)
+def test_a_fault_of_many_rows_is_one_message_with_its_remedy(queue, template, advice):
+    with pytest.raises(InputError) as raised:
+        queue.submit([{"input": "", "opts": "['a', 'b']"}] * 50, template=template)
+    (problem,) = raised.value.problems
+    assert advice in problem
+    assert problem.endswith("(50 rows)")
+
+
+def test_a_field_in_single_braces_is_warned_of_once(queue):
+    template = 'Is {claim} true of {{ text }}? Say {"yes": true} or {maybe}.'
+    (warning,) = queue.submit([{"claim": "c", "text": "t"}] * 2, template=template).warnings
+    assert "write {{ claim }}" in warning

@@ -24,6 +24,7 @@ from batchrunner.intake.rows import (
 _BLANK = "\ufeff \t\r\n\x1a"
 _BLOCK = 2**16
 _HEAD_LINES = 50
+_ARRAY = re.compile(r'\[[\s\[]*([]{"]|$)')  # and not a log's "[12:00]" or TOML's "[table]"
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|u....|.|$)", re.IGNORECASE)
 _STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
@@ -37,7 +38,7 @@ def read(source: Source, text: TextIO) -> Iterator[Row]:
     while line and not line.strip(_BLANK):
         number, line = number + line.endswith("\n"), text.readline(_BLOCK)
     opening = line.strip(_BLANK)
-    if opening.startswith("[") or opening == "{":
+    if _ARRAY.match(opening) or opening == "{":
         return _values(source, _Feed(line.lstrip(_BLANK), text))
     source.has_lines = True
     if not line.endswith("\n"):
