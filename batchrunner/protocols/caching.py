@@ -7,7 +7,6 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -15,6 +14,7 @@ from batchrunner.core.endpoint import CacheMark
 from batchrunner.core.parameters import Object
 
 SHORTEST = 2048  # characters: about the 512 tokens under which no provider caches
+_PICTURE = 4200  # characters that take as many tokens
 _REMEMBERED = 128
 _MOST_GIVEN_UP = 400  # characters, so as to part a text between lines or words
 
@@ -36,6 +36,10 @@ class Start:
     text: str
     first_job: int
     is_shared: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return len(self.text) // 4  # a rough figure, for advice
 
 
 class Starts:
@@ -61,7 +65,7 @@ class Starts:
 
 def marked(body: Object, start: Start, mark: CacheMark | None) -> Object:
     """A copy with one mark, at the end of `start`. Marks of the user's own are left to stand."""
-    if not mark or not start.is_shared or _has_marks(body):
+    if not mark or not start.is_shared or has_marks(body):
         return body
     if not (end := _end_of(body, len(start.text), mark)):
         return body
@@ -86,7 +90,7 @@ def unmarked(body: Object) -> Object:
     return body
 
 
-def _has_marks(body: Object) -> bool:
+def has_marks(body: Object) -> bool:
     return any(one.keys() & _MARKS for one in (body, *(part for _, _, part in _parts(body))))
 
 
@@ -160,13 +164,14 @@ def _heading(place: _Place, body: Object) -> str:
     return section if number is None else str(body[section][number].get("role"))
 
 
-def _text(part: Any) -> str:
+def _text(part: Object) -> str:
     """What stands for a part in a prompt's text. The last character says that it ends here."""
     if isinstance(text := part.get("text"), str):
         return text + "\0"
+    # A picture, a file or a tool is shared whole or not at all, so its bytes need not be kept.
     encoded = msgspec.json.encode(part)
-    # A picture or a file is shared whole or not at all, and its bytes need not be kept.
-    return hashlib.blake2b(encoded).hexdigest().ljust(min(len(encoded), 2 * SHORTEST), ".") + "\0"
+    digest = hashlib.blake2b(encoded, digest_size=12).hexdigest()
+    return digest.ljust(min(len(encoded), _PICTURE), ".") + "\0"
 
 
 def _common_start(one: str, other: str) -> str:

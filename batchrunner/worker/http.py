@@ -56,11 +56,13 @@ class Transfer:
 
     reader: Reader | None = None
     headers: Mapping[str, str] = {}
-    on_output: Callable[[], None] | None = None  # called once, at the first
     _progress = 0
 
-    def __init__(self, now: float, send: Send | None = None) -> None:
+    def __init__(
+        self, now: float, send: Send | None = None, on_output: Callable[[], None] | None = None
+    ) -> None:
         self.send = send or Send()
+        self.on_output = on_output  # called once, at the first
         self._moved_at = now
 
     def overdue(self, now: float, first_token_timeout: float, read_timeout: float) -> str | None:
