@@ -18,8 +18,8 @@ Names = str | Sequence[str] | None
 
 
 def settings_in(settings: dict[str, Any]) -> Settings:
-    if hasattr(model := settings.get("schema"), "model_json_schema"):  # Pydantic's
-        settings = settings | {"schema": model.model_json_schema()}
+    if describe := getattr(settings.get("schema"), "model_json_schema", None):  # Pydantic's
+        settings = settings | {"schema": describe()}
     given = row_from_object(settings)
     if isinstance(given, UsageError):
         raise UsageError(f"Bad settings: {given}")

@@ -112,7 +112,7 @@ class Drafter:
         own = {key: value for key, value in fields.settings.items() if key not in _TEXT} | target
         if adopted := fields.adopted:
             own |= {key: adopted[key] for key in ("model", "max_tokens") if key in adopted}
-            own["endpoint"] = self._home(adopted, own.get("endpoint", self._settings["endpoint"]))
+            own["endpoint"] = self._home(adopted, (self._settings | own)["endpoint"])
         plan = self._plan(batch, _encode(own))
         if adopted:
             request = requests.native_request(adopted, plan.settings | fields.settings)
