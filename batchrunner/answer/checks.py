@@ -180,7 +180,7 @@ def _geometric_mean(calls: Sequence[Call]) -> float | None:
     for call in reversed(calls):
         if not call.reply.text or (call.method == "prompt" and call.reply.outcome in BROKEN_OFF):
             continue  # nothing of it is in the answer
-        if not (tokens := (call.reply.extra or {}).get("logprobs")):
+        if not (tokens := call.reply.logprobs):
             return None  # the other pieces cannot speak for this one
         scores = (as_score(token.get("logprob")) for token in tokens if isinstance(token, dict))
         logprobs += [min(value, 0.0) for value in scores if value is not None]

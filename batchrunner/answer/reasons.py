@@ -67,6 +67,10 @@ REASONS: dict[Reason, Rule] = {
         "new reply, so the join may be wrong"
     ),
     "low_confidence": _doubt("The confidence score is missing or under its minimum"),
+    "prompt_cut": _doubt(
+        "The server counted far fewer tokens than the prompt has, so it may have dropped part of "
+        "the prompt to fit its context window"
+    ),
     "output_limit": Rule(
         "failed",
         "The answer was cut at {limit}",

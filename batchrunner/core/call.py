@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 
 from batchrunner.core.text import is_json, one_line
 
@@ -39,6 +39,7 @@ Cause = Literal[
     "own",  # busy: for no limit that other jobs meet
     "unanswered",  # busy: a line that a provider's batch never ran
     "prefill",  # rejected: the server takes no prefill
+    "field",  # rejected: for a field of our own adding, which the next call leaves out
     "limit",  # rejected: a higher limit than the server had taken for this job
     "token",  # the provider's own way to resume did not work
     "missed",  # a continuation whose join has no proof, so it is left out of the answer
@@ -111,6 +112,12 @@ class Reply(Struct, gc=False):
     @property
     def has_output(self) -> bool:
         return bool(self.text or self.reasoning or self.tool_calls)
+
+    @property
+    def logprobs(self) -> list[Any]:
+        """A reader leaves them as JSON, to save memory."""
+        tokens = (self.extra or {}).get("logprobs") or []
+        return json.decode(tokens, type=list) if isinstance(tokens, Raw) else tokens
 
     @property
     def unbilled(self) -> bool:

@@ -14,7 +14,12 @@ Status = Literal["queued", "running", "succeeded", "failed", "refused", "review"
 OnLength = Literal["fail", "continue", "expand"]
 Via = Literal["live", "batch"]
 Doubt = Literal[
-    "stop_at_limit", "looks_unfinished", "unverified_seam", "broken_seam", "low_confidence"
+    "stop_at_limit",
+    "looks_unfinished",
+    "unverified_seam",
+    "broken_seam",
+    "low_confidence",
+    "prompt_cut",
 ]
 # `answer.reasons.REASONS` says what each one means.
 Reason = Literal[
@@ -81,6 +86,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         "unverified_seam",
         "broken_seam",
         "low_confidence",
+        "prompt_cut",
     )
     use_tools: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
@@ -17,6 +19,8 @@ from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.database_thread import Lease
 from batchrunner.worker.http import Transfer
+from batchrunner.worker.prompt_cache import PromptCache
+from batchrunner.worker.reply_room import ReplyRoom
 from batchrunner.worker.stop import Stop
 
 _encode = msgspec.json.Encoder().encode
@@ -27,9 +31,25 @@ class LiveCalls:
         self._budgeter = budgeter
         self._lease = lease
         self._stop = stop
+        self._cache = PromptCache()
+        self._room = ReplyRoom()
 
     async def ask(self, job: ClaimedJob, send: Send, path: str, fields: Object) -> Call | Wait:
         """The call, or how the job goes back to the queue without one."""
+        if not await self._room.enter(job, send):
+            return Wait()
+        if job.job.policy.cache_prompt:
+            return await self._cache.send(job, fields, partial(self._call, job, send, path))
+        return await self._call(job, send, path, fields, None)
+
+    async def _call(
+        self,
+        job: ClaimedJob,
+        send: Send,
+        path: str,
+        fields: Object,
+        on_output: Callable[[], None] | None,
+    ) -> Call | Wait:
         if self._budgeter.budget and (wait := await self._budgeter.reserve(job, send, fields)):
             return wait
         channel, body = job.channel, _encode(fields)
@@ -39,7 +59,7 @@ class LiveCalls:
 
         server = channel.server
         evidence = Evidence(channel.traits, time.time(), server=server.endpoint.base_url)
-        job.transfer = transfer = Transfer(ticket.sent_at)
+        job.transfer = transfer = Transfer(ticket.sent_at, send, on_output)
         posting = server.client.post(path, body, channel.traits, transfer)
         reply = await job.abortable("working", posting)
         job.transfer, now = None, time.monotonic()
@@ -51,11 +71,9 @@ class LiveCalls:
 
         if reply.outcome != "finished" and not evidence.stopped:
             await self._look_into(job, reply, evidence)
-        if reply.input_tokens is not None:
-            prices = self._budgeter.prices
-            evidence.price = prices.find(
-                server.endpoint, channel.traits, channel.model, reply.input_tokens
-            )
+        prices = self._budgeter.prices
+        evidence.price = prices.charged(server.endpoint, channel.traits, channel.model, reply)
+        self._room.observe(reply)
         job.unstored = call = conclude(job.job, job.calls, send, reply, evidence)
         channel.pacer.settle(ticket, call.reply, now, quota_in(transfer.headers, call.started_at))
         channel.observe(job.id, call, ticket.sent_at, probe=job.probe)

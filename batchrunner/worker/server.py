@@ -52,7 +52,7 @@ class Server:
 
     def listed_traits(self, model: str) -> Traits:
         listing = listing_for(model, self.health.listings or {})
-        return traits_of(self.endpoint, listing, self.protocol.DEFAULT_LIMIT)
+        return traits_of(self.endpoint, listing, self.protocol.DEFAULT_LIMIT, model)
 
     async def close(self) -> None:
         self.health.close()

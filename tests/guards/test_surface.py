@@ -6,7 +6,9 @@ _DOUBTS = ["broken_seam", "looks_unfinished", "low_confidence", "stop_at_limit"]
 # Facts that were changed on purpose, each with its reason.
 CHANGED = {
     # Text joined without proof is not `output` unless a person says so.
-    f"default review_on = {_DOUBTS}": f"default review_on = {[*_DOUBTS, 'unverified_seam']}",
+    # Nor is an answer to part of its prompt.
+    f"default review_on = {_DOUBTS}": "default review_on = "
+    f"{sorted([*_DOUBTS, 'unverified_seam', 'prompt_cut'])}",
 }
 
 
