@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import exports, scale, sizes, speed, upgrade
+from benchmarks import exports, intake, scale, sizes, speed, upgrade
 from benchmarks.rig import Rig
 
 
@@ -32,6 +32,8 @@ BENCHMARKS = {
         upgrade.upgrade,
         exports.huge_rows,
         exports.compare,
+        intake.shared_start,
+        intake.refusals,
         pacing,
     )
 }
