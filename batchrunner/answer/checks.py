@@ -29,6 +29,8 @@ def response_format(schema: dict[str, Any]) -> dict[str, Any]:
 
 def checks_of(request: Request, policy: Policy) -> tuple[Check, ...]:
     """The job's own checks, after the one that a request for JSON implies."""
+    if policy.schema is not None:
+        return (Check(json_schema=policy.schema), *policy.checks)
     if not wants_json(request):
         return policy.checks
     wrapped = request["response_format"].get("json_schema")

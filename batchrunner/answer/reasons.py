@@ -207,6 +207,8 @@ REASONS: dict[Reason, Rule] = {
     ),
 }
 
+CORRECTED = "A person wrote this answer; `calls` keeps the model's own text."
+
 CUT = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "cut")
 MAY_PASS_UNCHANGED = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "plain")
 INHERITED = frozenset(reason for reason, rule in REASONS.items() if rule.inherits)

@@ -44,6 +44,13 @@ def why_left(reason: Reason) -> str:
     return _WHY_LEFT.get(rule.retry or rule.status, f"these need --reason {reason}")
 
 
+def asks_afresh(old: Job, new: Job) -> bool:
+    """Whether a stored reply could only end `new` as it ended `old`, which hands nothing down."""
+    judged = "checks", "schema", "on_length"
+    same = all(getattr(old.policy, name) == getattr(new.policy, name) for name in judged)
+    return same and old.request == new.request
+
+
 def inherits(reason: str, old: Job, new: Job) -> bool:
     """Whether `new` may carry on from the calls of `old`, which ended for `reason`."""
     if any(old.request.get(key) != new.request.get(key) for key in _QUESTION):

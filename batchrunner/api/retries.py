@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
+import msgspec
+
 from batchrunner.answer import retry
 from batchrunner.api.reports import Left, RetryReport
 from batchrunner.api.scope import Scope
@@ -23,7 +25,11 @@ def retry_jobs(
 
     def revise(job: Job, lane: Lane, reason: Reason | None) -> NextAttempt:
         new, new_lane = drafter.revise(job, lane)
-        return NextAttempt(new, new_lane, retry.inherits(reason or "dropped", job, new))
+        inherits = retry.inherits(reason or "dropped", job, new)
+        stays = "reuse" not in given and new_lane.endpoint == lane.endpoint
+        if reason and stays and not inherits and retry.asks_afresh(job, new):
+            new.policy = msgspec.structs.replace(new.policy, reuse=False)
+        return NextAttempt(new, new_lane, inherits)
 
     database, taken = scope.database, retry.reasons_taken(named, given, by_id=bool(scope.ids))
     with database.read() as connection:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
+from batchrunner.core.job import Doubt, Reason
 from batchrunner.core.text import is_json, one_line
 
 Outcome = Literal[
@@ -25,6 +26,7 @@ Outcome = Literal[
 Kind = Literal["first", "continuation", "expansion", "turn", "reask", "follow_up"]
 Method = Literal["prefill", "prompt", "token"]
 CallVia = Literal["live", "batch", "reused"]
+Usage = tuple[int | None, int | None, int | None]  # input, output and reasoning tokens
 
 # What lies behind an outcome, where that changes the next step.
 Cause = Literal[
@@ -83,6 +85,18 @@ class Judgement(Struct, omit_defaults=True, gc=False):
     broken: bool = False  # it was the check that failed, so the model cannot mend it
     score: float | None = None
     no_score: str | None = None  # why there is none
+
+
+class KeptVerdict(Struct, omit_defaults=True, gc=False):
+    """A person's verdict on the answer that a call is part of."""
+
+    kind: Literal["approve", "discard", "undo"]
+    at: float
+    # The rest is only on the last call of an approved answer.
+    text: str | None = None  # the model's, or the person's own
+    reason: Reason | None = None  # the ending that the verdict replaced
+    doubts: tuple[Doubt, ...] = ()
+    miss: str | None = None  # the failed check that the person overruled
 
 
 class Reply(Struct, gc=False):
@@ -160,3 +174,7 @@ class Call(Struct, gc=False):
     server: str | None = None  # its base URL
     via: CallVia = "live"
     judgement: Judgement | None = None  # of the answer as it stood after this call
+    request_key: str | None = None
+    reused_from: str | None = None  # the job that bought the reply
+    unbilled_usage: Usage | None = None  # what that job was billed
+    verdict: KeptVerdict | None = None

@@ -96,6 +96,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     via: Via = "live"
     reuse: bool = False
     cache_prompt: bool = False
+    schema: dict[str, Any] | None = None  # from `recheck`: checked in place of the request's own
 
     @property
     def reasks(self) -> int:

@@ -36,6 +36,7 @@ class Claim(Struct, gc=False):
     calls: list[Call]
     orphaned: bool
     size: int  # of its request
+    variant: str
     probe: bool = False  # taken out of turn, to tell a bad setting from bad rows
 
 
@@ -46,6 +47,7 @@ class _Row(Struct, array_like=True, gc=False):
     has_calls: int | bool
     attempt: int
     policy: str
+    variant: str
     size: int
     request: str | None
 
@@ -89,6 +91,7 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
             history.get(row.job_id) or [],
             bool(row.orphaned),
             row.size,
+            row.variant,
         )
         for row in rows
     ]
@@ -139,6 +142,7 @@ def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
             latest_call.scalar_subquery().is_not(None),
             jobs.c.attempt,
             jobs.c.policy,
+            jobs.c.variant,
             size(whole_request),
             sa.case((size(whole_request) <= _INLINE_REQUEST, whole_request)),
         )

@@ -162,4 +162,4 @@ def lock(connection: Connection, purpose: int) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(0x62617463, purpose)))
 
 
-MIGRATING, REGISTERING, RESERVING = range(3)
+MIGRATING, REGISTERING, RESERVING, REUSING = range(4)

@@ -70,6 +70,7 @@ class ClaimedJob:
         self.calls = claim.calls
         self.orphaned = claim.orphaned
         self.size = claim.size
+        self.variant = claim.variant
         self.probe = claim.probe
         self.where = where
         self.channel = channel
