@@ -154,7 +154,8 @@ def checked(key: str, value: Any) -> Any:
 
 def _with_plain_role(message: Any) -> Any:
     role = message.get("role") if type(message) is dict else None
-    return message | {"role": role.lower()} if type(role) is str and not role.islower() else message
+    plain = role.strip().lower() if type(role) is str else role
+    return message if plain == role else message | {"role": plain}
 
 
 @cache

@@ -52,6 +52,8 @@ class Template:
             text = self._template.render({name: _field(row, name) for name in self._names})
         except sandbox.Empty as error:
             name = plain_name(str(error).removeprefix("the field ").removesuffix(" is empty"))
+            if name not in map(plain_name, self.columns):  # it is a part of another field
+                name = f"...{name}"
             raise CommonFault(
                 f"{error}; the {self._what} needs it. If it may be empty, "
                 f'write {{{{ {name} | default("") }}}}'

@@ -137,7 +137,7 @@ def test_a_field_or_flag_of_the_wrong_kind_is_named(queue, value, how, message):
 
 
 def test_json_is_read_as_leniently_as_a_table(queue, stored):
-    row = {"messages": [{"role": "USER", "content": "7"}], "max_tokens": "32", "stop": "1"}
+    row = {"messages": [{"role": "USER ", "content": "7"}], "max_tokens": "32", "stop": "1"}
     Path("a.jsonl").write_text(json.dumps(row))
     queue.submit("a.jsonl")
     assert stored("request") == [

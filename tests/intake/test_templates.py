@@ -36,6 +36,7 @@ def test_with_a_template_every_field_is_data_and_comes_back_in_order(queue, stor
         ("Q {{ null | upper }}", "row 1: the field 'null' is empty"),
         ("Q {{ blank }}", "row 1: the field 'blank' is empty"),
         ("Q {{ inner.null | upper }}", "row 1: the field 'null' is empty"),
+        ("Q {{ inner.null }}", r"write \{\{ \.\.\.null \| default"),
         ("Q {{ inner.__class__ }}", "row 1: .*unsafe"),
         ("Q {{ a b }}", "fault on line 1"),
         ("Q {blank}", "uses no field"),

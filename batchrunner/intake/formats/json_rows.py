@@ -63,6 +63,8 @@ def _if_any_is_json(source: Source, lines: Iterator[_Line]) -> Iterator[_Line]:
     way_out = "For a row from each line of text, pass --format lines; for a table, --format csv"
     if source.name.lower().endswith((".yaml", ".yml", ".toml")):
         way_out = "Convert it to JSON, as with `yq -o json`"
+    elif source.name.lower().endswith(".json"):
+        way_out = "It may also be one array of them, with no comment or code fence around it"
     raise UsageError(f"{source.name} does not hold JSON objects, one to a line. {way_out}.")
 
 

@@ -9,9 +9,10 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.text import storable
 from batchrunner.intake import attachments
 from batchrunner.intake.columns import NOTHING
-from batchrunner.intake.rows import MAX_ROW_SIZE, NOT_TEXT, TOO_LONG, Record, Row, Source, lines_in
+from batchrunner.intake.rows import MAX_ROW_SIZE, TOO_LONG, Record, Row, Source, lines_in
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+_HAS_NUL = "the line has a NUL: remove it, or if the file is UTF-16 pass --encoding utf-16-le"
 _NEITHER = (
     "it is not a picture, a PDF or text in this encoding: move it out of the folder, "
     "or pass its --encoding, such as cp1252 or utf-16"
@@ -22,8 +23,8 @@ def read_lines(source: Source, text: TextIO) -> Iterator[Row]:
     source.has_lines = True
     path = storable(Path(source.name).name)
     for number, line in enumerate(lines_in(source, text), 1):
-        if "\0" in line:  # as in UTF-16 with no mark
-            raise UsageError(f"{source.at(number)}: {NOT_TEXT}")
+        if "\0" in line:
+            raise UsageError(f"{source.at(number)}: {_HAS_NUL}")
         if line := line.strip():
             yield number, Record(None, {"text": line, "path": path}, ("text",), prompt=line)
 
