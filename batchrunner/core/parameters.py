@@ -55,7 +55,11 @@ PARAMETERS: dict[str, Any] = {
     "modalities": list[str],
     "web_search_options": Object,
 }
-POLICY: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Policy)}
+POLICY: dict[str, Any] = {
+    field.name: field.type
+    for field in msgspec.structs.fields(Policy)
+    if field.name != "schema"  # which only `recheck` sets
+}
 # What a flag or `[defaults]` may set as well as a row.
 SETTINGS: dict[str, Any] = {
     **PARAMETERS,
