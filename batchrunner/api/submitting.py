@@ -19,6 +19,7 @@ from batchrunner.intake import steps
 from batchrunner.intake.conflicts import Reconciliation
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import Estimate
+from batchrunner.intake.provider_advice import ProviderAdvice
 from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.rows import Source
 from batchrunner.intake.shaping import Shape, Shaper
@@ -106,7 +107,8 @@ class Submitting(Base):
             if progress:
                 progress(submission.rows)
             submission.finish(sample, names if allow_empty else ())
-            comparison = Reconciliation(submission, on_conflict)
+            advice = ProviderAdvice(self._config, drafter)
+            comparison = Reconciliation(submission, on_conflict, advice)
             if dry_run:
                 return comparison.rehearse(self._database, Estimate(self._config, drafter))
             return comparison.queue(self._database)

@@ -7,6 +7,7 @@ from batchrunner.core.errors import InputError
 from batchrunner.core.job import Draft
 from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.problems import PROBLEMS_LISTED
+from batchrunner.intake.provider_advice import ProviderAdvice
 from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.submission import Submission
 from batchrunner.store import intake, migrate, prefixes, totals
@@ -24,7 +25,14 @@ _ON_CONFLICT = (
 class Reconciliation:
     """A submission set against the jobs that are stored."""
 
-    def __init__(self, submission: Submission, on_conflict: OnConflict, stored: int = 0) -> None:
+    def __init__(
+        self,
+        submission: Submission,
+        on_conflict: OnConflict,
+        advice: ProviderAdvice | None,
+        stored: int = 0,
+    ) -> None:
+        self._advice = advice
         self._submission = submission
         self._on_conflict = on_conflict
         self._overwrites = on_conflict in ("update", "replace")
@@ -73,7 +81,7 @@ class Reconciliation:
             with database.write() as connection:
                 intake.open_batch(connection, name, ())
         if self._stored and self._on_conflict == "error":
-            rehearsal = Reconciliation(submission, "error", self._stored)._rehearse(database)
+            rehearsal = Reconciliation(submission, "error", None, self._stored)._rehearse(database)
             if not rehearsal.added:
                 return rehearsal
         sampling = submission.sample is not None
@@ -126,6 +134,8 @@ class Reconciliation:
             self._conflicts.append(f"{at}: job {custom_id!r} was submitted with another request")
         stored = {job.index for job in known}
         new = [draft for at, draft in enumerate(drafts) if at not in stored] if known else drafts
+        if self._advice:
+            self._advice.add(new)
         return (new, changed, relabelled) if self._overwrites else (new, [], [])
 
     def _refuse_conflicts(self, outcome: str) -> None:
@@ -134,6 +144,8 @@ class Reconciliation:
 
     def _concluded(self) -> SubmitReport:
         report = self._report
+        if self._advice:
+            report.notes += self._advice.notes()
         if self._labelled_otherwise:
             then = "updated" if self._overwrites else "kept; --on-conflict update takes the new"
             report.notes.append(
