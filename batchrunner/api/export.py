@@ -3,7 +3,6 @@
 import codecs
 import io
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from tempfile import TemporaryFile
 from typing import Any, BinaryIO, TypeVar
 
 from batchrunner import exports
+from batchrunner.api.arguments import dated, refuse_unfilled
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import BatchrunnerError, UsageError
 from batchrunner.exports import chat, destination, files, jsonl, openai, originals
@@ -37,14 +37,8 @@ class ExportReport:
 
 def output_name(path: str | os.PathLike[str]) -> str:
     """With ~, {date} and {time} filled in, as the last two are in a batch's name."""
-    name, now = os.path.expanduser(path), datetime.now()
-    name = name.replace("{date}", f"{now:%Y-%m-%d}").replace("{time}", f"{now:%H%M%S}")
-    unfilled = re.search(r"\{\s*[A-Za-z_%][\w%:-]*\s*\}", os.path.basename(name.rstrip("/")))
-    if unfilled:
-        raise UsageError(
-            f"{name}: only {{date}} and {{time}} are filled in, not {unfilled[0]}. "
-            "The shell can write others, such as $(date +%Y-%m)."
-        )
+    name = dated(os.path.expanduser(path))
+    refuse_unfilled(os.path.basename(name.rstrip("/")))
     return name
 
 
@@ -164,9 +158,10 @@ class Export:
             raise UsageError(f"A terminal cannot show {format}: name a file with -o.")
         warnings = []
         if format in exports.TABLES:
-            writer = import_module(f"{exports.__name__}.{format}")  # some are slow to import
             form = self._for_review and format != "parquet"
             with self._table(self._counted(self._results(), passes=2), form=form) as table:
+                # Only now: Arrow takes 50 MB, which would add to the peak of reading a huge row.
+                writer = import_module(f"{exports.__name__}.{format}")
                 columns = table.columns()
                 rows = self._counted(table.rows(columns), passes=2)
                 warnings = [*writer.write(stream, columns, rows), *table.warnings()]

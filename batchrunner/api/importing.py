@@ -12,8 +12,8 @@ from batchrunner.core.errors import InputError, UsageError
 from batchrunner.exports.columns import Row
 from batchrunner.exports.worksheet import KEY, VERDICT, FilledRow
 from batchrunner.intake.columns import column_named
+from batchrunner.intake.problems import PROBLEMS_LISTED
 from batchrunner.intake.sources import Reading, sources_of
-from batchrunner.intake.submission import PROBLEMS_LISTED
 from batchrunner.store import reads
 from batchrunner.store.database import Database
 
@@ -34,6 +34,8 @@ class Import:
     def __init__(self, database: Database, path: str | os.PathLike[str], encoding: str) -> None:
         self._database = database
         (self._source,) = sources_of(path, Reading(None, encoding, ()))
+        if self._source.is_folder:
+            raise UsageError(f"{path} is a folder: name the file that holds the verdicts.")
         self._wanted: dict[int, tuple[int, Verdict]] = {}  # by job, with the row's number
         self._counts: Counter[str] = Counter()
         self._problems: list[tuple[int, str]] = []
@@ -71,7 +73,7 @@ class Import:
 
     def _rows(self) -> Iterator[tuple[int, FilledRow]]:
         for number, row in self._source.rows:
-            if isinstance(row, UsageError):
+            if not isinstance(row, dict):
                 self._problems.append((number, str(row)))
                 continue
             if missing := [name for name in (KEY, VERDICT) if column_named(row, name) is None]:

@@ -75,6 +75,7 @@ def main() -> None:
     # them, and one last search delays the exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     # Unwinding removes a half-written export. A run puts its own handlers in place of this one.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for name in ("stdout", "stderr"):

@@ -30,17 +30,19 @@ def write(stream: BinaryIO, columns: Sequence[Column], rows: Iterable[list[Cell]
     schema = pa.schema([(c.name, _TYPES.get(frozenset(c.kinds), pa.string())) for c in columns])
     short = [column.name for column in columns if column.longest < _LONG]
     with pq.ParquetWriter(
-        stream,
-        schema,
-        compression="zstd",
-        use_dictionary=short,
-        write_statistics=short,
-        memory_pool=pa.system_memory_pool(),  # Arrow's own keeps what it has freed
+        stream, schema, compression="zstd", use_dictionary=short, write_statistics=short
     ) as writer:
         for group in _groups(rows):
-            arrays = list(map(_array, schema.types, zip(*group, strict=True)))
-            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+            writer.write_table(_taken(group, schema))
     return []
+
+
+def _taken(group: list[list[Cell]], schema: Any) -> Any:
+    """The group is left empty, so that a huge text is not in memory twice while it is written."""
+    arrays = list(map(_array, schema.types, zip(*group, strict=True)))
+    for row in group:
+        row.clear()
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def _groups(rows: Iterable[list[Cell]]) -> Iterator[list[list[Cell]]]:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from inspect import Parameter
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 import msgspec
 
@@ -44,7 +44,7 @@ def _by_pydantic(parameters: Sequence[Parameter]) -> Signature:
     # Pydantic validates a function's arguments by calling it, so it gets one that returns them.
     vars(arguments)["__signature__"] = inspect.Signature(parameters)
     arguments.__annotations__ = {one.name: one.annotation for one in parameters}
-    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(arguments)
+    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(cast(Any, arguments))
     return Signature(adapter.json_schema(), adapter.validate_json)
 
 

@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from batchrunner import UsageError
@@ -126,3 +127,30 @@ def test_a_frame_is_flat_and_typed(queue, provider):
     assert (frame["size"].sum(), frame["stars"].count()) == (3.5, 1)
     assert frame["finished_at"].dt.year.min() > 2000
     assert queue.frame(status="refused").shape[0] == 0
+
+
+def test_every_answer_of_a_conversation_is_exported(queue, provider):
+    said = {"one": "The first answer, in pieces.", "two": "Second.", "no": Say("No.", "refused")}
+    provider.default = lambda seen: next(
+        said[m["content"]] for m in seen.body["messages"][::-1] if m["content"] in said
+    )
+    rows = [{"id": "a", "turns": ["one", "two"]}, {"id": "b", "turns": ["one", "no", "two"]}]
+    queue.submit(rows, turns_field="turns")
+    queue.run()
+    first = said["one"]
+    assert [result["answers"] for result in queue.results()] == [[first, "Second."], [first]]
+    assert queue.frame().iloc[0, -2:].to_dict() == {"answer_1": first, "answer_2": "Second."}
+    queue.export(stream := io.BytesIO(), format="chat")
+    assert [m["content"] for m in json.loads(stream.getvalue())["messages"]] == [
+        "one",
+        first,
+        "two",
+        "Second.",
+    ]
+
+
+def test_parquet_takes_a_row_of_megabytes(queue, provider):
+    queue.submit([{"prompt": "é" * 2_000_000, "ok": True}, {"prompt": "p"}])
+    queue.export("out.parquet")
+    table = pyarrow.parquet.read_table("out.parquet").to_pydict()
+    assert (list(map(len, table["prompt"])), table["ok"]) == ([2_000_000, 1], [True, None])

@@ -141,6 +141,8 @@ def test_the_command_and_a_file_that_is_no_form(doubted, project):
     doubted.export("all.csv")
     with pytest.raises(UsageError, match="--status review"):
         doubted.import_verdicts("all.csv")
+    with pytest.raises(UsageError, match="is a folder"):
+        doubted.import_verdicts(".")
 
 
 REFUSED = object()

@@ -24,7 +24,9 @@ def test_only_whole_answers_are_responses(queue, provider):
     }
     for prompt, step in scripts.items():
         provider.script(prompt, step)
-    queue.submit([{"id": p, "prompt": p} for p in scripts], max_tokens=20, on_length="continue")
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    rows = [{"id": p, "prompt": p, "tools": tools if p == "tool" else None} for p in scripts]
+    queue.submit(rows, max_tokens=20, on_length="continue")
     queue.run()
     queue.submit([{"id": "new", "prompt": "new"}])
 

@@ -282,3 +282,21 @@ def test_a_tool_takes_and_returns_pydantic_models(queue, provider, define):
         "Of each",
     )
     assert schema["$defs"]["Part"]["required"] == ["name", "due"]
+
+
+def test_what_a_tool_prints_stays_out_of_the_json_report(project, provider, define):
+    source = """
+        import os
+        print("Imported.")
+
+        def noisy():
+            print("Called.")
+            return os.system("echo Its child.")
+    """
+    define(source, tools=["noisy"])
+    provider.script("p", wants(("noisy", "{}")), "Done.")
+    jobs = project.write("jobs.jsonl", [{"prompt": "p", "use_tools": ["noisy"]}])
+    done = project.cli("submit", jobs, "--run", "--json")
+
+    assert json.loads(done.stdout)["statuses"] == {"succeeded": 1}
+    assert {"Imported.", "Called.", "Its child."} <= set(done.stderr.splitlines())
