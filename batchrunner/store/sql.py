@@ -125,15 +125,13 @@ def records(postgres: bool, **columns: TypeEngine[Any]) -> sa.FromClause:
         rows = sa.func.json_to_recordset(sa.cast(parameter, _PlainJson()))
         typed = (sa.column(name, kind) for name, kind in columns.items())
         return rows.table_valued(*typed).render_derived("records", with_types=True)
-    each = sa.func.json_each(parameter).table_valued("value")
-    return sa.select(
-        *(
-            sa.func.json_extract(each.c.value, sa.literal_column(f"'$.{name}'"), type_=kind).label(
-                name
-            )
-            for name, kind in columns.items()
-        )
-    ).subquery("records")
+    # Without the OFFSET, SQLite flattens this, and writes a record out anew for each column.
+    (record,) = sa.select(_each(parameter)).offset(sa.literal_column("0")).subquery().c
+    fields = (
+        sa.func.json_extract(record, sa.literal_column(f"'$.{name}'"), type_=kind).label(name)
+        for name, kind in columns.items()
+    )
+    return sa.select(*fields).subquery("records")
 
 
 def among(postgres: bool, column: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
@@ -142,7 +140,11 @@ def among(postgres: bool, column: sa.ColumnElement[int]) -> sa.ColumnElement[boo
     if postgres:
         as_array = sa.cast(sa.func.translate(parameter, "[]", "{}"), sa.ARRAY(sa.BigInteger))
         return column == sa.any_(sa.select(as_array).scalar_subquery().cast(as_array.type))
-    return column.in_(sa.select(sa.func.json_each(parameter).table_valued("value").c.value))
+    return column.in_(sa.select(_each(parameter)))
+
+
+def _each(array: sa.ColumnElement[str]) -> sa.ColumnElement[Any]:
+    return sa.func.json_each(array).table_valued("value").c.value
 
 
 def upsert(postgres: bool, table: sa.Table) -> Any:
