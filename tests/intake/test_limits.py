@@ -65,3 +65,9 @@ def test_parquet_that_unpacks_to_one_huge_row_is_refused_by_its_index(queue):
     pyarrow.parquet.write_table(table, "a.parquet", compression="zstd", write_statistics=False)
     with pytest.raises(UsageError, match="unpacks to over 500 times its size"):
         queue.submit("a.parquet")
+
+
+def test_parquet_whose_many_rows_begin_alike_is_read_however_tightly_it_packs(queue):
+    table = pyarrow.table({"text": [f"{'x' * 50_000} {n}" for n in range(1400)]})
+    pyarrow.parquet.write_table(table, "a.parquet", compression="zstd")
+    assert queue.submit("a.parquet", template="{{ text[-4:] }}", sample=1).added == 1

@@ -18,6 +18,7 @@ from batchrunner.intake.rows import (
 )
 
 _BATCH_ROWS = 64  # few, since a row may hold megabytes
+_LONG_ROW = 2**17
 _VALUE = 16  # the bytes that an item of a list takes once read, however few it takes packed
 
 
@@ -58,7 +59,9 @@ def _rows_at_once(source: Source, metadata: Any) -> int:
         )
         if unpacked > 4 * MAX_ROW_SIZE * group.num_rows > 0:  # a character may take four bytes
             raise UsageError(f"{source.name}: {TOO_LONG}")
-        if unpacked > max(MAX_ROW_SIZE, MAX_PACKING * packed):
+        # Prompts that share a long start pack as tightly as one huge row does.
+        plausible = min(_LONG_ROW * group.num_rows, 4 * MAX_ROW_SIZE)
+        if unpacked > max(MAX_ROW_SIZE, plausible, MAX_PACKING * packed):
             raise UsageError(
                 f"{source.name}: it unpacks to over {MAX_PACKING} times its size: shorten its "
                 f"rows to under {MAX_ROW_SIZE >> 20} MiB, or write it in smaller row groups"
