@@ -20,7 +20,7 @@ class Ticket(Struct, gc=False):
     tokens: int  # the most that it may use, until it is known what it did
     number: int  # the calls sent so far, this one included
     tokens_so_far: int
-    crowd: int  # in flight as it left, with itself
+    in_flight: int  # as it left, with itself
     turned_away: bool = False
 
 

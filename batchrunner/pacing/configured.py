@@ -4,7 +4,7 @@ import math
 
 from batchrunner.core.endpoint import Endpoint
 from batchrunner.pacing.allowances import Spacing, Ticket, TokenMinute
-from batchrunner.pacing.window import DEFAULT_CEILING
+from batchrunner.pacing.hidden_limits.window import DEFAULT_CEILING
 
 
 class Configured:

@@ -4,16 +4,15 @@ import math
 import random
 
 from batchrunner.core.call import PASSED, Reply
+from batchrunner.core.endpoint import Endpoint
 from batchrunner.pacing.allowances import Announced, Quota, Ticket
 from batchrunner.pacing.configured import Configured
-from batchrunner.pacing.crowds import Crowds
-from batchrunner.pacing.size import Gauge, Size
-from batchrunner.pacing.stalls import Stalls
-from batchrunner.pacing.suspects import Suspect, Suspects
-from batchrunner.pacing.throttle import Throttle
-from batchrunner.pacing.window import START, Window
-
-__all__ = ["Pacer", "Quota", "Ticket"]
+from batchrunner.pacing.hidden_limits.busy_jobs import BusyJobs, EarlierPace
+from batchrunner.pacing.hidden_limits.busy_spells import BusySpells
+from batchrunner.pacing.hidden_limits.limit_kind import LimitKind
+from batchrunner.pacing.hidden_limits.throttle import Throttle
+from batchrunner.pacing.hidden_limits.window import START, Window
+from batchrunner.pacing.size import Size, TokenEstimate
 
 _SOON = 0.5  # a job that cannot go by then is left in the queue, for any worker
 _WARY_GAP = 0.01  # time for a limit to show, before a crowd of calls has run into it
@@ -25,11 +24,11 @@ class Pacer:
         self._configured = configured
         self._timeout = configured.endpoint.first_token_timeout
         self._window = Window(configured.ceiling, self._timeout, fixed=configured.fixed)
-        self._stalls = Stalls(random.Random(seed))
-        self._throttle = Throttle(self._stalls)
-        self._suspects = Suspects()
-        self._crowds = Crowds()
-        self._gauge = Gauge()
+        self._spells = BusySpells(random.Random(seed))
+        self._throttle = Throttle(self._spells)
+        self._busy_jobs = BusyJobs()
+        self._kind = LimitKind()
+        self._estimate = TokenEstimate()
         self._announced_requests, self._announced_tokens = Announced(), Announced()
         self._in_flight = self._sent = self._tokens_sent = 0
         self._last_size = Size()  # the best guess at the next request's
@@ -38,17 +37,21 @@ class Pacer:
 
     @property
     def paused_until(self) -> float:
-        return self._stalls.latest.ends
+        return self._spells.latest.ends
 
     def is_limiting(self, now: float) -> bool:
         """Whether a rate limit, and not the window, is what the next call waits for."""
-        return self._wait_for_limits(now, self._last_size) > 0
+        return self.next_call_in(now) > 0
+
+    def next_call_in(self, now: float) -> float:
+        """The seconds until the rate limits let a call like the last one go."""
+        return self._wait_for_limits(now, self._last_size)
 
     def slots(self, now: float) -> int:
         """How many of this model's jobs the worker should hold."""
         configured, throttle = self._configured, self._throttle
         self._window.ceiling = configured.ceiling
-        tokens = self._gauge.tokens(self._last_size)
+        tokens = self._estimate.tokens(self._last_size)
         room = configured.room(now, tokens)
         if self._wait_for_turn(now, tokens) > _SOON:
             room = 0
@@ -64,7 +67,7 @@ class Pacer:
         return max(self._wait_for_limits(now, size), self._wary_until - now)
 
     def depart(self, now: float, size: Size, job_id: int) -> Ticket:
-        tokens = self._gauge.tokens(size)
+        tokens = self._estimate.tokens(size)
         self._in_flight += 1
         self._sent += 1
         self._tokens_sent += tokens
@@ -72,7 +75,7 @@ class Pacer:
         if self._wary_for:
             self._wary_for, self._wary_until = self._wary_for - 1, now + _WARY_GAP
         ticket = Ticket(job_id, now, size, tokens, self._sent, self._tokens_sent, self._in_flight)
-        self._stalls.depart(ticket)
+        self._spells.depart(ticket)
         self._throttle.depart(ticket)
         self._configured.depart(ticket)
         return ticket
@@ -82,9 +85,9 @@ class Pacer:
             written = reply.output_tokens or len(reply.text) // 4
             self._window.passed(ticket.sent_at, now, written, self._in_flight)
             self._throttle.passed()
-            self._crowds.passed(ticket, self._in_flight)
-            self._suspects.passed(ticket.job_id)
-            self._gauge.hear(ticket.size, reply.input_tokens)
+            self._kind.passed(ticket, self._in_flight)
+            self._busy_jobs.passed(ticket.job_id)
+            self._estimate.hear(ticket.size, reply.input_tokens)
         elif reply.outcome == "busy" and reply.cause == "own":
             self._forgive(ticket)
         elif reply.outcome == "busy":
@@ -105,42 +108,42 @@ class Pacer:
         self._throttle.restore(math.inf)
 
     def _back_off(self, ticket: Ticket, retry_after: float | None, now: float) -> None:
-        window, throttle, stalls, crowds = self._window, self._throttle, self._stalls, self._crowds
+        window, throttle, spells, kind = self._window, self._throttle, self._spells, self._kind
         self._configured.turned_away += 1
-        repeats = self._suspects.note(ticket.job_id, Suspect(throttle.rate, window.slots))
+        repeats = self._busy_jobs.note(ticket.job_id, EarlierPace(throttle.rate, window.slots))
         doubtful = throttle.rate == math.inf
-        if doubtful and repeats and (stalls.admitted_before(ticket) or stalls.none_admitted):
-            return stalls.disregard(ticket)
+        if doubtful and repeats and (spells.admitted_before(ticket) or spells.none_admitted):
+            return spells.disregard(ticket)
 
-        news, others = stalls.note(ticket, now), self._in_flight - 1
-        if first := news and stalls.latest.bursts == 1:
-            crowds.begin_stall(others, stalls.first_admitted_before(ticket))
-        if crowds.finds_limit(others):
+        news, others = spells.note(ticket, now), self._in_flight - 1
+        if first := news and spells.latest.bursts == 1:
+            kind.begin_spell(others, spells.first_admitted_before(ticket))
+        if kind.finds_limit(others):
             window.shrink_to(others)
-            self._suspects.excuses, throttle.rate = 0, math.inf
+            self._busy_jobs.excuses, throttle.rate = 0, math.inf
             return throttle.pause(now, None)
-        if doubtful and not stalls.beyond_doubt and self._is_excused():
+        if doubtful and not spells.beyond_doubt and self._is_excused():
             self._wary_for = max(self._wary_for, 1)
             return throttle.pause(now, retry_after)
 
-        full = crowds.explains(others) and (doubtful or others + 1 >= window.slots)
-        if news and (full or stalls.latest.bursts >= _INSISTENT):
+        full = kind.explains(others) and (doubtful or others + 1 >= window.slots)
+        if news and (full or spells.latest.bursts >= _INSISTENT):
             window.turned_away(others)
         if first and full:  # a lone call that found the window full is the window's affair
             return throttle.pause(now, retry_after)
         return throttle.slow_down(now, retry_after, news=news)
 
     def _is_excused(self) -> bool:
-        return self._stalls.none_admitted or self._suspects.excuse()
+        return self._spells.none_admitted or self._busy_jobs.excuse()
 
     def _forgive(self, ticket: Ticket) -> None:
-        self._stalls.disregard(ticket)
-        if before := self._suspects.at_fault(ticket.job_id):
+        self._spells.disregard(ticket)
+        if before := self._busy_jobs.at_fault(ticket.job_id):
             self._throttle.restore(before.rate)
             self._window.restore(before.slots)
 
     def _wait_for_limits(self, now: float, size: Size) -> float:
-        tokens = self._gauge.tokens(size)
+        tokens = self._estimate.tokens(size)
         return max(self._wait_for_turn(now, tokens), self._configured.wait_for_tokens(now, tokens))
 
     def _wait_for_turn(self, now: float, tokens: int) -> float:
@@ -151,3 +154,37 @@ class Pacer:
             self._announced_requests.wait(now, self._sent + 1),
             self._announced_tokens.wait(now, self._tokens_sent + tokens),
         )
+
+
+class Pacers:
+    """One server's. Each model finds its own limits; those in the config bind them all."""
+
+    def __init__(
+        self, endpoint: Endpoint, concurrency: int | None, sockets: int, seed: int | None = None
+    ) -> None:
+        self._configured = Configured(endpoint, concurrency, sockets)
+        self._seed = seed
+        self._by_model: dict[str, Pacer] = {}
+
+    def of(self, model: str) -> Pacer:
+        if model not in self._by_model:
+            self._by_model[model] = Pacer(self._configured, self._seed)
+        return self._by_model[model]
+
+    @property
+    def workers(self) -> int:
+        """The live workers that share the configured limits."""
+        return self._configured.workers
+
+    @workers.setter
+    def workers(self, count: int) -> None:
+        self._configured.share_among(count)
+
+    @property
+    def ceiling(self) -> int:
+        """The most calls at once, over all models."""
+        return self._configured.ceiling
+
+    @property
+    def at_ceiling(self) -> int | None:
+        return self._configured.at_ceiling

@@ -26,7 +26,7 @@ def size_of(fields: Any, body_length: int, max_tokens: int | None) -> Size:
     return Size(tokens + body_length // _BYTES_A_TOKEN, max_tokens or 0)
 
 
-class Gauge:
+class TokenEstimate:
     """Corrects guesses by what one model has lately reported for the like of them."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from collections import Counter, deque
 
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint
-from batchrunner.pacing.pacers import Pacers
+from batchrunner.pacing.pacer import Pacers
 from batchrunner.pacing.size import Size
 from tests.pacing.servers import RETRY_AFTER
 
@@ -45,7 +45,7 @@ class Simulation:
         self.pacers.workers = workers
         self.pacer = self.pacers.of("m")
         self.now = 0.0
-        self.admitted, self.latencies = [], []
+        self.admitted, self.ended, self.latencies = [], [], []
         self.turned_away = self.in_flight = self.most_in_flight = self.longest_held = 0
         self._server, self._seconds, self._noise, self._spread = server, seconds, noise, spread
         self._retry_after = RETRY_AFTER[retry_after]
@@ -124,6 +124,7 @@ class Simulation:
             self._refusals[ticket.job_id] += 1
             self._after(COMMIT + (reply.retry_after or 0) + 0.1, self._requeue, ticket.job_id)
         else:
+            self.ended.append(self.now)
             self.latencies.append(self.now - ticket.sent_at)
         self._after(COMMIT - self.now % COMMIT, self._stored)
 

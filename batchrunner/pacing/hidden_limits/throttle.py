@@ -1,32 +1,32 @@
 """The rate that a model will bear, learnt from the calls that are turned away.
 
 Each of those takes a step off the rate, and each call that passes adds a small part of one, so the
-rate settles where that small part is turned away. Where much of the time goes in stalls, steps are
+rate settles where that small part is turned away. Where much of the time goes in spells, steps are
 too slow, and the rate drops at once to what got through.
 """
 
 import math
 
 from batchrunner.pacing.allowances import Spacing, Ticket
-from batchrunner.pacing.stalls import Stalls, span_of
+from batchrunner.pacing.hidden_limits.busy_spells import BusySpells, span_of
 
 _TURNED_AWAY_SHARE = 0.03
 _LARGEST_CUT = 0.1
-_CUTS_A_STALL = 2
+_CUTS_A_SPELL = 2
 _SLOWEST, _SLOWEST_GUESS, _FAST, _UNLIMITED = 1 / 30, 0.25, 20.0, 10_000.0  # calls a second
 _FIRST_CALM = 3  # the first estimate is rough, so the rate starts to rise briskly
 _FIRST_LAP, _SHORTEST_LAP = 8, 24  # calls
-_MUCH_STALLED = 0.3
+_MUCH_BUSY = 0.3
 _ENOUGH_TO_MEASURE, _ENOUGH_TO_PROVE = 8, 16  # calls
 
 
 class Throttle:
-    def __init__(self, stalls: Stalls) -> None:
+    def __init__(self, spells: BusySpells) -> None:
         self.rate = math.inf
         self.spacing = Spacing()
-        self._stalls = stalls
+        self._spells = spells
         self._calm = 0.0  # laps of calls passed since one was turned away
-        self._proven = 0.0  # the highest rate that got through between stalls
+        self._proven = 0.0  # the highest rate that got through between spells
 
     def depart(self, ticket: Ticket) -> None:
         if self.rate < math.inf:
@@ -34,7 +34,7 @@ class Throttle:
 
     def passed(self) -> None:
         if self.rate < math.inf:
-            lap = max(self.rate, _SHORTEST_LAP if self._stalls.earlier else _FIRST_LAP)
+            lap = max(self.rate, _SHORTEST_LAP if self._spells.earlier else _FIRST_LAP)
             lap = min(lap, 120 * self.rate)  # a second of calls, or more, but at most two minutes
             self._calm += 1 / lap
             # The longer the calm, the likelier that the limit has lifted.
@@ -44,8 +44,8 @@ class Throttle:
                 self.rate = math.inf
 
     def pause(self, now: float, retry_after: float | None) -> None:
-        self._stalls.pause(now, retry_after, 1 / self.rate)
-        self.spacing.due = self._stalls.latest.ends
+        self._spells.pause(now, retry_after, 1 / self.rate)
+        self.spacing.due = self._spells.latest.ends
 
     def slow_down(self, now: float, retry_after: float | None, *, news: bool) -> None:
         self._cut(now, news=news)
@@ -57,10 +57,10 @@ class Throttle:
 
     def restore(self, rate: float) -> None:
         self.rate, self.spacing.due = max(self.rate, rate), -math.inf
-        self._stalls.forget()
+        self._spells.forget()
 
     def _cut(self, now: float, *, news: bool) -> None:
-        bursts, admitted_since = self._stalls.latest.bursts, self._stalls.admitted_since
+        bursts, admitted_since = self._spells.latest.bursts, self._spells.admitted_since
         if self.rate == math.inf:
             self.rate, self._calm = max(_FAST, admitted_since(now - 1)), _FIRST_CALM
             self._proven = 0.0
@@ -68,25 +68,25 @@ class Throttle:
             # The last second alone may hold a pause, or a hiccup of this machine.
             lately = max(admitted_since(now - 1), admitted_since(now - 4) / 4)
             self.rate, self._calm = min(self.rate, max(_FAST, 1 + lately)), 0.0
-        if self.rate > _FAST or (news and bursts <= _CUTS_A_STALL):
+        if self.rate > _FAST or (news and bursts <= _CUTS_A_SPELL):
             self.rate -= self._step()
 
     def _measure(self) -> None:
-        stall, earlier = self._stalls.latest, self._stalls.earlier
+        spell, earlier = self._spells.latest, self._spells.earlier
         if not earlier:
-            # One stall may be an outage, unless it looks like a limit on the gap between calls.
-            if 0 < stall.admitted <= 2 and not self._proven:
-                guess = stall.admitted / (stall.ends - stall.began)
+            # One spell may be an outage, unless it looks like a limit on the gap between calls.
+            if 0 < spell.admitted <= 2 and not self._proven:
+                guess = spell.admitted / (spell.ends - spell.began)
                 self.rate = min(self.rate, max(guess, _SLOWEST_GUESS))
             return
-        span = span_of([*earlier, stall], max(_ENOUGH_TO_MEASURE, 2 * self.rate))
-        telling = span.admitted >= _ENOUGH_TO_MEASURE or (stall.bursts > 1 and not self._proven)
-        if telling and span.stalled > _MUCH_STALLED * span.seconds and self.rate < 2 * _FAST:
+        span = span_of([*earlier, spell], max(_ENOUGH_TO_MEASURE, 2 * self.rate))
+        telling = span.admitted >= _ENOUGH_TO_MEASURE or (spell.bursts > 1 and not self._proven)
+        if telling and span.busy > _MUCH_BUSY * span.seconds and self.rate < 2 * _FAST:
             self.rate = min(self.rate, span.admitted / span.seconds)
 
     def _start_again_if_in_vain(self) -> None:
         """Calls turned away at half a rate that got through fail by chance, or by a new limit."""
-        earlier = self._stalls.earlier
+        earlier = self._spells.earlier
         if earlier:
             span = span_of(earlier, max(_ENOUGH_TO_PROVE, 2 * self.rate))
             if span.admitted >= _ENOUGH_TO_PROVE:

@@ -12,18 +12,18 @@ _FEW_REPEATS = 3
 _REMEMBERED = 2048
 
 
-class Suspect(Struct, gc=False):
+class EarlierPace(Struct, gc=False):
     rate: float  # the model's, before this job was first turned away
     slots: int
     repeats: int = 0
 
 
-class Suspects:
+class BusyJobs:
     def __init__(self) -> None:
-        self._jobs: dict[int, Suspect] = {}
+        self._jobs: dict[int, EarlierPace] = {}
         self.excuses = float(_EXCUSES)
 
-    def note(self, job_id: int, pace: Suspect) -> bool:
+    def note(self, job_id: int, pace: EarlierPace) -> bool:
         """Whether this is one of the few repeats that it takes for a job's own fault to show."""
         if known := self._jobs.get(job_id):
             known.repeats += 1
@@ -42,8 +42,8 @@ class Suspects:
         self._jobs.pop(job_id, None)
         self.excuses = min(self.excuses + _EXCUSES_A_PASS, _EXCUSES)
 
-    def at_fault(self, job_id: int) -> Suspect | None:
+    def at_fault(self, job_id: int) -> EarlierPace | None:
         """The pace to go back to, the first time that this is said of a job."""
-        if suspect := self._jobs.pop(job_id, None):
+        if earlier := self._jobs.pop(job_id, None):
             self.excuses = min(self.excuses + 1, _EXCUSES)
-        return suspect
+        return earlier

@@ -1,7 +1,7 @@
 """The record of which calls a server took, and how long to pause when it takes none.
 
-A burst is the calls turned away that had all left before the first of them came back. A stall is
-a run of bursts with no call admitted between them.
+A burst is the calls turned away that had all left before the first of them came back. A busy
+spell is a run of bursts with no call admitted between them.
 """
 
 import random
@@ -19,26 +19,26 @@ _SHORT_WAIT, _LONG_WAIT = 2.0, 60.0
 _SEVERAL, _MANY = 6, 20
 
 
-class Stall(Struct, gc=False):
+class Spell(Struct, gc=False):
     began: float
     ends: float  # with its latest pause
-    admitted: int  # since the stall before
+    admitted: int  # since the spell before
     bursts: int = 0
     calls: int = 0
 
 
 class Span(Struct, gc=False):
-    """From the end of one stall to the end of a later one, when a limit had nothing saved up."""
+    """From the end of one spell to the end of a later one, when a limit had nothing saved up."""
 
     admitted: int = 0
     seconds: float = 0.0
-    stalled: float = 0.0  # seconds
+    busy: float = 0.0  # seconds
 
 
-class Stalls:
+class BusySpells:
     def __init__(self, jitter: random.Random) -> None:
-        self.latest = Stall(0.0, 0.0, 0)
-        self.earlier: deque[Stall] = deque(maxlen=64)
+        self.latest = Spell(0.0, 0.0, 0)
+        self.earlier: deque[Spell] = deque(maxlen=64)
         self._jitter = jitter
         self._sent: deque[Ticket] = deque(maxlen=4096)
         self._burst_ends = 0  # the last call that left before the latest bad news came
@@ -51,7 +51,7 @@ class Stalls:
 
     @property
     def beyond_doubt(self) -> bool:
-        """Whether the latest stall is more than bad jobs in a row would make."""
+        """Whether the latest spell is more than bad jobs in a row would make."""
         needed = _MANY if self.none_admitted else _SEVERAL
         return self.latest.bursts > 1 and self.latest.calls >= needed
 
@@ -59,7 +59,7 @@ class Stalls:
         self._sent.append(ticket)
 
     def first_admitted_before(self, ticket: Ticket) -> Ticket | None:
-        """The call that ended the stall before the one that `ticket` began."""
+        """The call that ended the spell before the one that `ticket` began."""
         place = ticket.number - self.latest.admitted - self._sent[0].number
         return self._sent[place] if self.earlier and place >= 0 else None
 
@@ -76,7 +76,7 @@ class Stalls:
             self._burst_ends = self._sent[-1].number
             if admitted or not self.latest.bursts:
                 self.earlier += [self.latest] * bool(self.latest.bursts)
-                self.latest = Stall(now, max(now, self.latest.ends), admitted)
+                self.latest = Spell(now, max(now, self.latest.ends), admitted)
             self.latest.bursts += 1
         self.latest.calls += 1
         return news
@@ -88,7 +88,7 @@ class Stalls:
 
     def pause(self, now: float, retry_after: float | None, interval: float) -> None:
         """`interval` is the time between calls, which is 0 until a limit is known."""
-        stall = self.latest
+        spell = self.latest
         if retry_after and self._binds_all(retry_after, limited=interval > 0):
             self._believed = max(self._believed, retry_after)
             # Other workers were told the same time.
@@ -97,12 +97,12 @@ class Stalls:
             pause = max(_FIRST_PAUSE, interval / 2)
             if (retry_after or 0) <= _SHORT_WAIT and (self.beyond_doubt or not self.none_admitted):
                 last = self.earlier[-1].ends - self.earlier[-1].began if self.earlier else 0.0
-                pause = max(pause, last / 8) + now - stall.began  # so each doubles the stall
+                pause = max(pause, last / 8) + now - spell.began  # so each doubles the spell
             pause = min(pause, _LONGEST_PAUSE) * self._jitter.uniform(0.9, 1.0)
-        stall.ends = max(stall.ends, now + pause)
+        spell.ends = max(spell.ends, now + pause)
 
     def forget(self) -> None:
-        self.latest, self._believed = Stall(0.0, 0.0, 1), 0.0
+        self.latest, self._believed = Spell(0.0, 0.0, 1), 0.0
         self.earlier.clear()
 
     def admitted_since(self, then: float) -> int:
@@ -115,23 +115,23 @@ class Stalls:
 
     def _binds_all(self, retry_after: float, *, limited: bool) -> bool:
         """A Retry-After may be meant for one job alone, so other jobs are asked first."""
-        stall = self.latest
+        spell = self.latest
         # "1" is the least that it can say. From a server that takes several calls a second, that
         # means "soon".
-        if retry_after == 1 and stall.bursts < 5 and self.admitted_since(stall.began - 1) >= 2:
+        if retry_after == 1 and spell.bursts < 5 and self.admitted_since(spell.began - 1) >= 2:
             return False
         if limited and retry_after <= max(_SHORT_WAIT, 2 * self._believed):
             return True
-        return self.beyond_doubt and (retry_after <= _LONG_WAIT or stall.calls >= _MANY)
+        return self.beyond_doubt and (retry_after <= _LONG_WAIT or spell.calls >= _MANY)
 
 
-def span_of(stalls: Sequence[Stall], admitted: float) -> Span:
-    """The shortest to the last stall with that many calls, of which that stall is at most half."""
-    span, last = Span(), stalls[-1]
-    for later, stall in pairwise(reversed(stalls)):
+def span_of(spells: Sequence[Spell], admitted: float) -> Span:
+    """The shortest to the last spell with that many calls, of which that spell is at most half."""
+    span, last = Span(), spells[-1]
+    for later, spell in pairwise(reversed(spells)):
         span.admitted += later.admitted
-        span.stalled += later.ends - later.began
-        span.seconds = last.ends - stall.ends
+        span.busy += later.ends - later.began
+        span.seconds = last.ends - spell.ends
         if span.admitted >= admitted and span.seconds >= 2 * (last.ends - last.began):
             break
     return span
