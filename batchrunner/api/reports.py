@@ -123,6 +123,11 @@ class Usage:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    # The rest are given by `status` alone.
+    cached_tokens: int | None = None  # of the input
+    # The worst cases of calls that reported no bill. Budgets count them on top of the above.
+    assumed_usd: float = 0.0
+    assumed_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,13 +165,17 @@ class BatchReport:
     doubts: dict[str, int]  # on succeeded jobs
     usage: Usage
     usage_by_outcome: dict[str, Usage]
-    forecast_usd: float | None  # for the whole batch, at the cost a job so far
+    forecast_usd: float | None  # the cost so far, and that of the jobs that are left
     cut_at: int | None  # the limit at which most cut answers were cut
-    jobs_per_second: float
+    jobs_per_second: float  # 0 until it can be told
     seconds_left: float | None
     holds: list[str]  # the messages of `waits`
     waits: list[Wait] = field(default_factory=list)
     uploads: list[UploadReport] = field(default_factory=list)  # the open ones
+    usage_by_model: dict[str, Usage] = field(default_factory=dict)
+    usage_by_server: dict[str, Usage] = field(default_factory=dict)  # by URL
+    # live, batch and reused. The last were never sent, so they are in none of the other sums.
+    usage_by_via: dict[str, Usage] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +192,9 @@ class WorkerReport:
 class StatusReport:
     batches: list[BatchReport]
     workers: list[WorkerReport]
+    # What the caps count: the whole database's usage, by UTC's calendar.
+    today: Usage = Usage()
+    this_month: Usage = Usage()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,4 +214,5 @@ class RunReport:
     ceilings: dict[str, int]  # the endpoints that their concurrency ceiling held back
     stopped_by: str | None  # signal, deadline, budget, limit, blocked or exclusive
     exit_status: int | None  # None until the run has ended
+    reused: int = 0  # stored replies that took the place of a call
     uploaded: int = 0  # of the remaining, those that it has left at providers, once it has ended

@@ -1,7 +1,7 @@
 """Reports on batches, workers and single jobs, from what the store holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise, zip_longest
 from typing import Any
@@ -22,13 +22,15 @@ from batchrunner.api.reports import (
     WorkerReport,
 )
 from batchrunner.api.review import corrected_from
+from batchrunner.core import budget
 from batchrunner.core.hold import Hold
-from batchrunner.store import lanes, processes, reads, totals, workers
+from batchrunner.core.money import Spend
+from batchrunner.store import forecast, lanes, processes, reads, totals, workers
 from batchrunner.store.database import Database
 
 
 def status_of(database: Database, names: Sequence[str]) -> StatusReport:
-    me = processes.this_process()
+    me, today = processes.this_process(), budget.today()
     with database.read() as connection:
         found = reads.batches_named(connection, names)
         live = [
@@ -38,16 +40,15 @@ def status_of(database: Database, names: Sequence[str]) -> StatusReport:
         for where in lanes.open_lanes(connection, names):
             if where.hold and (wait := _wait(where.hold)):
                 waits[where.batch_id][wait] = None
-        batches = [
-            _batch_report(
-                connection,
-                batch,
-                sum(peer.activity.rates.get(batch.name, 0.0) for peer in live),
-                list(waits[batch.id]),
-            )
-            for batch in found
-        ]
-    return StatusReport(batches=batches, workers=[_worker_report(peer) for peer in live])
+        return StatusReport(
+            batches=[
+                _batch_report(connection, batch, _rate(batch.name, live), list(waits[batch.id]))
+                for batch in found
+            ],
+            workers=[_worker_report(peer) for peer in live],
+            today=_usage([totals.usage_since(connection, today)]),
+            this_month=_usage([totals.usage_since(connection, budget.first_day("month", today))]),
+        )
 
 
 def job_report(database: Database, result: Result) -> JobReport:
@@ -81,15 +82,18 @@ def by_status(
 def _batch_report(
     connection: Connection, batch: reads.Batch, rate: float, waits: list[Wait]
 ) -> BatchReport:
-    statuses, reasons = by_status(totals.counts(connection, batch.id))
+    counts = totals.counts(connection, batch.id)
+    statuses, reasons = by_status(counts)
     left = statuses["queued"] + statuses["running"]
-    answered = statuses.total() - left - statuses["cancelled"]
-    sums = totals.usage(connection, batch.id)
-    usage = _usage(sums.values())
-    forecast = None
-    if usage.cost_usd is not None and answered:
-        forecast = usage.cost_usd * (answered + left) / answered
+    entered = totals.usage(connection, batch.id)
+    sums = [part for part in entered if part["via"] != "reused"]
+    usage = _usage(sums, totals.lost(connection, batch.id))
+    in_all = usage.cost_usd
+    if left and in_all is not None:
+        to_come = forecast.cost_to_come(connection, batch.id, counts)
+        in_all = None if to_come is None else in_all + to_come
     is_cut = "output_limit" in reasons.get("failed", ())
+    at_providers = uploads.reports(connection, batch.id)
     return BatchReport(
         name=batch.name,
         created_at=batch.created_at,
@@ -98,15 +102,31 @@ def _batch_report(
         reasons=reasons,
         doubts=dict(totals.doubts(connection, batch.id)),
         usage=usage,
-        usage_by_outcome={outcome: _usage([part]) for outcome, part in sums.items()},
-        forecast_usd=forecast,
+        usage_by_outcome=_usage_by("outcome", sums),
+        usage_by_model=_usage_by("model", sums),
+        usage_by_server=_usage_by("server", sums),
+        usage_by_via=_usage_by("via", entered),
+        forecast_usd=in_all,
         cut_at=totals.usual_cut(connection, batch.id) if is_cut else None,
         jobs_per_second=rate if left else 0.0,
-        seconds_left=left / rate if left and rate else None,
+        seconds_left=_time_left(left / rate, waits) if left and rate and not at_providers else None,
         holds=[wait.message for wait in waits],
-        uploads=uploads.reports(connection, batch.id),
         waits=waits,
+        uploads=at_providers,
     )
+
+
+def _rate(batch: str, live: Sequence[workers.Peer]) -> float:
+    """0 while any of its workers has yet to tell its own."""
+    rates = [peer.activity.rates[batch] for peer in live if batch in peer.activity.rates]
+    return sum(rates) if all(rates) else 0.0
+
+
+def _time_left(seconds: float, waits: Sequence[Wait]) -> float | None:
+    """None if some jobs would still be waiting by then."""
+    now = datetime.now(UTC)
+    in_time = all(wait.until and (wait.until - now).total_seconds() < seconds for wait in waits)
+    return seconds if in_time else None
 
 
 def _wait(hold: Hold) -> Wait | None:
@@ -117,17 +137,28 @@ def _wait(hold: Hold) -> Wait | None:
     return Wait(kind=hold.kind, message=hold.message, until=until)
 
 
-def _usage(parts: Iterable[Mapping[str, Any]]) -> Usage:
-    parts = list(parts)
+def _usage_by(key: str, sums: Sequence[Mapping[str, Any]]) -> dict[str, Usage]:
+    """Calls that an earlier release made name no server, nor a model once their job is deleted."""
+    parts = defaultdict(list)
+    for part in sums:
+        parts[part[key]].append(part)
+    return {name: _usage(theirs) for name, theirs in parts.items() if name}
 
-    def total(name: str, reported: str) -> Any:
-        return sum(part[name] for part in parts) if any(part[reported] for part in parts) else None
 
+def _usage(parts: Sequence[Mapping[str, Any]], lost: Spend | None = None) -> Usage:
+    def total(name: str) -> Any:
+        return sum(part[name] for part in parts)
+
+    metered = total("metered_calls")
+    assumed = Spend(float(total("assumed_usd")), total("assumed_tokens")) + (lost or Spend())
     return Usage(
-        calls=sum(part["calls"] for part in parts),
-        input_tokens=total("input_tokens", "metered_calls"),
-        output_tokens=total("output_tokens", "metered_calls"),
-        cost_usd=total("cost_usd", "priced_calls"),
+        calls=total("calls"),
+        input_tokens=total("input_tokens") if metered else None,
+        output_tokens=total("output_tokens") if metered else None,
+        cached_tokens=total("cached_tokens") if metered else None,
+        cost_usd=total("cost_usd") if total("priced_calls") else None,
+        assumed_usd=assumed.usd,
+        assumed_tokens=assumed.tokens,
     )
 
 

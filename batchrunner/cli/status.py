@@ -14,7 +14,8 @@ from batchrunner.cli.layout import STATUSES, Cell, Line, Span, count, indented, 
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import BatchReport, StatusReport, WorkerReport
+    from batchrunner import BatchReport, StatusReport, Usage, WorkerReport
+    from batchrunner.api.reports import UploadReport
 
 _ADVISED = 3  # of many batches, the newest that need something
 _UNFINISHED_CALLS = {
@@ -23,6 +24,7 @@ _UNFINISHED_CALLS = {
     "dropped": "dropped",
     "interrupted": "interrupted",
 }
+_VIAS = {"batch": "by a Batch API"}
 
 
 @click.command(
@@ -46,11 +48,19 @@ def status(shell: Shell, batches: list[str], json: bool) -> None:
 
 
 def spend(batch: BatchReport) -> str:
-    spent = layout.money(batch.usage.cost_usd)
-    if not _left(batch):
-        return spent
-    forecast = layout.money(batch.forecast_usd)
-    return f"{spent} so far, about {forecast} in all" if forecast else f"{spent} so far"
+    spent = layout.money(batch.usage.cost_usd or 0)
+    if _left(batch):
+        forecast = layout.money(batch.forecast_usd)
+        spent += f" so far, about {forecast} in all" if forecast else " so far"
+    return "; ".join(filter(None, [spent, _assumed(batch.usage)]))
+
+
+def _assumed(used: Usage) -> str:
+    if not used.assumed_tokens:
+        return ""
+    usd = used.assumed_usd
+    more = layout.money(usd) if usd else count(used.assumed_tokens, "token")
+    return f"budgets count {more} more, assumed for calls that reported no bill"
 
 
 def _lines(shell: Shell, report: StatusReport, *, named: bool) -> Iterator[Line]:
@@ -63,6 +73,9 @@ def _lines(shell: Shell, report: StatusReport, *, named: bool) -> Iterator[Line]
             yield from _batch(batch)
     else:
         yield from _overview(batches)
+    is_capped = any(wait.kind == "budget" for batch in batches for wait in batch.waits)
+    if report.this_month.cost_usd and (is_capped or not named):
+        yield from ["", _calendar(report)]
     workers = [w for w in report.workers if not named or any(_covers(w, b) for b in batches)]
     if workers:
         yield ""
@@ -92,26 +105,59 @@ def _batch(batch: BatchReport) -> Iterator[Line]:
     if batch.usage.calls:
         yield ""
         yield from indented(_usage(batch))
-    if batch.usage.cost_usd is not None and _left(batch):
+    if reused := batch.usage_by_via.get("reused"):
+        yield f"  {count(reused.calls, 'reply was', 'replies were')} reused, at no cost."
+    if batch.usage.assumed_usd or (batch.usage.cost_usd is not None and _left(batch)):
         yield f"  Cost: {spend(batch)}."
+    elif assumed := _assumed(batch.usage):
+        yield f"  {assumed.capitalize()}."
+    if batch.uploads:
+        yield ""
+        yield from indented(_uploads(batch.uploads))
 
 
 def _usage(batch: BatchReport) -> list[Line]:
-    parts = {"all": batch.usage} | {
-        label: batch.usage_by_outcome[outcome]
-        for outcome, label in _UNFINISHED_CALLS.items()
-        if outcome in batch.usage_by_outcome
-    }
+    """All of it, and then each part that says something more."""
+    parts = [("all", batch.usage)]
+    for kind, named in (("model", batch.usage_by_model), ("server", batch.usage_by_server)):
+        parts += [(f"{kind} {name}", used) for name, used in named.items() if len(named) > 1]
+    for labels, named in ((_VIAS, batch.usage_by_via), (_UNFINISHED_CALLS, batch.usage_by_outcome)):
+        parts += [(label, named[key]) for key, label in labels.items() if key in named]
     rows = [
         [
             label,
             f"{used.calls:,}",
-            *("?" if n is None else f"{n:,}" for n in (used.input_tokens, used.output_tokens)),
+            _tokens(used.input_tokens),
+            _share(used.cached_tokens, used.input_tokens),
+            _tokens(used.output_tokens),
             layout.money(used.cost_usd) or "?",
         ]
-        for label, used in parts.items()
+        for label, used in parts
     ]
-    return table(rows, head=["", "calls", "tokens in", "tokens out", "cost"], right=range(1, 5))
+    head = ["", "calls", "tokens in", "cached", "tokens out", "cost"]
+    return table(rows, head=head, right=range(1, len(head)))
+
+
+def _uploads(uploads: Sequence[UploadReport]) -> list[Line]:
+    rows = [
+        [
+            upload.id or "(no id yet)",
+            upload.model,
+            upload.state,
+            *(f"{number:,}" for number in (upload.jobs, upload.done, upload.failed)),
+            _age(upload.created_at),
+            f"{upload.deadline:%Y-%m-%d %H:%M} UTC" if upload.deadline else "",
+        ]
+        for upload in uploads
+    ]
+    head = ["upload", "model", "state", "jobs", "done", "failed", "age", "deadline"]
+    return table(rows, head=head, right=range(3, 7))
+
+
+def _calendar(report: StatusReport) -> str:
+    day, month = (layout.money(used.cost_usd or 0) for used in (report.today, report.this_month))
+    spent = f"All batches: {day} today and {month} this month (UTC)"
+    return "; ".join(filter(None, [spent, _assumed(report.this_month)])) + "."
 
 
 def _overview(batches: Sequence[BatchReport]) -> list[Line]:
@@ -125,20 +171,20 @@ def _overview(batches: Sequence[BatchReport]) -> list[Line]:
             ),
             layout.money(batch.usage.cost_usd),
             layout.duration(batch.seconds_left) if batch.seconds_left else "",
+            str(len(batch.uploads) or ""),
         ]
         for batch in batches
     ]
-    head = ["batch", "jobs", *STATUSES, "cost", "left"]
+    head = ["batch", "jobs", *STATUSES, "cost", "left", "uploads"]
     return table(rows, head=head, right=range(1, len(head)))
 
 
 def _workers(workers: Sequence[WorkerReport]) -> list[Line]:
-    now = datetime.now(UTC)
     rows = [
         [
             worker.host,
             str(worker.pid),
-            layout.duration(max(0, (now - worker.started_at).total_seconds())),
+            _age(worker.started_at),
             layout.rate(worker.jobs_per_second),
             ", ".join(worker.batches) or "all",
         ]
@@ -157,9 +203,11 @@ def _advice(
             steps.append(advice.Step("For advice on an older batch, name it."))
             break
         own = [advice.Step(hold) for hold in batch.holds]
+        own += [advice.Step(upload.warning) for upload in batch.uploads if upload.warning]
         own += advice.on_endings(shell, batch, [batch.name], left=_left(batch), cut_at=batch.cut_at)
         if _left(batch) and not any(_covers(worker, batch) for worker in workers):
             why = f"{count(_left(batch), 'job has', 'jobs have')} no worker. Start one:"
+            why = "Only a worker polls and collects uploads. Start one:" if batch.uploads else why
             own.append(advice.Step(why, shell.command("run", [batch.name])))
         prefix = f"{batch.name}: " if len(batches) > 1 else ""
         steps += [advice.Step(prefix + why, command) for why, command in own]
@@ -177,7 +225,17 @@ def _left(batch: BatchReport) -> int:
     return batch.statuses.get("queued", 0) + batch.statuses.get("running", 0)
 
 
-def _share(part: int, whole: int) -> str:
+def _tokens(number: int | None) -> str:
+    return "?" if number is None else f"{number:,}"
+
+
+def _age(since: datetime) -> str:
+    return layout.duration(max(0, (datetime.now(UTC) - since).total_seconds()))
+
+
+def _share(part: int | None, whole: int | None) -> str:
     """Rounding must not turn a few failures into none, nor nearly all into all."""
+    if not (part and whole):
+        return ""
     percent = 100 * part / whole
     return "<1%" if percent < 1 else ">99%" if 99 < percent < 100 else f"{percent:.0f}%"

@@ -12,8 +12,8 @@ from batchrunner.core import budget
 from batchrunner.core.call import Call
 from batchrunner.core.job import Lane
 from batchrunner.core.money import Spend, unaccounted
-from batchrunner.store import sql
-from batchrunner.store.schema import batches, lanes, ledger, queue, workers
+from batchrunner.store import processes, sql, workers
+from batchrunner.store.schema import batches, lanes, ledger, queue
 
 _NOBODY = 0  # a worker's id, for what is entered without one
 
@@ -55,6 +55,8 @@ class Entries:
         reply = call.reply
         entry = self.under((batch_id, lane.model, call.server or "", call.via, reply.outcome))
         entry.calls += 1
+        if call.via == "reused":  # its zeros are no bill
+            return
         entry.metered_calls += reply.output_tokens is not None
         entry.input_tokens += reply.input_tokens or 0
         entry.output_tokens += reply.output_tokens or 0
@@ -81,12 +83,13 @@ def write_off(connection: Connection, job_ids: Sequence[int]) -> None:
 
     A live worker's call is entered when it ends.
     """
-    lapsed = sa.select(workers.c.id).where(workers.c.expires_at <= sql.Clock())
+    me, peers = processes.this_process(), workers.peers(connection)
+    dead = [peer.id for peer in peers if not peer.live or processes.is_gone(me, peer.process)]
     lost = (
         sa.select(lanes.c.batch_id, lanes.c.model, queue.c.reserved_usd, queue.c.reserved_tokens)
         .join_from(queue, lanes, lanes.c.id == queue.c.lane_id)
         .where(queue.c.job_id.in_(job_ids), queue.c.reserved_tokens.is_not(None))
-        .where(queue.c.orphaned | queue.c.worker_id.in_(lapsed))
+        .where(queue.c.orphaned | queue.c.worker_id.in_(dead))
     )
     entries = Entries(_NOBODY)
     for batch_id, model, usd, tokens in connection.execute(lost):

@@ -1,17 +1,21 @@
 """Counts and sums for a batch, from indexes and the ledger alone."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
+from batchrunner.core.money import Spend
 from batchrunner.store import sql
 from batchrunner.store.schema import calls, endings, lanes, ledger, queue
 
 _LIMIT_SAMPLE = 1000
+# The comparison says "not null" in a way that lets SQLite use the partial index.
+STATES = {"queued": queue.c.worker_id.is_(None), "running": queue.c.worker_id > -(2**62)}
 
 
 def pending(connection: Connection, batch_id: int) -> int:
@@ -47,12 +51,27 @@ def doubts(connection: Connection, batch_id: int) -> Counter[str]:
     return counts
 
 
-def usage(connection: Connection, batch_id: int) -> dict[str, dict[str, Any]]:
-    """The ledger's sums, by the calls' outcome."""
-    sums = [sa.cast(sa.func.sum(c), c.type).label(c.name) for c in ledger.c if not c.primary_key]
-    query = sa.select(ledger.c.outcome, *sums).where(ledger.c.batch_id == batch_id)
-    rows = connection.execute(query.group_by(ledger.c.outcome)).mappings()
-    return {row["outcome"]: dict(row) for row in rows}
+def usage(connection: Connection, batch_id: int) -> Sequence[Mapping[Any, Any]]:
+    """The ledger's sums, for each model, server, via and outcome."""
+    kinds = (ledger.c.model, ledger.c.server, ledger.c.via, ledger.c.outcome)
+    query = sa.select(*kinds, *_sums()).filter_by(batch_id=batch_id)
+    return connection.execute(query.group_by(*kinds).order_by(*kinds)).mappings().all()
+
+
+def usage_since(connection: Connection, day: date) -> Mapping[Any, Any]:
+    """The ledger's sums over every batch, deleted ones too."""
+    query = sa.select(*_sums()).where(ledger.c.day >= day.isoformat(), ledger.c.via != "reused")
+    return connection.execute(query).mappings().one()
+
+
+def lost(connection: Connection, batch_id: int) -> Spend:
+    """What dead workers had reserved, and the ledger does not have yet."""
+    usd, tokens = connection.execute(
+        sa.select(sa.func.sum(queue.c.reserved_usd), sa.func.sum(queue.c.reserved_tokens)).where(
+            _queued_by(batch_id), queue.c.reserved_tokens.is_not(None), queue.c.orphaned
+        )
+    ).one()
+    return Spend(usd or 0.0, int(tokens or 0))
 
 
 def usual_cut(connection: Connection, batch_id: int) -> int | None:
@@ -69,10 +88,20 @@ def usual_cut(connection: Connection, batch_id: int) -> int | None:
 
 
 def _pending(batch_id: int) -> list[sql.Query]:
-    theirs = queue.c.lane_id.in_(sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id))
-    # The comparison says "not null" in a way that lets SQLite use the partial index.
-    states = {"queued": queue.c.worker_id.is_(None), "running": queue.c.worker_id > -(2**62)}
+    theirs = _queued_by(batch_id)
     return [
         sa.select(sa.literal(status), sa.literal(""), sa.func.count()).where(theirs, held)
-        for status, held in states.items()
+        for status, held in STATES.items()
+    ]
+
+
+def _queued_by(batch_id: int) -> sa.ColumnElement[bool]:
+    return queue.c.lane_id.in_(sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id))
+
+
+def _sums() -> list[sa.Label[Any]]:
+    return [
+        sa.cast(sa.func.coalesce(sa.func.sum(column), 0), column.type).label(column.name)
+        for column in ledger.c
+        if not column.primary_key
     ]

@@ -49,6 +49,7 @@ class Budgeter:
         self._config = config
         self._set_aside: set[int] = set()
         self._holds: dict[Lane, tuple[Hold, float]] = {}  # and when to try again
+        self._short_since: dict[Lane, float] = {}  # the first wait for room since the last grant
 
     def vet(self, lane: Lane, channel: Channel) -> None:
         """Raise UsageError if the worst case of the lane's jobs cannot be known."""
@@ -71,8 +72,21 @@ class Budgeter:
 
     def hold_on(self, lane: Lane) -> Hold | None:
         """Why none of the lane's jobs can be paid for just now."""
+        if self._stop.why == "budget":
+            return self._spent
         hold, until = self._holds.get(lane, (None, 0.0))
         return hold if hold and time.time() < until else None
+
+    def shortage(self, lane: Lane, longer_than: float) -> Hold | None:
+        """A wait that ends by itself, once other calls have given back what they did not use."""
+        since = self._short_since.get(lane, math.inf)
+        if self._stop.why or time.monotonic() - since <= longer_than:
+            return None
+        return Hold(
+            "budget",
+            f"Batch {lane.batch!r} waits for room in the budget, until calls in flight or uploads "
+            "give back what they have reserved.",
+        )
 
     async def reserve(self, job: ClaimedJob, send: Send, fields: object) -> Wait | None:
         """Reserve the call's worst case, or say how the job goes back to the queue."""
@@ -88,8 +102,10 @@ class Budgeter:
             elif period := _PERIODS.get(result):
                 self._wait_for_the_next(period, lane)
             if result != "wait_for_budget":
+                self._short_since.pop(lane, None)
                 return None if result == "stored" else Wait()
             self.was_short = True
+            self._short_since.setdefault(lane, time.monotonic())
             if lane.via == "batch":  # the money may be out for hours: no time to hold a claim
                 break
             await job.abortable("waiting", self._moved.wait())
@@ -135,6 +151,14 @@ class Budgeter:
                 )
                 self._holds[lane] = Hold("budget", message), time.time() + _TOO_DEAR_FOR
         return Wait(_SET_ASIDE_FOR, to_back=not again)
+
+    @property
+    def _spent(self) -> Hold:
+        options = self._options
+        limits = {"--max-cost": options.max_cost, "--max-total-tokens": options.max_total_tokens}
+        given = " ".join(f"{flag} {n:.12g}" for flag, n in limits.items() if n is not None)
+        message = f"The budget ({given}) has no room for another call. To go on, give a higher one."
+        return Hold("budget", message)
 
     def _cap(self, period: Period) -> str:
         return f"The cap of ${self.budget[period].usd:,.12g} a {period} (max_cost_per_{period})"

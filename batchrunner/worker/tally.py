@@ -2,12 +2,12 @@
 
 import time
 from array import array
-from collections import Counter, deque
+from collections import Counter
+from collections.abc import Container
 
 from batchrunner.core.call import Reply
 from batchrunner.core.steps import Ending
-
-_RATE_WINDOW = 30.0
+from batchrunner.pacing.speed import Speed
 
 
 class Tally:
@@ -15,14 +15,15 @@ class Tally:
         self.began = time.monotonic()
         self.endings: Counter[tuple[str, str]] = Counter()
         self.doubts: Counter[str] = Counter()
-        self.by_batch: Counter[str] = Counter()
         self.ended_ids = array("q") if keep_ids else None
         self.calls = 0
+        self.reused = 0  # stored replies, which are not among the calls
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cost_usd: float | None = None
-        self.rates: dict[str, float] = {}
-        self._samples = deque([(self.began, Counter[str]())])
+        self.rates: dict[str, float] = {}  # jobs a second by batch; 0 until it can be told
+        self._by_batch: Counter[str] = Counter()
+        self._speeds: dict[str, Speed] = {}
 
     def count_call(self, reply: Reply) -> None:
         self.calls += 1
@@ -35,17 +36,19 @@ class Tally:
 
     def count_ending(self, job_id: int, batch: str, ending: Ending) -> None:
         self.endings[ending.status, ending.reason] += 1
-        self.by_batch[batch] += 1
+        self._by_batch[batch] += 1
         if ending.doubts and ending.status == "succeeded":
             self.doubts.update(ending.doubts)
         if self.ended_ids is not None:
             self.ended_ids.append(job_id)
 
-    def sample(self, now: float) -> None:
-        """Bring `rates`, the recent jobs a second in each batch, up to date."""
-        while len(self._samples) > 1 and self._samples[0][0] < now - _RATE_WINDOW:
-            self._samples.popleft()
-        then, before = self._samples[0]
-        recent = self.by_batch - before
-        self.rates = {batch: count / max(now - then, 0.1) for batch, count in recent.items()}
-        self._samples.append((now, self.by_batch.copy()))
+    def sample(self, now: float, at_work: Container[str] | None = None) -> None:
+        """Bring `rates` up to date. A batch that is idle or held is measured afresh afterwards."""
+        for batch, ended in list(self._by_batch.items()):
+            if at_work is None or batch in at_work:
+                self._speeds.setdefault(batch, Speed()).note(now, ended)
+            else:
+                del self._by_batch[batch]
+                self._speeds.pop(batch, None)
+        rates = {name: one.rate(now) if one.known else 0.0 for name, one in self._speeds.items()}
+        self.rates = {batch: rate for batch, rate in rates.items() if rate is not None}

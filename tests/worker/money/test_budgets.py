@@ -1,7 +1,11 @@
 """Output costs a dollar a token and input nothing, so a call's worst case is its limit."""
 
+import base64
+import io
+import random
 import threading
 
+import pypdf
 import pytest
 
 from batchrunner import UsageError
@@ -120,6 +124,52 @@ def test_the_calls_of_a_killed_worker_count_in_full(project, provider, queue):
     provider.default = lambda seen: Say(output_tokens=10)
     assert queue.run("b", max_cost=75).exit_status == 4
     assert len(provider.seen) == 7
+
+
+def test_a_crash_leaves_most_of_a_budget_and_shows_what_it_took(project, provider, queue):
+    provider.default = lambda seen: Say(drop="silence")
+    submit(queue, 40)
+    worker = project.spawn("run", "b", "--max-cost", 300, "--concurrency", 40)
+    provider.wait_until(lambda: provider.in_flight == 10)
+    worker.kill()
+    worker.wait()
+    provider.default = lambda seen: Say(output_tokens=4)
+
+    said = project.cli("run", "b", "--max-cost", 120, status=4).stderr
+
+    assert "$12.00 so far, about $160.00 in all; budgets count $100.00 more" in " ".join(
+        said.split()
+    )
+    assert "(--max-cost 120)" in queue.status().batches[0].waits[0].message
+    assert queue.run("b", max_cost=300).exit_status == 0
+    used = queue.status().batches[0].usage
+    assert (used.cost_usd, used.assumed_usd) == (160, 100)
+
+
+@pytest.mark.parametrize(("status", "assumed"), [(500, 0), (502, 0), (504, 10)])
+def test_an_error_before_any_output_is_billed_only_if_a_gateway_gave_up(
+    provider, queue, status, assumed
+):
+    provider.script("job 0", error(status), Say())
+    submit(queue, 1)
+    queue.run("b", max_cost=100)
+    assert queue.status().batches[0].usage.assumed_usd == assumed
+
+
+def test_a_pdf_is_bounded_by_its_pages(project, provider, queue):
+    writer, file = pypdf.PdfWriter(), io.BytesIO()
+    for _ in range(12):
+        writer.add_blank_page(600, 800)
+    writer.add_attachment("scan", random.Random(0).randbytes(1_500_000))
+    writer.write(file)
+    data = "data:application/pdf;base64," + base64.b64encode(file.getvalue()).decode()
+    part = {"type": "file", "file": {"filename": "a.pdf", "file_data": data}}
+    request = {"messages": [{"role": "user", "content": [part]}]}
+    assert 120_000 < most_input_tokens(request) < 121_000
+
+    project.write("batchrunner.toml", "[prices.m]\ninput = 3\noutput = 15")
+    queue.submit([request], batch="b", max_tokens=1000)
+    assert queue.run("b", max_cost=5).statuses == {"succeeded": 1}
 
 
 @both
