@@ -1,0 +1,124 @@
+"""Which stored reply an equal request may take, the copy that it gets, and a person's say in it."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from batchrunner.answer.chain import Chain
+from batchrunner.answer.checks import checks_of
+from batchrunner.answer.reasons import CORRECTED, detail
+from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, Call, Judgement, KeptVerdict
+from batchrunner.core.job import Job
+from batchrunner.core.steps import Ending, Judge, Send
+
+# The model had its say. A fault of the server may not come again, so it is never reused.
+ANSWERED = PASSED | {"refused"}
+
+
+class Stored(Struct, gc=False):
+    """A call that was made for the same request."""
+
+    job_id: int
+    label: str  # of the job that bought it
+    succeeded: bool  # how its job stands now
+    call: Call
+
+
+def choose(
+    found: Iterable[Stored], job_id: int, held: Sequence[Call], *, resumes: bool
+) -> Stored | None:
+    """The best reply that the job does not hold yet. `resumes`: a stump could be finished."""
+    found = sorted(found, key=lambda one: one.call.verdict.at if one.call.verdict else 0)
+    # A verdict is on the answer, whichever copy of it the person read, and the latest stands.
+    verdicts = {_identity(one.call): one.call.verdict for one in found}
+    taken = {_identity(call) for call in held}
+    usable = []
+    for one in found:
+        verdict = verdicts[identity := _identity(one.call)]
+        if identity not in taken and _is_usable(one.call, verdict, resumes):
+            kept = verdict if verdict and verdict.kind == "approve" else None
+            usable.append(replace(one, call=replace(one.call, verdict=kept)))
+    return max(usable, key=lambda one: _merit(one, job_id), default=None)
+
+
+def copy(stored: Stored, job: Job, send: Send, now: float) -> Call:
+    """The job runs its own tools and meets its own checks, so neither's results come along."""
+    call = stored.call
+    outcome = "interrupted" if call.reply.outcome in BROKEN_OFF else call.reply.outcome
+    return replace(
+        call,
+        reply=replace(call.reply, outcome=outcome, request_id=None, cost_usd=0.0),
+        kind=send.kind,
+        attempt=job.attempt,
+        tool_results=None,
+        judgement=None,
+        started_at=now,
+        duration_ms=None,
+        via="reused",
+        reused_from=stored.label,
+    )
+
+
+def as_billed(call: Call) -> Call:
+    """A copy as it is stored. Its reply's usage is set aside, since decisions still read that."""
+    reply = call.reply
+    free = replace(reply, input_tokens=0, output_tokens=0, cached_tokens=0, reasoning_tokens=0)
+    usage = reply.input_tokens, reply.output_tokens, reply.reasoning_tokens
+    return replace(call, reply=free, unbilled_usage=usage)
+
+
+def as_answered(call: Call) -> Call:
+    """The reverse of `as_billed`."""
+    if call.unbilled_usage:
+        reply = call.reply
+        reply.input_tokens, reply.output_tokens, reply.reasoning_tokens = call.unbilled_usage
+    return call
+
+
+def approved(
+    job: Job, chain: Chain, latest: Call, judgement: Judgement | None
+) -> Judge | Ending | None:
+    """The step after a copy that a person has approved, unless this job goes on from there."""
+    verdict = latest.verdict
+    unsaid = job.request.get("turns", ())[len(chain.answers) :]
+    if not verdict or verdict.text is None or unsaid:
+        return None
+    if latest.reply.tool_calls and job.policy.use_tools:
+        return None
+    text, checks = verdict.text, checks_of(job.request, job.policy)
+    if checks and not judgement:
+        return Judge(text, checks, None)
+    if judgement and (miss := judgement.miss) and miss != verdict.miss:
+        return Ending("failed", "check_failed", text, detail("check_failed", note=miss))
+    said = detail("approved") if text == chain.answer else CORRECTED
+    return Ending("succeeded", "approved", text, said, chain.reasoning, verdict.doubts)
+
+
+def _identity(call: Call) -> tuple[object, ...]:
+    reply = call.reply
+    outcome = reply.outcome if reply.outcome in ANSWERED else None
+    tool_calls = tuple((one.name, one.arguments) for one in reply.tool_calls)
+    return call.request_key, call.wording, outcome, reply.text, tool_calls
+
+
+def _is_usable(call: Call, verdict: KeptVerdict | None, resumes: bool) -> bool:
+    if verdict and verdict.kind == "discard":
+        return False
+    reply = call.reply
+    if reply.outcome in ANSWERED or (verdict and verdict.text is not None):
+        return True
+    is_stump = reply.outcome in BROKEN_OFF and not reply.tool_calls and call.method != "prompt"
+    return is_stump and resumes and bool(reply.text)
+
+
+def _merit(one: Stored, job_id: int) -> tuple[object, ...]:
+    call = one.call
+    return (
+        call.verdict.at if call.verdict else 0,
+        call.reply.outcome in ANSWERED and call.reply.cause not in ("missed", "token"),
+        one.job_id == job_id,  # so that undoing an edit gives the same answer back
+        one.succeeded,
+        call.reply.outcome in NATURAL,
+        call.started_at,
+    )

@@ -1,0 +1,170 @@
+"""`Queue.recheck`: stored answers before new or mended checks, with no call."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from batchrunner.answer import checks
+from batchrunner.answer.reasons import REASONS, without_the_way_out
+from batchrunner.answer.verdicts import DECIDED
+from batchrunner.api.arguments import Names, settings_in
+from batchrunner.api.base import Base
+from batchrunner.api.scope import Scope
+from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Policy
+from batchrunner.store import lanes, reads, recheck
+from batchrunner.store.recheck import Rechecked
+from batchrunner.worker.recheck import Rechecker
+from batchrunner.worker.toolbox import Toolbox
+
+_SETTINGS = ("schema", "checks", "confidence", "review_on")
+# The endings of a whole answer on which no person has passed a verdict.
+_JUDGED = [
+    reason
+    for reason, rule in REASONS.items()
+    if reason == "check_failed"
+    or (rule.status in ("succeeded", "review") and reason not in DECIDED)
+]
+
+Revise = Callable[[Policy], Policy]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """Jobs whose status a recheck changed."""
+
+    before: str
+    after: str
+    count: int
+    example: str | None  # why the first of them did not succeed
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecheckReport:
+    checked: int
+    statuses: dict[str, int]  # of those, afterwards
+    moves: list[Move]
+    verdicts: int  # jobs left as a person decided
+    queued: int  # waiting jobs that took the new settings
+    running: int  # jobs that keep their old settings, as a worker or an upload holds them
+
+
+class Rechecking(Base):
+    def recheck(
+        self,
+        batch: Names = None,
+        *,
+        id: Names = None,
+        variant: str | None = None,
+        dry_run: bool = False,
+        progress: Callable[[int], None] | None = None,
+        **settings: Any,
+    ) -> RecheckReport:
+        """Judge whole answers again, by the check functions as they are now. No call is made.
+
+        `schema`, `checks`, `confidence` and `review_on` replace the jobs' own, in queued jobs too.
+        """
+        given = _given(settings)
+        self._models.remember(settings.get("schema"))
+        scope, revise = self._scope(batch, id, variant), partial(_revised, given=given)
+        toolbox = Toolbox(self._config)
+        # First, so that a function which cannot be loaded changes no job.
+        for _, page in scope.pages(reasons=_JUDGED):
+            with scope.database.read() as connection:
+                for policy in recheck.policies(connection, page):
+                    _vet(revise(policy), toolbox)
+        _vet(revise(Policy()), toolbox)
+
+        counts: Counter[tuple[str, str]] = Counter()
+        examples: dict[tuple[str, str], str | None] = {}
+        for page_of_jobs in _rechecked(scope, revise, toolbox, dry_run):
+            for one in page_of_jobs:
+                counts[move := (one.before.ending.status, one.ending.status)] += 1
+                if move not in examples:
+                    examples[move] = _example(one)
+            if progress:
+                progress(counts.total())
+        statuses: Counter[str] = Counter()
+        for (_, after), count in counts.items():
+            statuses[after] += count
+        return RecheckReport(
+            checked=counts.total(),
+            statuses=dict(statuses),
+            moves=[
+                Move(before=before, after=after, count=count, example=examples[before, after])
+                for (before, after), count in counts.most_common()
+                if before != after
+            ],
+            verdicts=_count(scope.pages(reasons=DECIDED)),
+            queued=_revise_queued(scope, revise, dry_run) if given else 0,
+            running=_count(scope.pages(["running"])) if given else 0,
+        )
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    """As the fields of a policy. `confidence=None` takes the rule away."""
+    for name in settings.keys() - _SETTINGS:
+        raise UsageError(
+            f"A recheck makes no call, so it takes only {', '.join(_SETTINGS)}. "
+            f"To ask again with another {name}, use `batchrunner retry`."
+        )
+    given = settings_in(settings)
+    if form := given.pop("response_format", None):
+        given["schema"] = form["json_schema"]["schema"]
+    return given | ({"confidence": None} if settings.get("confidence", ...) is None else {})
+
+
+def _revised(policy: Policy, given: dict[str, Any]) -> Policy:
+    return msgspec.convert(msgspec.to_builtins(policy) | given, Policy) if given else policy
+
+
+def _vet(policy: Policy, toolbox: Toolbox) -> None:
+    for check in checks.checks_of({}, policy):
+        checks.vet(check)
+    checks.vet_confidence({}, policy)
+    toolbox.load(table for table in policy.functions() if table.startswith("checks."))
+
+
+def _rechecked(
+    scope: Scope, revise: Revise, toolbox: Toolbox, dry_run: bool
+) -> Iterator[list[Rechecked]]:
+    """No transaction is open while a check runs."""
+    database = scope.database
+    with closing(Rechecker(toolbox)) as rechecker:
+        for _, page in scope.pages(reasons=_JUDGED):
+            for few in reads.pages_by_size(database, page):
+                with database.read() as connection:
+                    ended = recheck.read(connection, few, revise)
+                    for policy in recheck.policies(connection, few):  # some may have just ended
+                        _vet(revise(policy), toolbox)
+                judged = rechecker.judge([one for one in ended if one.ending.reason in _JUDGED])
+                if not dry_run:
+                    with database.write() as connection:
+                        judged = recheck.store(connection, judged)
+                yield judged
+
+
+def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:
+    """A pause that the old checks caused ends with them."""
+    count = 0
+    for batch_id, page in scope.pages(["queued"]):
+        with scope.database.read() if dry_run else scope.database.write() as connection:
+            changed = recheck.revise_queued(connection, page, revise, dry_run=dry_run)
+            if changed and not dry_run:
+                lanes.lift_holds(connection, batch_id)
+        count += changed
+    return count
+
+
+def _example(one: Rechecked) -> str | None:
+    ending = one.ending
+    return None if ending.status == "succeeded" else without_the_way_out(ending.detail or "")
+
+
+def _count(pages: Iterator[tuple[int, list[int]]]) -> int:
+    return sum(len(page) for _, page in pages)

@@ -1,0 +1,119 @@
+"""The cheapest source of replies: a stored call that was made for the very same request."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from sqlalchemy.engine import Connection
+
+from batchrunner.answer import reuse
+from batchrunner.answer.continuation import resumes_stumps
+from batchrunner.answer.reuse import Stored
+from batchrunner.config import Config
+from batchrunner.core.call import Call
+from batchrunner.core.job import Request
+from batchrunner.core.steps import Send, Wait
+from batchrunner.protocols.request_key import request_keys, server_of
+from batchrunner.store.reuse import Ask, Turn, take_turns
+from batchrunner.store.worker_store import WorkerStore
+from batchrunner.worker import reuse_backlog
+from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.database_thread import DatabaseThread
+from batchrunner.worker.route import Route
+from batchrunner.worker.server import Server
+from batchrunner.worker.stop import Stop
+
+_ASK_AGAIN = 0.05  # seconds, while an equal job is buying the reply
+
+T = TypeVar("T")
+
+
+class StoredReplies:
+    def __init__(
+        self,
+        config: Config,
+        store: WorkerStore,
+        thread: DatabaseThread,
+        route_to: Callable[[str], Route],
+        stop: Stop,
+    ) -> None:
+        self._store = store
+        self._thread = thread
+        self._route_to = route_to
+        self._stop = stop
+        self._servers: dict[Server, bytes] = {}
+        self._pending: list[tuple[Ask, asyncio.Future[Stored | Turn]]] = []
+        self._answering: asyncio.Task[None] | None = None
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+        self._models: dict[str, bool] = {}  # whether each may have calls that lack a key
+
+    def key_of(self, job: ClaimedJob, request: Request, send: Send) -> str:
+        """Every call gets one, so that a later job can find it."""
+        return request_keys([self._known_as(job.channel.server)], request, send, job.variant)[0]
+
+    async def ask(self, job: ClaimedJob, request: Request, send: Send) -> Call | Wait | None:
+        """A copy of a stored call, or how the job leaves this worker. None: it must be bought."""
+        lane = job.where.lane
+        self._models.setdefault(lane.model, True)
+        servers = [self._known_as(server) for server in self._route_to(lane.endpoint).servers]
+        keys = request_keys(servers, request, send, job.variant)
+        resumes = resumes_stumps(job.job, job.channel.traits)
+        ask = Ask(keys, job.id, job.where.id, job.calls, resumes)
+        got = await job.abortable("waiting", self._wait_for(job, ask))
+        if isinstance(got, Stored):
+            return reuse.copy(got, job.job, send, time.time())
+        return None if got == "buy" else Wait()
+
+    def close(self) -> None:
+        if self._answering:
+            self._answering.cancel()
+
+    async def _wait_for(self, job: ClaimedJob, ask: Ask) -> Stored | Turn:
+        while True:
+            answer: asyncio.Future[Stored | Turn] = asyncio.get_running_loop().create_future()
+            self._pending.append((ask, answer))
+            if not self._answering or self._answering.done():
+                self._answering = asyncio.create_task(self._answer())
+            if (got := await answer) != "wait" or self._stop.why or job.lost:
+                return got
+            # All who wait wake together, and so share one transaction.
+            await asyncio.sleep(_ASK_AGAIN - time.monotonic() % _ASK_AGAIN)
+
+    async def _answer(self) -> None:
+        while self._pending:
+            pending, self._pending = self._pending, []
+            try:
+                await self._key_backlog()
+                asks = [ask for ask, _ in pending]
+                work = partial(take_turns, worker_id=self._store.worker_id, asks=asks)
+                for (_, answer), got in zip(pending, await self._write(work), strict=True):
+                    if not answer.done():
+                        answer.set_result(got)
+            except Exception as error:
+                for _, answer in pending:
+                    if not answer.done():
+                        answer.set_exception(error)
+
+    async def _key_backlog(self) -> None:
+        if models := [model for model, unkeyed in self._models.items() if unkeyed]:
+            page = partial(reuse_backlog.key_a_page, config=self._config, models=models)
+            while await self._write(page):
+                pass
+            self._models |= dict.fromkeys(models, False)
+
+    async def _write(self, change: Callable[[Connection], T]) -> T:
+        def transaction() -> T:
+            with self._store.write() as connection:
+                return change(connection)
+
+        return await self._thread.do(transaction)
+
+    def _known_as(self, server: Server) -> bytes:
+        if server not in self._servers:
+            self._servers[server] = server_of(server.endpoint)
+        return self._servers[server]
