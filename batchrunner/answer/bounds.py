@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from itertools import count, takewhile
 
-from batchrunner.answer import continuation, seams
+from batchrunner.answer import continuation, limits, wordings
 from batchrunner.answer.checks import MAX_MISS, checks_of
 from batchrunner.answer.decide import REASK
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job
 
 # No character takes more than four bytes, and no token less than one.
-_DEAREST_ANCHOR = "\U0001f600" * seams.ANCHOR_LENGTH
-_INSTRUCTION_TOKENS = len(continuation.INSTRUCTION.format(anchor=_DEAREST_ANCHOR).encode())
+_DEAREST_ANCHOR = "\U0001f600" * wordings.MAX_ANCHOR
+_INSTRUCTION_TOKENS = max(map(len, wordings.WORDINGS.values())) + 4 * (
+    wordings.MAX_ANCHOR + wordings.MAX_FENCE
+)
 _REASK_TOKENS = len(REASK) + 4 * MAX_MISS
+_LEAST_REQUEST_CAP = 32_768  # Gemini's, when it does not stream
 
 
 def longest_chain(
@@ -26,20 +29,30 @@ def longest_chain(
     later = sorted([limit] * tool_turns + _past_cuts(job, traits, limit), reverse=True)
     continues = continuation.may_continue(job.policy, 0)
     for _ in range(1 + len(job.request.get("turns", ())) + reasks):
-        yield prompt, limit
+        yield from _requests(traits, prompt, limit)
         written = limit
         # The longest come first, since each later call may have to read what they wrote.
         for number, its_limit in enumerate(later, 1):
             read = written + min(number, tool_turns) * result_size if continues or tool_turns else 0
-            yield prompt + read + continues * _INSTRUCTION_TOKENS, its_limit
+            yield from _requests(traits, prompt + read + continues * _INSTRUCTION_TOKENS, its_limit)
             written += its_limit
         prompt += written + tool_turns * result_size + bool(reasks) * _REASK_TOKENS
 
 
 def _past_cuts(job: Job, traits: Traits, limit: int) -> list[int]:
-    limits: list[int] = []
-    while higher := continuation.expanded_limit(job, len(limits), limit, traits):
-        limits.append(limit := higher)
-    continued = continuation.continued_limit(limit, _DEAREST_ANCHOR, traits)
+    """A miss counts as a continuation, and a rejected limit costs nothing."""
+    expansions: list[int] = []
+    while continuation.may_expand(job.policy, len(expansions)) and (
+        higher := limits.expanded(job, limit, traits, limits.Cap())
+    ):
+        expansions.append(limit := higher)
+    continued = limits.continued(limit, _DEAREST_ANCHOR, traits, limits.Cap())
     allowed = takewhile(lambda so_far: continuation.may_continue(job.policy, so_far), count())
-    return limits + [continued for _ in allowed]
+    return expansions + [continued for _ in allowed]
+
+
+def _requests(traits: Traits, read: int, limit: int) -> Iterator[tuple[int, int]]:
+    """A provider that caps one request reads everything again for each further one."""
+    yield read, limit
+    if traits.resumption == "unasked":
+        yield from [(read + limit, 0)] * ((limit - 1) // _LEAST_REQUEST_CAP)

@@ -1,18 +1,19 @@
 """Replaying a job's stored calls into the answer so far and the counters that bound it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
-from msgspec.structs import replace
-
-from batchrunner.answer import seams
+from batchrunner.answer import limits, pieces, seams
 from batchrunner.answer.doubts import doubts_about
-from batchrunner.core.call import BROKEN_OFF, NATURAL, TURNED_AWAY, Call, Kind, Reply
+from batchrunner.answer.long_text import LongText
+from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, TURNED_AWAY, Call, Kind, Reply
 from batchrunner.core.job import Doubt, Job, stop_sequences
 from batchrunner.core.steps import Turn
-from batchrunner.core.text import estimate_tokens, split_thinking
+from batchrunner.core.text import estimate_tokens
 
 _FAULTS = ("server_error", "rejected", "context_full")
+_NO_TEXT = LongText()
 
 
 @dataclass(slots=True)
@@ -21,6 +22,8 @@ class Counters:
 
     continuations: int = 0
     expansions: int = 0
+    misses: int = 0
+    failed_tokens: int = 0
     turns: int = 0
     reasks: int = 0
     drops: int = 0
@@ -36,34 +39,50 @@ class Counters:
 class Stump:
     """The text up to where a call broke off, which prefill can finish."""
 
-    turn: Turn
+    text: LongText
+    reply: Reply
     opened_by: Call
     tokens: int
     seams: tuple[int, ...]  # those that it has made, which are judged once the text is whole
 
 
 @dataclass(slots=True)
+class Unproven:
+    """A missed piece that reached a natural stop, and the text that it was to go on from."""
+
+    call: Call
+    before: LongText
+    seams: list[int]
+
+
+@dataclass(slots=True)
 class Chain:
     used: Counters
-    last: Call | None = None  # the latest call that the server saw through
+    last: Call | None = None  # the latest call that the server saw through, and that is kept
     limit: int | None = None  # the limit at which the answer was begun
     opening: Kind = "first"  # the kind of call that begins this answer
     turns: tuple[Turn, ...] = ()
     answers: tuple[str, ...] = ()  # to the earlier turns of a scripted conversation
     earlier_doubts: tuple[Doubt, ...] = ()  # about those
-    text: str = ""
-    reasoning: str = ""
-    seams: tuple[int, ...] = ()  # offsets into `text`, or into the stump
+    text: LongText = _NO_TEXT
+    reasoning: list[str] = field(default_factory=list)
+    seams: list[int] = field(default_factory=list)  # offsets into `text`, or into the stump
     doubts: tuple[Doubt, ...] = ()
     stump: Stump | None = None
     stalled: bool = False
+    only_reasoned: bool = False
     stopped: bool = False  # a stop sequence formed across a seam
     prefill_rejected: bool = False
+    token: str | None = None  # the provider's own, which resumes `text`
+    written: int = 0  # the tokens that it stands for
+    misses: int = 0  # since the last piece
+    unproven: Unproven | None = None
+    cap: limits.Cap = field(default_factory=limits.Cap)
 
     @property
     def answer(self) -> str:
         """The text so far. A paused turn is the same turn, so its text leads the answer."""
-        text = self.stump.turn.text if self.stump else self.text
+        text = str(self.stump.text if self.stump else self.text)
         for turn in reversed(self.turns):
             if turn.reply.outcome != "paused":
                 break
@@ -73,7 +92,21 @@ class Chain:
     def then(self, said: str) -> tuple[Turn, ...]:
         """The turns so far, with this whole answer and the user's reply to it."""
         assert self.last
-        return (*self.turns, Turn(self.text, self.last.reply, said=said))
+        return (*self.turns, Turn(str(self.text), self.last.reply, said=said))
+
+    def settle(self) -> Self:
+        """For want of a whole answer with proof, take one without, and doubt it."""
+        if unproven := self.unproven:
+            call, before = unproven.call, unproven.before
+            joined = pieces.join(LongText(str(before)), call)
+            self.seams = [*unproven.seams, before.stem_length]
+            self.text = joined.text
+            if joined.started_over:
+                self.text = LongText(seams.thinking_apart(call.reply.text, call.anchor)[1])
+                self.seams = []
+            self.doubts = _with(self.doubts, joined.doubt or "broken_seam")
+            self.last, self.stump, self.unproven, self.stalled = call, None, None, False
+        return self
 
 
 def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
@@ -91,10 +124,12 @@ def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
             used.unanswered += reply.cause == "unanswered"
             continue
         used.busy_in_a_row = used.passed_over = used.own_faults = 0
+        if reply.cause == "field":
+            continue
         if call.said and chain.last:
             _begin_next_answer(chain, call, used, job)
-        if reply.cause == "prefill":
-            chain.prefill_rejected = True
+        if reply.cause in ("prefill", "limit", "token", "missed"):
+            _leave_out(chain, call, used)
         elif reply.outcome in _FAULTS and call.attempt != job.attempt:
             continue  # it ended that attempt, and this one goes on from the pieces before it
         elif reply.outcome in BROKEN_OFF:
@@ -105,124 +140,130 @@ def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
                 used.drops += reply.cause != "down" or reply.has_output
                 used.drops_in_a_row += reply.cause != "down"
         else:
-            _add_piece(chain, _thinking_apart(call), used, job)
+            _add_piece(chain, call, used, job)
     return chain
 
 
 def _begin_next_answer(chain: Chain, call: Call, used: Counters, job: Job) -> None:
+    chain.settle()
     assert chain.last
     if call.kind == "follow_up":
         doubts = doubts_about(job.request, chain.last, chain.answer)
         chain.earlier_doubts += chain.doubts + doubts
         chain.answers += (chain.answer,)
     used.reasks += call.kind == "reask"
-    used.continuations = used.expansions = used.turns = 0
+    used.continuations = used.expansions = used.misses = used.turns = 0
     chain.opening, chain.turns = call.kind, chain.then(call.said)
-    chain.last, chain.text, chain.reasoning, chain.seams, chain.doubts = None, "", "", (), ()
+    chain.last, chain.text, chain.doubts = None, _NO_TEXT, ()
+    chain.reasoning, chain.seams = [], []
 
 
-def _thinking_apart(call: Call) -> Call:
-    """A prompted piece is a new reply, so it may open with a `<think>` block of its own."""
-    if call.method != "prompt" or call.anchor.startswith("<think>"):
-        return call
-    thinking, text = split_thinking(call.reply.text)
-    reply = replace(call.reply, text=text, reasoning=call.reply.reasoning + thinking)
-    return replace(call, reply=reply)
+def _leave_out(chain: Chain, call: Call, used: Counters) -> None:
+    """A rung of the ladder failed: the text stays as it was, and the next rung is tried."""
+    reply = call.reply
+    if reply.outcome not in _FAULTS:  # it was paid for
+        used.continuations += 1
+        used.drops_in_a_row = 0
+    if reply.cause == "prefill":
+        chain.prefill_rejected = True
+    elif reply.cause == "limit":
+        chain.cap.rejected = call
+    elif reply.cause == "token":
+        chain.token = None
+        used.failed_tokens += 1
+    else:
+        chain.misses += 1
+        used.misses += 1
+        if reply.outcome in NATURAL:
+            chain.unproven = Unproven(call, chain.text, chain.seams[:])
 
 
 def _add_stump(chain: Chain, call: Call) -> bool:
     """Keep what a call wrote before it broke off. Return whether that adds any text."""
     reply = call.reply
-    if not reply.text or reply.tool_calls or call.method == "prompt":
+    if not reply.text or reply.tool_calls or call.method in ("prompt", "token"):
         return False
     before = _base(chain, call)
-    _, text = split_thinking(_join(before, call).text)
-    if not text.strip() or text == before:
+    text = pieces.join(before, call).text
+    if not text.ends.strip() or text == before:
         return False
     earlier = chain.stump if call.method else None
-    tokens = estimate_tokens(text[len(before) :] + reply.reasoning)
+    tokens = estimate_tokens(str(text)[before.hidden + len(before.ends) :] + reply.reasoning)
     chain.stump = Stump(
-        Turn(text, reply),
+        text,
+        reply,
         earlier.opened_by if earlier else call,
         tokens + (earlier.tokens if earlier else 0),
-        (earlier.seams if earlier else ()) + ((len(seams.stem(before)),) if before else ()),
+        (earlier.seams if earlier else ()) + ((before.stem_length,) if before else ()),
     )
-    chain.seams = _seams(chain, before)
+    _mark_seam(chain, before)
     return True
 
 
 def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
-    reply, previous = call.reply, chain.last
+    reply, previous = call.reply, chain.last and chain.last.reply
     before = _base(chain, call)
-    opening = chain.stump.opened_by if chain.stump and call.method == "prefill" else call
+    stump = chain.stump if call.method == "prefill" else None
+    opening = stump.opened_by if stump else call
     if opening.method is None:
-        chain.limit, chain.reasoning, chain.doubts = opening.max_tokens, "", ()
+        chain.limit, chain.reasoning, chain.doubts, chain.written = opening.max_tokens, [], (), 0
     used.drops_in_a_row = 0
-    used.continuations += opening.kind == "continuation"
+    used.continuations += opening.kind == "continuation" and not _goes_to_the_limit(call, previous)
     used.expansions += opening.kind == "expansion"
 
-    seam = _join(before, call)
-    thinking, text = split_thinking(seam.text)
-    chain.reasoning += reply.reasoning + thinking
-    chain.seams = _seams(chain, before)
-    chain.stalled = chain.stopped = False
+    joined = pieces.join(before, call, previous)
+    chain.last, chain.text, chain.stump, chain.misses = call, joined.text, None, 0
+    chain.stalled, chain.only_reasoned, chain.stopped = joined.stalled, joined.only_reasoned, False
+    chain.reasoning.append(joined.reasoning)
+    _mark_seam(chain, before)
     if before:
-        chain.stalled = seam.started_over or _stalls(before, text, reply, previous)
-        stump_seams = chain.stump.seams if chain.stump and call.method == "prefill" else ()
-        doubts = [seams.join_prefill(text[:at], text[at:]).doubt for at in stump_seams]
-        doubts.append(_seam_doubt(seam, before, call))
-        chain.doubts = tuple(dict.fromkeys(filter(None, (*chain.doubts, *doubts))))
-        found = [at for stop in stop_sequences(job.request) if (at := text.find(stop)) >= 0]
-        if found:
-            text, chain.stopped = text[: min(found)], True
-    chain.last, chain.text, chain.stump = call, text, None
+        if stump and stump.seams:
+            text = str(joined.text)
+            afresh = any(seams.answers_afresh(text[:at], text[at:]) for at in stump.seams)
+            chain.doubts = _with(chain.doubts, "broken_seam" if afresh else None)
+        chain.doubts = _with(chain.doubts, joined.doubt)
+        _cut_at_stop(chain, stop_sequences(job.request), joined.around)
 
+    # A token belongs to the request that it came with, and only the job's own is sent again.
+    chain.token = reply.token if call.method in (None, "token") else None
+    if reply.outcome == "output_limit":
+        chain.written += limits.written_by(call)
+        chain.cap.accepted = max(chain.cap.accepted, limits.accepted_by(call))
+    if reply.outcome in PASSED and (before or reply.outcome != "output_limit"):
+        chain.unproven = None  # the answer has gone on past it, or is whole
     if reply.outcome == "paused" or call.tool_results is not None:
-        chain.turns += (Turn(text, reply, call.tool_results or ()),)
-        chain.text = ""
+        chain.turns += (Turn(str(chain.text), reply, call.tool_results or ()),)
+        chain.text = _NO_TEXT
         used.turns += 1
 
 
-def _base(chain: Chain, call: Call) -> str:
+def _goes_to_the_limit(call: Call, previous: Reply | None) -> bool:
+    """Past a provider's cap on one request, the job's own limit is the bound."""
+    capped = previous and previous.cause == "request_cap"
+    return bool(capped and call.method == "token" and call.max_tokens)
+
+
+def _base(chain: Chain, call: Call) -> LongText:
     """The text that `call` was asked to carry on."""
     if call.method is None:
-        return ""
-    return chain.stump.turn.text if chain.stump and call.method == "prefill" else chain.text
+        return _NO_TEXT
+    return chain.stump.text if chain.stump and call.method == "prefill" else chain.text
 
 
-def _join(before: str, call: Call) -> seams.Seam:
-    if call.method is None:
-        return seams.Seam(call.reply.text)
-    if call.method == "prefill":
-        return seams.join_prefill(before, call.reply.text, echoed=call.echoed)
-    return seams.join_prompt(before, call.reply.text, call.anchor)
+def _mark_seam(chain: Chain, before: LongText) -> None:
+    end = before.stem_length
+    while chain.seams and chain.seams[-1] >= end:
+        chain.seams.pop()
+    if before:
+        chain.seams.append(end)
 
 
-def _seams(chain: Chain, before: str) -> tuple[int, ...]:
-    if not before:
-        return ()
-    end = len(seams.stem(before))
-    return (*(at for at in chain.seams if at < end), end)
+def _cut_at_stop(chain: Chain, stops: list[str], around: str) -> None:
+    if any(stop in around for stop in stops):
+        text = str(chain.text)
+        if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
+            chain.text, chain.stopped = LongText(text[: min(found)]), True
 
 
-def _stalls(before: str, text: str, reply: Reply, previous: Call | None) -> bool:
-    if previous and len(reply.text) >= seams.MIN_REPEAT and reply.text == previous.reply.text:
-        return True
-    # With reasoning, it was the limit that left no room, and a higher one may help.
-    idle = not reply.reasoning and not reply.tool_calls
-    return reply.outcome == "output_limit" and idle and seams.stem(text) == seams.stem(before)
-
-
-def _seam_doubt(seam: seams.Seam, before: str, call: Call) -> Doubt | None:
-    reply = call.reply
-    if reply.tool_calls and not reply.text:
-        return None
-    if seam.started_over or seams.stem(seam.text) != seams.stem(before):
-        return seam.doubt
-    already_whole = (
-        call.method == "prefill"
-        and not reply.reasoning
-        and reply.output_tokens is not None
-        and reply.output_tokens <= 2
-    )
-    return "broken_seam" if reply.outcome in NATURAL and not already_whole else None
+def _with(doubts: tuple[Doubt, ...], doubt: Doubt | None) -> tuple[Doubt, ...]:
+    return (*doubts, doubt) if doubt and doubt not in doubts else doubts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from batchrunner.answer import cuts
+from batchrunner.answer import cuts, fallbacks
 from batchrunner.core import money
 from batchrunner.core.call import Blame, Call, CallVia, Reply
 from batchrunner.core.endpoint import Traits
@@ -43,7 +43,9 @@ def conclude(job: Job, calls: Sequence[Call], send: Send, reply: Reply, evidence
         server=evidence.server,
         via=evidence.via,
     )
-    call.reply = cuts.reread(call, calls, evidence.traits)
+    call.reply = cuts.reread(call, calls, evidence.traits, job.request)
+    if call.reply.outcome != "finished" or send.partial:
+        call.reply = fallbacks.reread(job, calls, send, call)
     if call.reply.cost_usd is None and evidence.price:
         call.reply = replace(call.reply, cost_usd=money.cost_of(call.reply, evidence.price))
     return call

@@ -1,24 +1,36 @@
-"""What follows a piece of an answer: one more call, or the reason why there is none."""
+"""What follows a piece of an answer: one more call, or the reason why there is none.
 
-from batchrunner.answer import seams
+The ladder: the provider's token, prefill, a prompt in each wording, and then an expansion.
+"""
+
+from collections.abc import Sequence
+
+from batchrunner.answer import limits, seams, wordings
 from batchrunner.answer.chain import Chain
 from batchrunner.answer.doubts import MIN_TELLING_LIMIT
-from batchrunner.core.call import Call
+from batchrunner.answer.limits import own_limit
+from batchrunner.core.call import Call, Kind
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job, Policy, Reason, wants_json
 from batchrunner.core.steps import Send, Turn
 from batchrunner.core.text import estimate_tokens
 
-INSTRUCTION = (
-    "Your answer was cut off. It ends with the text between these tags:\n\n"
-    "<anchor>{anchor}</anchor>\n\n"
-    "Begin your reply by repeating that text exactly, without the tags, and carry "
-    "straight on to the end of the answer. Add no introduction and no new code fence."
-)
 
-
-def own_limit(job: Job, traits: Traits) -> int | None:
-    return job.request.get("max_tokens") or traits.default_limit
+def begin(
+    job: Job,
+    traits: Traits,
+    chain: Chain | None = None,
+    kind: Kind = "first",
+    turns: Sequence[Turn] = (),
+    limit: int | None = None,
+) -> Send:
+    """The call that begins an answer. A token must be asked for before it is needed."""
+    resumable = (
+        _asks_for_tokens(job, traits)
+        and not (chain and chain.used.failed_tokens)
+        and not (turns and turns[-1].reply.outcome == "paused")  # which would need a token itself
+    )
+    return Send(kind, limit or own_limit(job, traits), tuple(turns), resumable=resumable)
 
 
 def resumes_stumps(job: Job, traits: Traits) -> bool:
@@ -32,7 +44,8 @@ def of_stump(job: Job, chain: Chain, traits: Traits) -> Send | None:
     limit = chain.stump.opened_by.max_tokens
     # Never so little that a stop at the limit would go undoubted.
     rest = limit and max(min(limit, MIN_TELLING_LIMIT), limit - chain.stump.tokens)
-    return Send("continuation", rest, chain.turns, chain.stump.turn, "prefill")
+    partial = Turn(str(chain.stump.text), chain.stump.reply)
+    return Send("continuation", rest, chain.turns, partial, "prefill")
 
 
 def after_piece(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | Reason:
@@ -44,61 +57,90 @@ def after_piece(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | Re
     match last.reply.outcome:
         case "finished" | "stop_sequence" | "tool_use" as natural:
             return natural
+    if send := _within_the_limit(job, chain, last, traits):
+        return send
     if job.policy.on_length == "fail":
         return "output_limit"
-    return _past_the_cut(job, chain, last, traits) or "continuation_limit"
+    return _past_the_cut(job, chain, last, traits) or _why_not(chain)
+
+
+def must_start_again(job: Job, chain: Chain, last: Call, traits: Traits) -> bool:
+    """Whether `continue` could do no better than to expand."""
+    return _continuation(job, chain, last, traits, None) is None
 
 
 def may_continue(policy: Policy, continuations: int) -> bool:
     return policy.on_length == "continue" and continuations < policy.max_continuations
 
 
-def expanded_limit(job: Job, expansions: int, reached: int, traits: Traits) -> int | None:
-    """The limit at which to ask again from the start, if one more such call is allowed."""
-    if job.policy.on_length == "fail" or expansions >= job.policy.max_expansions:
+def may_expand(policy: Policy, expansions: int) -> bool:
+    return policy.on_length != "fail" and expansions < policy.max_expansions
+
+
+def _within_the_limit(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | None:
+    """A provider's cap on one request is not the job's limit, whatever `on_length` says."""
+    if last.reply.cause != "request_cap":
         return None
-    limit = _capped(max(2 * reached, own_limit(job, traits) or 0), traits)
-    return limit if limit > reached else None
-
-
-def continued_limit(limit: int, anchor: str, traits: Traits) -> int:
-    return _capped(limit + max(estimate_tokens(anchor), len(anchor.encode()) // 3), traits)
+    rest = last.max_tokens and last.max_tokens - limits.written_by(last)
+    if rest is not None and rest <= 0:
+        return None
+    send = _continuation(job, chain, last, traits, rest)
+    bounded = rest and send and send.method == "token"
+    return send if bounded or chain.used.continuations < job.policy.max_continuations else None
 
 
 def _past_the_cut(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | None:
-    if job.policy.on_length == "continue" and _can_continue(job, chain, last, traits):
-        allowed = may_continue(job.policy, chain.used.continuations)
-        return _continuation(job, chain, last, traits) if allowed else None
-    reached = chain.limit or last.reply.output_tokens or max(estimate_tokens(chain.text), 256)
-    limit = expanded_limit(job, chain.used.expansions, reached, traits)
-    return Send("expansion", limit, chain.turns) if limit else None
-
-
-def _can_continue(job: Job, chain: Chain, last: Call, traits: Traits) -> bool:
-    reply = last.reply
-    return (
-        bool(seams.stem(chain.text))
-        and not reply.tool_calls
-        and bool(reply.text or not reply.reasoning)
-        and ((traits.resumes_json and not chain.prefill_rejected) or not wants_json(job.request))
-    )
-
-
-def _continuation(job: Job, chain: Chain, last: Call, traits: Traits) -> Send:
-    method = "prompt" if chain.prefill_rejected else traits.method
-    anchor = seams.choose_anchor(chain.text) if method == "prompt" else ""
+    policy, used = job.policy, chain.used
     # After an expansion, the job's own limit has proved too small.
-    limit = chain.limit if chain.used.expansions else own_limit(job, traits)
-    return Send(
-        "continuation",
-        limit and continued_limit(limit, anchor, traits),
-        chain.turns,
-        Turn(chain.text, last.reply),
-        method,
-        anchor,
-        anchor and INSTRUCTION.format(anchor=anchor),
+    limit = chain.limit if used.expansions else own_limit(job, traits)
+    if policy.on_length == "continue" and (send := _continuation(job, chain, last, traits, limit)):
+        if may_continue(policy, used.continuations):
+            return send
+        if not used.misses:  # then the answer is merely longer than the job allows
+            return None
+    reached = chain.limit or last.reply.output_tokens or max(estimate_tokens(chain.answer), 256)
+    if may_expand(policy, used.expansions) and (
+        higher := limits.expanded(job, reached, traits, chain.cap)
+    ):
+        return begin(job, traits, chain, "expansion", chain.turns, higher)
+    return None
+
+
+def _continuation(
+    job: Job, chain: Chain, last: Call, traits: Traits, limit: int | None
+) -> Send | None:
+    """The next piece by the best method that is left, if any is."""
+    reply, text = last.reply, str(chain.text)
+    send = Send("continuation", None, chain.turns, Turn(text, reply))
+    sent = seams.stem(text)
+    prefills = traits.method == "prefill" and not chain.prefill_rejected
+    restarts = wants_json(job.request) and not (prefills and traits.resumes_json)
+    if chain.token and traits.resumption != "never":
+        send.method, send.token, send.written = "token", chain.token, chain.written
+        send.resumable = traits.resumption == "on_request"
+    elif not sent or reply.tool_calls or chain.only_reasoned or restarts:
+        return None
+    elif prefills:
+        send.method = "prefill"
+    elif (wording := chain.misses + 1) in wordings.WORDINGS:
+        send.method, send.wording, send.anchor = "prompt", wording, wordings.choose_anchor(sent)
+        send.instruction = wordings.instruction(wording, sent, send.anchor)
+    else:
+        return None
+    send.max_tokens = limit and limits.continued(limit, send.anchor, traits, chain.cap)
+    return send
+
+
+def _why_not(chain: Chain) -> Reason:
+    if chain.misses >= len(wordings.WORDINGS):
+        return "no_progress"
+    return "continuation_limit"
+
+
+def _asks_for_tokens(job: Job, traits: Traits) -> bool:
+    return (
+        traits.resumption == "on_request"
+        and job.policy.on_length == "continue"
+        and job.policy.via == "live"
+        and "resumption" not in traits.unwanted
     )
-
-
-def _capped(limit: int, traits: Traits) -> int:
-    return min(limit, traits.max_output_tokens or limit)

@@ -23,7 +23,7 @@ REASK = "That answer failed a check: {miss}\n\nWrite the whole answer again, cor
 def decide(job: Job, calls: Sequence[Call], traits: Traits, *, waited: bool = True) -> Step:
     """`waited` is false straight after a call: one that got no answer is followed by a Wait."""
     if not calls:
-        return Send("first", continuation.own_limit(job, traits))
+        return continuation.begin(job, traits)
     chain = replay(job, calls, resumes=continuation.resumes_stumps(job, traits))
     latest = calls[-1]
     judgement = latest.judgement
@@ -49,7 +49,7 @@ def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None)
     """The step after the latest call that the server saw through."""
     last = chain.last
     if last is None:
-        return Send(chain.opening, continuation.own_limit(job, traits), chain.turns)
+        return continuation.begin(job, traits, chain, chain.opening, chain.turns)
     outcome = last.reply.outcome
     if outcome == "paused" or (outcome == "tool_use" and job.policy.use_tools):
         return _go_round(job, chain, last, traits)
@@ -60,13 +60,15 @@ def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None)
     if isinstance(step, Send):
         return step
     if REASONS[step].status != "succeeded":
+        if chain.unproven:
+            return _follow(job, chain.settle(), traits, judgement)
         return _end(chain, step, last)
     if step == "tool_use":
         return _tool_calls_as_output(job, chain, last)
     if not chain.answer or chain.answer.isspace():
         return _end(chain, "empty", last)
     if unsaid := job.request.get("turns", ())[len(chain.answers) :]:
-        return Send("follow_up", continuation.own_limit(job, traits), chain.then(unsaid[0]))
+        return continuation.begin(job, traits, chain, "follow_up", chain.then(unsaid[0]))
     return _checked(job, chain, _whole(job, chain, step, last), traits, judgement)
 
 
@@ -76,7 +78,7 @@ def _go_round(job: Job, chain: Chain, last: Call, traits: Traits) -> Step:
         return _end(chain, "turn_limit", last)
     if pending:
         return UseTools(last.reply.tool_calls)
-    return Send("turn", continuation.own_limit(job, traits), chain.turns)
+    return continuation.begin(job, traits, chain, "turn", chain.turns)
 
 
 def _tool_calls_as_output(job: Job, chain: Chain, last: Call) -> Ending:
@@ -116,7 +118,7 @@ def _checked(
             ending.detail = detail(ending.reason, note=f"it also failed a check: {miss}")
         elif chain.used.reasks < policy.reasks and not judgement.broken:
             said = REASK.format(miss=miss)
-            return Send("reask", continuation.own_limit(job, traits), chain.then(said))
+            return continuation.begin(job, traits, chain, "reask", chain.then(said))
         else:
             ending.status, ending.reason = "failed", "check_failed"
             ending.detail = detail("check_failed", note=miss)
@@ -135,4 +137,5 @@ def _doubt(job: Job, ending: Ending, doubt: Doubt, note: str = "") -> None:
 
 def _end(chain: Chain, reason: Reason, call: Call | None, note: str = "") -> Ending:
     said = None if reason == "finished" else detail(reason, call, note)
-    return Ending(REASONS[reason].status, reason, chain.answer, said, chain.reasoning, chain.doubts)
+    reasoning = "".join(chain.reasoning)
+    return Ending(REASONS[reason].status, reason, chain.answer, said, reasoning, chain.doubts)

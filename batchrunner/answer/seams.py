@@ -1,17 +1,20 @@
 """Joining a new piece to the text so far. docs/continuation.md gives the rules in prose."""
 
 import re
+from itertools import islice
 
 from msgspec import Struct
 
 from batchrunner.core.job import Doubt
-from batchrunner.core.text import REPLACEMENT
+from batchrunner.core.text import REPLACEMENT, THINKING_MARKERS, split_thinking
 
-ANCHOR_LENGTH = 200
 ANCHOR_REACH = 300  # how far into a piece its anchor may start
 MIN_OVERLAP = 16
 MIN_RESTART = 32
 MIN_REPEAT = 64
+MIN_REPEAT_OF_CODE = 160  # in which a line or two often come again
+# Where a line or a sentence begins.
+BOUNDARY = re.compile(r"\n\s*|(?<=[^\d\s][.!?]) +|(?<=[\u3002\uff01\uff1f])")
 
 _NEW_REPLY = re.compile(
     r"\s*(?:<anchor>|(?:sorry|apologies|my apologies|i apologi[sz]e|i['\u2019]m sorry|i am sorry"
@@ -19,9 +22,11 @@ _NEW_REPLY = re.compile(
     r"|sure|certainly|of course|okay|continuing|here(?:['\u2019]s| is) the (?:rest|contin\w+))\b)",
     re.IGNORECASE,
 )
+# Stored calls may have been asked for their anchor in these tags.
 _TAG = re.compile(r"</?anchor>")
 _CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
-_FENCE = re.compile(r"^ {0,3}```", re.MULTILINE)
+_TABLE_RULE = re.compile(r"\n\| *:?---")
+_FENCE = re.compile(r"^ {0,3}(```\w*)", re.MULTILINE)
 _FENCE_OPENING = re.compile(r"\s*```(?:\w|[ \t]*\n.*```)", re.DOTALL)
 
 
@@ -40,64 +45,108 @@ def stem(text: str) -> str:
     return text.rstrip(REPLACEMENT).rstrip()
 
 
-def choose_anchor(text: str) -> str:
-    """The tail for the model to repeat, from the start of a word if that keeps it unique."""
-    sent = stem(text)
-    tail = sent[-ANCHOR_LENGTH:].lstrip()
-    from_word = tail.split(maxsplit=1)[-1]
-    tidy = len(sent) > ANCHOR_LENGTH and len(from_word) > ANCHOR_LENGTH // 2
-    return from_word if tidy and _occurs_once(from_word, sent) else tail
+def thinking_apart(piece: str, anchor: str) -> tuple[str, str]:
+    """A prompted piece is a new reply, so it may open with reasoning of its own."""
+    return ("", piece) if anchor.startswith(tuple(THINKING_MARKERS)) else split_thinking(piece)
 
 
 def join_prefill(text: str, piece: str, *, echoed: bool = False) -> Seam:
     sent = stem(text)
     if echoed:
         piece = "" if sent.startswith(piece) else piece.removeprefix(sent)
-    # A server that ignores prefill answers afresh. Real text repeats too, so this only doubts.
-    afresh = _starts_over(sent, piece, max(MIN_OVERLAP, min(MIN_REPEAT, len(sent.lstrip()))))
-    return Seam(_append(text, piece), "broken_seam" if afresh else None)
+    # Real text repeats too, so this only doubts.
+    return Seam(_append(text, piece), "broken_seam" if answers_afresh(sent, piece) else None)
 
 
-def join_prompt(text: str, piece: str, anchor: str) -> Seam:
-    seam = _match(text, piece, anchor)
-    # A model that closes the quote and begins a new line has often begun a new reply.
-    only_quoted = _CLOSED_QUOTE.match(piece.partition(anchor)[2])
-    tag_left = _TAG.search(seam.text, len(stem(text))) and not _TAG.search(text)
-    if (only_quoted or tag_left) and not seam.started_over:
-        seam.doubt = "broken_seam"
+def answers_afresh(text: str, piece: str) -> bool:
+    """Whether the server seems to have ignored the text that it was to go on from."""
+    return _starts_over(text, piece, max(MIN_OVERLAP, min(MIN_REPEAT, len(text.lstrip()))))
+
+
+def join_prompt(text: str, piece: str, anchor: str, *, whole: bool = True) -> Seam:
+    """What follows a good anchor is judged too, but that takes the `whole` text."""
+    seam, sent = _match(text, piece, anchor), stem(text)
+    if whole and not seam.started_over:
+        added = seam.text[len(sent) :]
+        if _repeats(sent, added) or _has_own_markup(sent, added, piece, anchor):
+            seam.doubt = "broken_seam"
     return seam
+
+
+def open_fence(text: str) -> str:
+    """The line that opened the code block in which the text ends, if it ends in one."""
+    fences: list[str] = _FENCE.findall(text) if "```" in text else []
+    return fences[-1] if len(fences) % 2 else ""
+
+
+def has_open_fence(text: str) -> bool:
+    return bool(open_fence(text))
+
+
+def occurs_once(part: str, text: str) -> bool:
+    return text.find(part) == text.rfind(part)
 
 
 def _match(text: str, piece: str, anchor: str) -> Seam:
     sent = stem(text)
     start = piece.find(anchor)
-    rest = piece[start + len(anchor) :].removeprefix("</anchor>")
+    lead, rest = piece[:start], piece[start + len(anchor) :].removeprefix("</anchor>")
     started_over = _starts_over(sent, piece, MIN_RESTART)
-    new_reply = _opens_like_a_reply(sent, piece)
-    unique = _occurs_once(anchor, sent)
+    unique = occurs_once(anchor, sent)
     # A short anchor turns up by chance, so what precedes it must look like a preamble.
     short = len(anchor) < MIN_OVERLAP
-    credible = not short or new_reply or not piece[:start].strip()
+    credible = not short or not lead.strip() or _opens_like_a_reply(sent, piece)
+    in_reach = start < ANCHOR_REACH or started_over or sent.endswith(lead[-ANCHOR_REACH:] + anchor)
 
-    if unique and credible and start >= 0 and (start < ANCHOR_REACH or started_over):
-        set_apart = piece[:start].rstrip(" ").endswith(("\n", ">", ":"))
-        in_preamble = short and new_reply and not set_apart and anchor in piece[start + 1 :]
+    if unique and credible and start >= 0 and in_reach:
+        set_apart = not lead.strip() or lead.rstrip(" ").endswith(("\n", ">", ":"))
+        in_preamble = short and not set_apart and anchor in piece[start + 1 :]
         return Seam(_append(text, rest), "broken_seam" if in_preamble else None)
     if not unique and start == 0:
-        # Most likely the repeat that was asked for, but text that loops cannot prove it.
-        return Seam(_append(text, rest), "unverified_seam")
+        # Text that loops would go on with the anchor even if the model had not repeated it.
+        loops = not occurs_once(anchor, sent[-2 * len(anchor) - MIN_OVERLAP :])
+        return Seam(_append(text, rest), "unverified_seam" if loops else None)
     if overlap := _overlap(sent, piece):
         return Seam(_append(text, piece[overlap:]))
     if started_over:
         return Seam(text, started_over=True)
     if len(piece) >= MIN_OVERLAP and anchor.startswith(piece):
         return Seam(text, "broken_seam")
-    broken = new_reply or _misquotes(anchor, piece)
+    broken = _opens_like_a_reply(sent, piece) or _misquotes(anchor, piece)
     return Seam(_append(text, piece), "broken_seam" if broken else "unverified_seam")
 
 
-def has_open_fence(text: str) -> bool:
-    return len(_FENCE.findall(text)) % 2 == 1
+def _repeats(text: str, added: str) -> bool:
+    """Whether `added` goes back over `text`, at once or after it has ended a sentence or two.
+
+    What the text already says twice is its own refrain, and proves nothing.
+    """
+    opening = text.lstrip()[:MIN_REPEAT]
+    if len(opening) == MIN_REPEAT and opening in added and occurs_once(opening, text):
+        return True
+    length = MIN_REPEAT_OF_CODE if has_open_fence(text) else MIN_REPEAT
+    for start in (0, *(match.end() for match in islice(BOUNDARY.finditer(added), 2))):
+        rest = added[start:].lstrip()
+        passage = rest[:length].rstrip()
+        told_once = len(passage.encode()) >= length // 2 and text.count(passage) == 1
+        if told_once or _starts_over(text, rest, MIN_RESTART):
+            return True
+    return False
+
+
+def _has_own_markup(text: str, added: str, piece: str, anchor: str) -> bool:
+    """Whether the piece is laid out as a reply of its own, in a way that the answer would keep."""
+    lead, _, rest = piece.partition(anchor)
+    fenced_alone = rest and has_open_fence(lead + anchor) and not has_open_fence(text)
+    # A second rule in a table makes a heading of the row above it, unless every row has one.
+    table = text.rpartition("\n\n")[2]
+    ruled_once = len(_TABLE_RULE.findall(table)) == 1
+    return bool(
+        (fenced_alone and "```" in added)
+        or (ruled_once and _TABLE_RULE.search(added.partition("\n\n")[0]))
+        or (_TAG.search(added) and not _TAG.search(text))
+        or _CLOSED_QUOTE.match(rest)
+    )
 
 
 def _append(text: str, piece: str) -> str:
@@ -105,10 +154,6 @@ def _append(text: str, piece: str) -> str:
     if not piece:
         return text
     return (stem(text) if piece[0].isspace() else text.rstrip(REPLACEMENT)) + piece
-
-
-def _occurs_once(part: str, text: str) -> bool:
-    return text.find(part) == text.rfind(part)
 
 
 def _overlap(text: str, piece: str) -> int:
@@ -119,15 +164,13 @@ def _overlap(text: str, piece: str) -> int:
     start = text.find(opening, max(0, len(text) - len(piece)))
     while start >= 0 and not piece.startswith(text[start:]):
         start = text.find(opening, start + 1)
-    return len(text) - start if start >= 0 and _occurs_once(text[start:], text) else 0
+    return len(text) - start if start >= 0 and occurs_once(text[start:], text) else 0
 
 
 def _starts_over(text: str, piece: str, length: int) -> bool:
     opening = text.lstrip()[:length]
     return (
-        len(opening) == length
-        and piece.lstrip().startswith(opening)
-        and _occurs_once(opening, text)
+        len(opening) == length and piece.lstrip().startswith(opening) and occurs_once(opening, text)
     )
 
 
@@ -139,4 +182,4 @@ def _misquotes(anchor: str, piece: str) -> bool:
 
 
 def _opens_like_a_reply(text: str, piece: str) -> bool:
-    return bool(_NEW_REPLY.match(piece) or (has_open_fence(text) and _FENCE_OPENING.match(piece)))
+    return bool(_NEW_REPLY.match(piece) or (_FENCE_OPENING.match(piece) and has_open_fence(text)))

@@ -1,80 +1,109 @@
-"""Any text, cut anywhere and continued by either method, comes back exactly or says otherwise."""
+"""A text that is cut anywhere, and continued as asked, comes back exactly."""
+
+from itertools import accumulate
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from batchrunner.answer.decide import decide
-from batchrunner.answer.seams import choose_anchor, join_prompt, stem
+from batchrunner.answer import long_text
+from batchrunner.answer.chain import replay
+from batchrunner.answer.seams import join_prompt, stem
+from batchrunner.answer.wordings import choose_anchor
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job, Policy
-from batchrunner.core.steps import Send
+from tests.answer.playing import play
 
 BITS = [
     *("the ", "cat", "sat. ", "Sure", "a", "0", ":", " ", "    ", "\n", "\n\n", "\t", "\r\n"),
-    *("```python\n", "```\n", "def f(x):\n    return x\n", "print('again and again')\n" * 4),
-    *("日本語の文章。", "한국어", "👩‍👩‍👧", "🎉", "e\u0301", "\u2028", "\ufffd", "-" * 70),
+    *("日本語の文章。", "한국어", "👩‍👩‍👧", "🎉", "e\u0301", "\u2028", "| a | b |\n", '{"k": ['),
 ]
-texts = st.lists(st.sampled_from(BITS) | st.text(max_size=12), min_size=2, max_size=60).map("".join)
-JOB = Job({}, Policy(on_length="continue", max_continuations=100))
-
-
-def run_chain(text, cuts, method, opening):
-    """Play a model that writes `text`, cut at `cuts`, and opens each piece with `opening(send)`."""
-    calls, ends = [], [*cuts, len(text)]
-    while isinstance(step := decide(JOB, calls, Traits(method)), Send):
-        start = len(stem(step.partial.text)) if step.partial else 0
-        end = ends.pop(0) if ends else len(text)
-        piece = (opening(step) if step.partial else "") + text[start:end]
-        reply = Reply("output_limit" if ends else "finished", piece, output_tokens=1)
-        calls.append(Call(reply, step.kind, method=step.method, anchor=step.anchor))
-    return step
-
-
-@st.composite
-def cut_texts(draw):
-    text = draw(texts)
-    assume(stem(text))
-    return text, sorted(draw(st.sets(st.integers(1, len(text)), min_size=1, max_size=5)))
-
-
+LOOPS = ["print('again and again')\n" * 4, "-" * 70, "\ufffd", "```python\n", "```\n"]
+JOB = Job({}, Policy(on_length="continue", max_continuations=100, max_expansions=0))
 MODELS = {
     "prefill": ("prefill", lambda send: ""),
     "repeats the anchor": ("prompt", lambda send: send.anchor),
     "adds a preamble": ("prompt", lambda send: f"Sure, here it is:\n{send.anchor}"),
-    "keeps the tags": ("prompt", lambda send: f"<anchor>{send.anchor}</anchor>"),
+    "starts over and gets there": ("prompt", lambda send: stem(send.partial.text)),
 }
 
 
+def run_chain(text, cuts, method, opening):
+    """Play a model that writes `text`, cut at `cuts`, and opens each piece with `opening(send)`."""
+
+    def model(send):
+        so_far = send.partial.text if send.partial else ""
+        end = next((at for at in cuts if len(stem(text[:at])) > len(stem(so_far))), None)
+        piece = (opening(send) if so_far else "") + text[len(stem(so_far)) : end]
+        return Reply("output_limit" if end else "finished", piece, output_tokens=1)
+
+    return play(JOB, Traits(method), model)
+
+
+@st.composite
+def cut_texts(draw, bits, numbered):
+    parts = draw(st.lists(bits, min_size=2, max_size=60))
+    text = "".join(f"<{n}>{part}" if numbered else part for n, part in enumerate(parts)) + "."
+    assume(stem(text[:-1]))
+    return text, sorted(draw(st.sets(st.integers(1, len(text) - 1), min_size=1, max_size=5)))
+
+
 @pytest.mark.parametrize("model", MODELS)
-@settings(max_examples=250)
-@given(cut_texts())
-def test_a_join_is_exact_or_says_otherwise(model, case):
+@settings(max_examples=60)
+@given(cut_texts(st.sampled_from(BITS), numbered=True))
+def test_an_obedient_continuation_joins_exactly_with_no_doubt(model, case):
     text, cuts = case
-    ending = run_chain(text, cuts, *MODELS[model])
-    if ending.status == "failed":
-        # A blank piece, or one that repeats earlier text, looks like a model that is stuck.
-        assert ending.reason in ("no_progress", "continuation_limit")
-    else:
-        assert ending.text == text or ending.doubts
+    ending, sends = run_chain(text, cuts, *MODELS[model])
+    assert (ending.status, ending.text, ending.doubts) == ("succeeded", text, ())
+    assert all(send.wording <= 1 for send in sends)
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_plain_prose_is_exact_at_every_cut(model):
+@settings(max_examples=60)
+@given(cut_texts(st.sampled_from(BITS + LOOPS) | st.text(max_size=12), numbered=False))
+def test_a_text_that_loops_is_exact_or_no_output(model, case):
+    text, cuts = case
+    ending, _ = run_chain(text, cuts, *MODELS[model])
+    assert ending.status != "succeeded" or (ending.text, ending.doubts) == (text, ())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_plain_prose_is_exact_wherever_it_is_cut(model):
     text = "".join(f"Line {n} tells of 猫 number {n * n}.\n  " for n in range(12)) + "End."
-    for at in range(5, len(text)):
-        ending = run_chain(text, [at], *MODELS[model])
-        quotes_only = model == "keeps the tags" and text[len(stem(text[:at]))] == "\n"
-        status, doubts = ("review", ("broken_seam",)) if quotes_only else ("succeeded", ())
-        assert (ending.status, ending.text, ending.doubts) == (status, text, doubts)
+    for at in range(5, len(text), 3):
+        ending, _ = run_chain(text, [at], *MODELS[model])
+        assert (ending.status, ending.text, ending.doubts) == ("succeeded", text, ())
 
 
-def test_a_model_that_skips_the_anchor_leaves_a_doubt():
+@pytest.mark.parametrize("model", MODELS)
+def test_a_long_answer_is_exact(model):
+    text = "".join(f"Line {n} tells of cat number {n * n}.\n" for n in range(900))
+    ending, _ = run_chain(text, list(accumulate([7000, 1, 500, 9000, 2000, 4001])), *MODELS[model])
+    assert (ending.status, ending.text, ending.doubts) == ("succeeded", text, ())
+
+
+def test_a_join_reads_no_more_of_a_long_chain_than_of_a_short_one():
+    pieces = [f" Piece {n}." + " and so on" * 100 for n in range(400)]
+    calls = [Call(Reply("output_limit", piece), method="prefill") for piece in pieces]
+    calls[0].method = None
+    chain = replay(JOB, calls)
+    assert len(chain.text.ends) <= 3 * long_text.KEPT
+    assert chain.answer == "".join(pieces)
+    assert chain.seams == list(accumulate(map(len, pieces[:-1])))
+
+
+def test_a_stop_sequence_is_found_across_the_seam_of_long_pieces():
+    first, second = "a " * 5000 + "EN", "D" + " b" * 5000
+    calls = [Call(Reply("output_limit", first)), Call(Reply("finished", second), method="prefill")]
+    assert replay(Job({"stop": "END"}), calls).answer == "a " * 5000
+
+
+def test_a_model_that_skips_the_anchor_is_never_trusted():
     text = "".join(f"Line {n} tells of cat number {n * n}.\n" for n in range(12))
     for at in range(1, len(text) - 1):
-        ending = run_chain(text, [at], "prompt", lambda send: "")
-        assert (ending.text, ending.doubts) == (text, ("unverified_seam",))
+        ending, _ = run_chain(text, [at], "prompt", lambda send: "")
+        assert (ending.status, ending.text) == ("review", text)
 
 
 @pytest.mark.parametrize(

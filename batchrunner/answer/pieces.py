@@ -1,0 +1,70 @@
+"""What one call adds to the text before it, by whichever method it was asked."""
+
+from msgspec import Struct
+
+from batchrunner.answer import seams
+from batchrunner.answer.long_text import LongText
+from batchrunner.core.call import NATURAL, Call, Reply
+from batchrunner.core.job import Doubt
+from batchrunner.core.text import closes_thinking, split_thinking
+
+
+class Joined(Struct, gc=False):
+    text: LongText
+    reasoning: str
+    around: str = ""  # the seam and the piece, which `text` may have set aside
+    doubt: Doubt | None = None
+    started_over: bool = False
+    stalled: bool = False  # to ask for more would be in vain
+    only_reasoned: bool = False  # it was the limit that left no room for text
+
+
+def join(before: LongText, call: Call, previous: Reply | None = None) -> Joined:
+    """`previous` is the reply with which `before` ends."""
+    reply = call.reply
+    if call.method is None:
+        thinking, answer = split_thinking(reply.text)
+        return Joined(LongText(answer), reply.reasoning + thinking)
+
+    reasoning, piece = reply.reasoning, reply.text
+    if call.method == "token":
+        assert previous
+        piece = piece[previous.unfinished :]
+        reasoning = reasoning.removeprefix(previous.reasoning)
+        seam = seams.Seam(before.ends + piece)
+    elif call.method == "prefill":
+        seam = seams.join_prefill(before.ends, piece, echoed=call.echoed)
+    else:
+        thinking, piece = seams.thinking_apart(piece, call.anchor)
+        reasoning += thinking
+        seam = seams.join_prompt(before.ends, piece, call.anchor, whole=not before.middle)
+
+    idle = seams.stem(seam.text) == seams.stem(before.ends)
+    stalled = seam.started_over or _stalls(call, previous, idle=idle and not reasoning)
+    only_reasoned = bool(reasoning) and not piece and reply.outcome == "output_limit"
+    doubt = _doubt_of_nothing(call) if idle and not seam.started_over else seam.doubt
+    text = before.grown_to(seam.text)
+    if not before.middle or closes_thinking(piece):
+        thinking, answer = split_thinking(str(text))
+        reasoning, text = reasoning + thinking, LongText().grown_to(answer)
+    return Joined(text, reasoning, seam.text, doubt, seam.started_over, stalled, only_reasoned)
+
+
+def _stalls(call: Call, previous: Reply | None, *, idle: bool) -> bool:
+    reply = call.reply
+    if call.method == "token":  # reasoning may be hidden, and a long block is written again
+        idle = idle and not reply.output_tokens
+    elif previous and len(reply.text) >= seams.MIN_REPEAT and reply.text == previous.text:
+        return True
+    return idle and reply.outcome == "output_limit" and not reply.tool_calls
+
+
+def _doubt_of_nothing(call: Call) -> Doubt | None:
+    """A last piece that adds no text must prove that the answer was whole already."""
+    reply = call.reply
+    if call.method == "token" or reply.outcome not in NATURAL:
+        return None
+    if reply.tool_calls and not reply.text:
+        return None
+    at_once = not reply.reasoning and reply.output_tokens is not None and reply.output_tokens <= 2
+    return None if call.method == "prefill" and at_once else "broken_seam"

@@ -1,0 +1,54 @@
+"""How well a real model continues: `make bench ARGS=seams`. It spends about 20,000 tokens.
+
+It runs where it is started, on the endpoint that batchrunner would use there. The calls stay in
+`SEAMS_DB`, so a second run buys nothing again, and every join goes to a file to be read.
+"""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import batchrunner
+from benchmarks.seams_prompts import HELD_OUT
+
+LIMIT = 60
+SEAM = "⟦seam⟧"
+ENDINGS = ("continued", "expanded", "review", "failed")
+
+
+def seams(rig):
+    db = Path(os.environ.get("SEAMS_DB", "seams.db"))
+    # In turn, so that a run which is stopped early has seen every kind.
+    rows = [
+        {"id": f"{kind}-{number}", "prompt": prompt}
+        for number, prompts in enumerate(zip(*HELD_OUT.values(), strict=True), 1)
+        for kind, prompt in zip(HELD_OUT, prompts, strict=True)
+    ]
+    with batchrunner.Queue(str(db)) as queue:
+        queue.submit(rows, batch="seams", max_tokens=LIMIT, temperature=0, on_length="continue")
+        queue.run("seams", concurrency=8)
+        reports = [queue.job(row["id"], batch="seams") for row in rows]
+    cut = [job for job in reports if any(call.outcome == "output_limit" for call in job.calls)]
+    joins = db.with_suffix(".txt")
+    joins.write_text("".join(map(_shown, cut)), encoding="utf-8")
+
+    for kind in HELD_OUT:
+        yield kind, _counts([job for job in cut if job.result["custom_id"].startswith(kind)])
+    yield f"all that were cut at {LIMIT} tokens, of {len(rows)}", _counts(cut)
+    yield "read the joins in", joins
+
+
+def _ending(job):
+    if job.result["status"] == "succeeded":
+        return "expanded" if any(call.kind == "expansion" for call in job.calls) else "continued"
+    return "review" if job.result["status"] == "review" else "failed"
+
+
+def _counts(jobs):
+    counts = Counter(map(_ending, jobs))
+    return f"{len(jobs)}: " + ", ".join(f"{counts[ending]} {ending}" for ending in ENDINGS)
+
+
+def _shown(job):
+    head = f"{job.result['custom_id']}: {_ending(job)} in {len(job.calls)} calls"
+    return f"=== {head}\n{SEAM.join(job.pieces)}\n\n"

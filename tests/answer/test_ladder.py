@@ -1,0 +1,204 @@
+"""A miss is not the end, and no call asks for more than the model can write."""
+
+import json
+from itertools import product
+
+import pytest
+
+from batchrunner.answer.bounds import longest_chain
+from batchrunner.answer.seams import stem
+from batchrunner.core.call import Reply
+from batchrunner.core.endpoint import Traits
+from batchrunner.core.job import Job, Policy
+from tests.answer.playing import play
+from tests.support.provider import Say, error, write
+
+FIRST = "The lighthouse stood on a rock in the northern sea. Its keeper was an old woman. She"
+REST = " lit the lamp."
+STORY = " ".join(f"Sentence {n} of the story." for n in range(60))
+
+REPLIES = {
+    "cut": lambda send: Reply("output_limit", FIRST),
+    "obeys": lambda send: Reply("finished", send.anchor + REST),
+    "goes on": lambda send: Reply("output_limit", f"{send.anchor} saw {len(send.partial.text)}"),
+    "skips": lambda send: Reply("finished", REST),
+    "skips, cut": lambda send: Reply("output_limit", REST),
+    "repeats": lambda send: Reply("finished", f"{send.anchor}{REST} {FIRST}"),
+    "restarts": lambda send: Reply("finished", FIRST[:51] + " Nobody lived there."),
+    "restarts, cut": lambda send: Reply("output_limit", FIRST[:51] + " Nobody"),
+    "echoes": lambda send: Reply("finished", send.anchor),
+    "whole": lambda send: Reply("finished", "A new story."),
+    "too high": lambda send: Reply("rejected", http_status=400),
+    "drops": lambda send: Reply("dropped", "Its"),
+    "refuses": lambda send: Reply("refused"),
+}
+WHOLE = "succeeded", "finished", FIRST + REST
+NO_EXPANSION = {"max_expansions": 0}
+
+# The policy, the replies after the first cut, what each was asked by, and the ending.
+# fmt: off
+LADDER = {
+    "the first wording": ({}, ["obeys"], [1], WHOLE),
+    **{
+        f"the second, after one that {miss}": ({}, [miss, "obeys"], [1, 2], WHOLE)
+        for miss in ("skips", "skips, cut", "repeats", "restarts", "restarts, cut", "echoes")
+    },
+    "a drop is no miss": ({}, ["skips", "drops", "obeys"], [1, 2, 2], WHOLE),
+    "each seam has both wordings": (
+        {}, ["skips", "goes on", "skips", "obeys"], [1, 2, 1, 2],
+        ("succeeded", "finished", f"{FIRST} saw {len(FIRST)}{REST}"),
+    ),
+    "then an expansion": (
+        {}, ["skips", "skips", "whole"], [1, 2, 200], ("succeeded", "finished", "A new story."),
+    ),
+    "which is continued in turn": ({}, ["skips", "skips", "cut", "obeys"], [1, 2, 200, 1], WHOLE),
+    "a natural stop goes to review": (
+        NO_EXPANSION, ["skips", "skips, cut"], [1, 2], ("review", "unverified_seam", FIRST + REST),
+    ),
+    "also if it repeats earlier text": (
+        NO_EXPANSION, ["repeats", "repeats"], [1, 2],
+        ("review", "broken_seam", f"{FIRST}{REST} {FIRST}"),
+    ),
+    "or is an answer of its own": (
+        NO_EXPANSION, ["restarts", "restarts"], [1, 2],
+        ("review", "broken_seam", FIRST[:51] + " Nobody lived there."),
+    ),
+    "even after expansions that were cut": (
+        {"max_continuations": 1}, ["skips", "cut", "cut"], [1, 200, 400],
+        ("review", "unverified_seam", FIRST + REST),
+    ),
+    "or rejected": (
+        {}, ["skips", "skips", *["too high"] * 3], [1, 2, 200, 150, 125],
+        ("review", "unverified_seam", FIRST + REST),
+    ),
+    "but not once the answer has gone on": (
+        {"max_continuations": 2, **NO_EXPANSION}, ["echoes", "goes on"], [1, 2],
+        ("failed", "continuation_limit", f"{FIRST} saw {len(FIRST)}"),
+    ),
+    "without one the job fails": (
+        NO_EXPANSION, ["skips, cut", "restarts, cut"], [1, 2], ("failed", "no_progress", FIRST),
+    ),
+    "a refusal ends it": ({}, ["skips", "refuses"], [1, 2], ("refused", "refused", FIRST)),
+    "the job's own review_on wins": ({"review_on": ("broken_seam",)}, ["skips"], [1], WHOLE),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(("policy", "replies", "asked", "end"), LADDER.values(), ids=LADDER)
+def test_the_ladder(policy, replies, asked, end):
+    script = iter(["cut", *replies])
+    job = Job({"max_tokens": 100}, Policy(on_length="continue", **policy))
+    ending, sends = play(job, Traits(), lambda send: REPLIES[next(script)](send))
+    assert [send.wording or send.max_tokens for send in sends[1:]] == asked
+    assert (ending.status, ending.reason, ending.text) == end
+
+
+def test_a_conversation_goes_on_from_an_answer_without_proof_and_keeps_the_doubt():
+    script = iter(["cut", "skips", "skips", "whole"])
+    job = Job({"turns": ["And?"]}, Policy(on_length="continue", **NO_EXPANSION))
+    ending, sends = play(job, Traits(), lambda send: REPLIES[next(script)](send))
+    assert sends[-1].turns[0].text == FIRST + REST
+    assert (ending.reason, ending.text) == ("unverified_seam", "A new story.")
+
+
+def capped_at(cap, words):
+    def model(send):
+        if (send.max_tokens or 0) > cap:
+            return Reply("rejected", http_status=400, error=words)
+        text = send.anchor + STORY[len(stem(send.partial.text)) if send.partial else 0 :]
+        piece = text[: 4 * (send.max_tokens or cap)]
+        outcome = "finished" if piece == text else "output_limit"
+        return Reply(outcome, piece, output_tokens=len(piece) // 4)
+
+    return model
+
+
+@pytest.mark.parametrize("limit", [None, 100])
+def test_a_cut_at_the_cap_is_continued_at_the_cap(limit):
+    job = Job({"max_tokens": limit}, Policy(on_length="continue"))
+    ending, sends = play(job, Traits(), capped_at(100, "No."))
+    assert (ending.reason, ending.text) == ("finished", STORY)
+    assert {send.max_tokens for send in sends} == {limit}
+
+
+def test_room_for_the_anchor_is_given_up_if_the_cap_has_none():
+    job = Job({"max_tokens": 24}, Policy(on_length="continue", max_continuations=50))
+    ending, sends = play(job, Traits(), capped_at(24, "No."))
+    assert (ending.reason, ending.text) == ("finished", STORY)
+    assert sum(send.max_tokens > 24 for send in sends) <= 3
+
+
+@pytest.mark.parametrize(
+    ("limit", "cap", "words", "asked", "reason"),
+    [
+        (250, 400, "max_tokens: 500 > 400, the most allowed", [250, 500, 400], "finished"),
+        (260, 400, "No.", [260, 520, 390], "finished"),
+        (200, 200, "at most 200 tokens", [200, 400], "continuation_limit"),
+        (None, 200, "No.", [None, 400, 300, 250, 225], "continuation_limit"),
+    ],
+)
+def test_an_expansion_finds_the_cap(limit, cap, words, asked, reason):
+    job = Job({"max_tokens": limit}, Policy(on_length="expand"))
+    ending, sends = play(job, Traits(), capped_at(cap, words))
+    assert ([send.max_tokens for send in sends], ending.reason) == (asked, reason)
+
+
+@pytest.mark.parametrize("on_length", ["fail", "continue", "expand"])
+def test_no_chain_passes_the_bound_of_a_dry_run(on_length):
+    job = Job({"max_tokens": 20}, Policy(on_length, max_continuations=4))
+    bound = [limit for _, limit in longest_chain(job, Traits(), 10, 20, 0, 0)]
+    for replies in product(["goes on", "skips, cut"], repeat=4):
+        script = iter(replies)
+        _, sends = play(
+            job,
+            Traits(),
+            lambda send, it=script: REPLIES[next(it) if send.partial else "cut"](send),
+        )
+        assert len(sends) <= len(bound)
+        assert sum(send.max_tokens for send in sends) <= sum(bound)
+
+
+def test_a_missed_piece_is_stored_but_is_no_part_of_the_output(queue, provider):
+    provider.script("a", STORY, Say("Sorry, what?"), STORY)
+    queue.submit([{"id": "a", "prompt": "a"}], max_tokens=250, on_length="continue")
+    queue.run()
+
+    job = queue.job("a")
+    assert (job.result["output"], job.calls[1].text) == (STORY, "Sorry, what?")
+
+
+def test_a_join_without_proof_can_be_read_and_approved(queue, provider):
+    provider.script("a", Say(FIRST, "output_limit"), Say(REST))
+    queue.submit([{"id": "a", "prompt": "a"}], on_length="continue", **NO_EXPANSION)
+    queue.run()
+    job = queue.job("a")
+    assert (job.result["reason"], job.pieces) == ("unverified_seam", [FIRST, REST])
+
+    queue.approve(id="a")
+
+    job = queue.job("a")
+    assert (job.result["output"], job.corrected_from) == (FIRST + REST, None)
+
+
+def test_a_cap_that_one_job_met_spares_the_others(queue, provider):
+    too_high = error(400, "max_tokens is too large: 500. This model supports at most 400.")
+    provider.default = lambda seen: too_high if seen.limit > 400 else write(STORY, seen)
+    queue.submit([{"id": id, "prompt": id} for id in "abc"], max_tokens=250, on_length="expand")
+    queue.run(concurrency=1)
+
+    assert [result["output"] for result in queue.results()] == [STORY] * 3
+    assert [seen.limit for seen in provider.seen].count(500) == 1
+
+
+def test_advice_says_that_json_is_asked_for_again(queue, provider):
+    provider.default = lambda seen: write(json.dumps({"story": STORY}), seen)
+    rows = [{"id": "a", "prompt": "a", "response_format": {"type": "json_object"}}]
+    queue.submit([*rows, {"id": "b", "prompt": "b"}], max_tokens=250)
+    queue.run()
+    says_so = ["again from the start" in result["detail"] for result in queue.results()]
+
+    report = queue.retry(on_length="continue")
+    queue.run()
+
+    assert (says_so, report.starting_again, report.inheriting) == ([True, False], 1, 1)
+    assert [queue.job(id).calls[1].kind for id in "ab"] == ["expansion", "continuation"]
