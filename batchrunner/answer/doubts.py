@@ -38,6 +38,8 @@ def doubts_about(request: Request, last: Call, text: str) -> tuple[Doubt, ...]:
     doubts: tuple[Doubt, ...] = ("stop_at_limit",) if stopped_at_limit(last) else ()
     if stop_sequences(request) and not last.reply.tool_calls and _breaks_off(request, text):
         doubts += ("looks_unfinished",)
+    if unread_prompt(request, last.reply):
+        doubts += ("prompt_cut",)
     return doubts
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -35,7 +36,7 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
 
 
 def as_json(value: Any) -> str:
-    return msgspec.json.encode(storable_json(value)).decode()
+    return _as_storable_json(value).decode()
 
 
 class Reader(ABC):
@@ -60,6 +61,7 @@ class Reader(ABC):
     other_progress = 0  # output that is neither text nor reasoning, such as tool arguments
     abandoned = False  # nothing more is worth reading
     _size = 0
+    _logprobs: bytearray | None = None
 
     def __init__(self, status: int, *, streamed: bool) -> None:
         self.status = status
@@ -113,8 +115,11 @@ class Reader(ABC):
             self.extra["cache_write_tokens"] = written
 
     def read_logprobs(self, tokens: list[dict[str, Any]] | None) -> None:
+        """They are kept as JSON, which takes a sixth of the memory."""
         if tokens:
-            self.extra.setdefault("logprobs", []).extend(map(_scored, tokens))
+            if self._logprobs is None:
+                self._logprobs = bytearray()
+            self._logprobs += b"," + _as_storable_json([*map(_scored, tokens)])[1:-1]
 
     def cite(self, citations: list[Any] | None) -> None:
         if citations:
@@ -168,6 +173,8 @@ class Reader(ABC):
         except RecursionError:
             tool_calls, native, extra = (), None, None
             self._abandon("the reply is nested too deeply")
+        if scores := self._logprobs:
+            extra = (extra or {}) | {"logprobs": msgspec.Raw(b"[%b]" % memoryview(scores)[1:])}
         outcome, cause = self._outcome(tool_calls)
         reply = Reply(
             outcome,
@@ -278,6 +285,13 @@ class Reader(ABC):
 
 def _excerpt(data: bytes) -> str:
     return one_line(data[:2000].decode("utf-8", "replace"), 200)
+
+
+def _as_storable_json(value: Any) -> bytes:
+    with suppress(UnicodeEncodeError):
+        if b"\\u0000" not in (encoded := msgspec.json.encode(value)):
+            return encoded
+    return msgspec.json.encode(storable_json(value))
 
 
 def _scored(token: dict[str, Any]) -> dict[str, Any]:

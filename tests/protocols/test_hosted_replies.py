@@ -173,6 +173,28 @@ def test_each_familys_reasoning_is_parted_from_its_answer(text):
 
 
 @pytest.mark.parametrize(
+    "text", ["Hm.\n</think>\n\n4", "Hm.</think>4", "Hm.\n[/THINK]4", "Hm.</seed:think>\n4"]
+)
+def test_so_is_reasoning_whose_block_the_template_opened(text):
+    assert split_thinking(text) == ("Hm.", "4")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Close the block with </think>\n\nThen answer.",
+        "The tags:\n`</think>` closes it.",
+        "</think> closes the block.",
+        "Like this:\n```\nHm.\n</think>\n\n4\n```",
+        "Like this:\n<think>\nHm.\n</think>\n\n4",
+        '{"trace": "Hm.</think>4"}',
+    ],
+)
+def test_an_answer_that_only_mentions_the_marker_stays_whole(text):
+    assert split_thinking(text) == ("", text)
+
+
+@pytest.mark.parametrize(
     ("more", "expected"),
     [
         ({"total_tokens": 415}, (10, None, 405, 400)),

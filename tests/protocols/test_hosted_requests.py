@@ -9,7 +9,7 @@ from batchrunner.core.steps import Send, Turn
 from batchrunner.protocols import anthropic, chat, protocol_named
 from batchrunner.protocols.schemas import for_anthropic, unenforced
 from tests.protocols.reading import PROTOCOLS
-from tests.support.provider import Say
+from tests.support.provider import Say, error
 
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 RATING = {
@@ -118,3 +118,51 @@ def test_a_users_later_turn_follows_the_answer(name):
     _, body = protocol_named(name).encode(REQUEST, send, Traits())
     assert [said.text for said in conversation(body)] == ["Hi", "Hello.", "More."]
     assert conversation(body)[-1].role == "user"
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ("stream_options", "Unbekanntes Feld: stream_options"),
+        ("max_tokens", "'max_tokens' is not supported. Use 'max_completion_tokens' instead."),
+    ],
+)
+def test_a_field_of_our_own_that_is_rejected_is_left_out_from_then_on(
+    queue, provider, field, message
+):
+    provider.default = lambda seen: error(400, message) if field in seen.body else Say()
+    queue.submit([{"id": n, "prompt": "p"} for n in range(20)], max_tokens=50)
+    assert queue.run(concurrency=4).statuses == {"succeeded": 20}
+    assert sum(field in seen.body for seen in provider.seen) <= 4
+    assert {seen.limit for seen in provider.seen} == {50}
+
+
+def test_but_the_jobs_own_fails_it(queue, provider):
+    provider.default = error(400, "Unknown field: stream_options")
+    queue.submit([{"id": "a", "prompt": "p"}])
+    queue.run()
+    assert (queue.job("a").result["reason"], len(provider.seen)) == ("rejected", 2)
+
+
+def test_an_error_that_only_quotes_the_field_teaches_nothing(queue, provider):
+    provider.default = error(400, "{'msg': 'Too hot', 'input': {'stream_options': {}}}")
+    queue.submit([{"prompt": "p"}])
+    queue.run()
+    assert len(provider.seen) == 1
+
+
+def test_a_responses_line_runs_with_only_openais_key(project, provider, monkeypatch):
+    for name in ("LLM_BASE_URL", "LLM_API_KEY", "LLM_MODEL"):
+        monkeypatch.delenv(name)
+    body = {"model": "gpt-5", "input": "Hi"}
+    lines = [{"custom_id": "a", "method": "POST", "url": "/v1/responses", "body": body}]
+    env = {"OPENAI_API_KEY": "own-key", "OPENAI_BASE_URL": provider.url}
+    project.cli("submit", project.write("lines.jsonl", lines), "--run", env=env)
+    (seen,) = provider.seen
+    assert (seen.path, seen.headers["Authorization"]) == ("/v1/responses", "Bearer own-key")
+
+
+def test_submit_says_once_that_a_schema_will_not_be_enforced(queue, provider):
+    rows = [{"prompt": prompt} for prompt in "ab"]
+    report = queue.submit(rows, endpoint="openai", schema=RATING)
+    assert str(report.notes).count("will not enforce") == 1

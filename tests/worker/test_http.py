@@ -205,6 +205,13 @@ def test_the_proxy_variables(queue, provider, monkeypatch):
     assert queue.run(patience=0).statuses == {"succeeded": 1}
 
 
+def test_the_advice_names_no_proxy(project, provider):
+    project.write("jobs.jsonl", [{"prompt": "p"}])
+    proxy = {"HTTP_PROXY": provider.url.removesuffix("/v1")}
+    provider.default = Raw(403, "Access denied", content_type="text/html")
+    assert "NO_PROXY" in project.cli("submit", "jobs.jsonl", "--run", env=proxy, status=4).stderr
+
+
 def test_a_private_certificate_blocks_until_it_is_trusted(project, provider):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)

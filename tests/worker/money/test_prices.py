@@ -139,3 +139,21 @@ def test_cost_on_calls_results_and_status(project, provider, queue):
     (batch,) = queue.status("b").batches
     assert (batch.usage.cost_usd, batch.forecast_usd) == (39.5, 79)
     assert batch.usage_by_outcome["output_limit"].cost_usd == 20
+
+
+@pytest.mark.parametrize(("served", "cost"), [("flex", 5), ("priority", 20), ("default", 10)])
+def test_a_call_is_priced_at_the_tier_that_served_it(project, provider, queue, served, cost):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 1e6\noutput = 0")
+    choice = {"message": {"content": "OK"}, "finish_reason": "stop"}
+    counts = {"prompt_tokens": 10, "completion_tokens": 1}
+    provider.default = Raw(200, {"choices": [choice], "usage": counts, "service_tier": served})
+    queue.submit([{"prompt": "p"}], service_tier="flex")
+    assert queue.run().usage.cost_usd == cost
+
+
+@pytest.mark.parametrize(("tier", "calls"), [("flex", 1), ("priority", 0)])
+def test_a_budget_reserves_for_a_dearer_tier(project, provider, queue, tier, calls):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 1e6")
+    queue.submit([{"prompt": "p"}], service_tier=tier, max_tokens=10)
+    queue.run(max_cost=15)
+    assert len(provider.seen) == calls
