@@ -25,7 +25,7 @@ _INSTRUCTION_TOKENS = 100
 _RESENDING = ("prefill", "prompt")  # the methods that send the text so far
 
 
-def reread(call: Call, earlier: Sequence[Call], traits: Traits, request: Request = {}) -> Reply:  # noqa: B006
+def reread(call: Call, earlier: Sequence[Call], traits: Traits, request: Request) -> Reply:
     """The call's reply, in the light of what was asked."""
     reply = call.reply
     if reply.outcome == "rejected":
@@ -84,10 +84,13 @@ def _input_shrank(call: Call, earlier: Sequence[Call]) -> bool:
     if not now:
         return False
     for before in reversed(earlier):
-        if before.reply.outcome == "output_limit" and before.reply.input_tokens:
+        cut = before.reply.outcome == "output_limit" and before.method != "token"
+        if cut and before.reply.input_tokens:
             # The earlier anchor is no longer quoted, and may have been the costlier one.
             slack = len(before.anchor.encode())
-            if before.method == "prompt" and call.method == "prefill":
+            if before.method == "prompt" and (
+                call.method == "prefill" or call.wording != before.wording
+            ):
                 slack += _INSTRUCTION_TOKENS
             if now < before.reply.input_tokens - slack:
                 return True
