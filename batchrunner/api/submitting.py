@@ -21,6 +21,7 @@ from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.provider_advice import ProviderAdvice
 from batchrunner.intake.report import SubmitReport
+from batchrunner.intake.reuse import Savings
 from batchrunner.intake.rows import Source
 from batchrunner.intake.shaping import Shape, Shaper
 from batchrunner.intake.sources import Reading, sources_of
@@ -107,8 +108,8 @@ class Submitting(Base):
             if progress:
                 progress(submission.rows)
             submission.finish(sample, names if allow_empty else ())
-            advice = ProviderAdvice(self._config, drafter)
-            comparison = Reconciliation(submission, on_conflict, advice)
+            advice, savings = ProviderAdvice(self._config, drafter), Savings(self._config, drafter)
+            comparison = Reconciliation(submission, on_conflict, advice, savings)
             if dry_run:
                 return comparison.rehearse(self._database, Estimate(self._config, drafter))
             return comparison.queue(self._database)

@@ -9,6 +9,7 @@ from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.problems import PROBLEMS_LISTED
 from batchrunner.intake.provider_advice import ProviderAdvice
 from batchrunner.intake.report import SubmitReport
+from batchrunner.intake.reuse import Savings
 from batchrunner.intake.submission import Submission
 from batchrunner.store import intake, migrate, prefixes, totals
 from batchrunner.store.database import Database
@@ -30,20 +31,24 @@ class Reconciliation:
         submission: Submission,
         on_conflict: OnConflict,
         advice: ProviderAdvice | None,
+        savings: Savings,
         stored: int = 0,
     ) -> None:
         self._advice = advice
+        self._savings = savings
         self._submission = submission
         self._on_conflict = on_conflict
         self._overwrites = on_conflict in ("update", "replace")
         self._report = replace(submission.report, notes=[*submission.report.notes])
         self._conflicts: list[str] = []
         self._stored = stored
+        self._exists = True  # the database
         self._set_otherwise = self._labelled_otherwise = 0
 
     def rehearse(self, database: Database, estimate: Estimate | None = None) -> SubmitReport:
         """Count what queuing would do, writing nothing."""
-        if migrate.exists(database):
+        self._exists = migrate.exists(database)
+        if self._exists:
             migrate.prepare(database, create=False)
             self._count_stored(database)
         return self._rehearse(database, estimate)
@@ -65,12 +70,14 @@ class Reconciliation:
                 report.overwritten += len(changed)
             if estimate:
                 report.first_request = report.first_request or estimate.first_request(drafts[0])
-                for draft in (*new, *(drafts[job.index] for job in changed)):
+                taken = [*new, *(drafts[job.index] for job in changed)]
+                self._savings.rehearse(database if self._exists else None, taken)
+                for draft in taken:
                     estimate.add(draft)
         self._refuse_conflicts("Nothing was queued.")
         if estimate:
             estimate.write_to(report)
-        return self._concluded()
+        return self._concluded(queued=False)
 
     def queue(self, database: Database) -> SubmitReport:
         """In short transactions, so that workers go on meanwhile."""
@@ -81,22 +88,29 @@ class Reconciliation:
             with database.write() as connection:
                 intake.open_batch(connection, name, ())
         if self._stored and self._on_conflict == "error":
-            rehearsal = Reconciliation(submission, "error", None, self._stored)._rehearse(database)
+            trial = Reconciliation(submission, "error", None, self._savings, self._stored)
+            rehearsal = trial._rehearse(database)
             if not rehearsal.added:
                 return rehearsal
         sampling = submission.sample is not None
         ours: dict[int, int] = {}  # the last position of each batch that holds only this input
+        replaces = self._on_conflict == "replace"
         for drafts, places in submission.chunks():
+            self._savings.prepare(database, drafts, overwrites=self._overwrites)
             with database.write() as connection:
                 name, added = drafts[0].lane.batch, report.added
                 batch, last = intake.open_batch(connection, name, submission.columns[name])
                 untouched = last == ours.get(batch, 0)
                 known = [] if untouched else intake.find(connection, batch, drafts)
-                _, changed, relabelled = self._part(drafts, places, known)
+                new, changed, relabelled = self._part(drafts, places, known)
                 self._refuse_conflicts(f"Another submit got there first; {added:,} were queued.")
                 intake.relabel(connection, drafts, relabelled)
+                taken = changed and intake.would_overwrite(
+                    connection, drafts, changed, answered_too=replaces
+                )
+                self._savings.add(connection, [*new, *(drafts[job.index] for job in taken)])
                 report.overwritten += intake.overwrite(
-                    connection, batch, drafts, changed, answered_too=self._on_conflict == "replace"
+                    connection, batch, drafts, changed, answered_too=replaces
                 )
                 last = intake.add(connection, batch, last, drafts, known, sampling=sampling)
                 if untouched:
@@ -105,7 +119,7 @@ class Reconciliation:
             for name in report.batches:
                 with database.write() as connection:
                     prefixes.prune(connection, intake.open_batch(connection, name, ())[0])
-        return self._concluded()
+        return self._concluded(queued=True)
 
     def _count_stored(self, database: Database) -> None:
         with database.read() as connection:
@@ -142,10 +156,13 @@ class Reconciliation:
         if self._conflicts and self._on_conflict == "error":
             raise InputError(self._conflicts, self._report.changed, f"{outcome} {_ON_CONFLICT}")
 
-    def _concluded(self) -> SubmitReport:
+    def _concluded(self, *, queued: bool) -> SubmitReport:
         report = self._report
         if self._advice:
             report.notes += self._advice.notes()
+        report.reusable = self._savings.jobs
+        if report.reusable:
+            report.notes.append(self._savings.note(queued=queued))
         if self._labelled_otherwise:
             then = "updated" if self._overwrites else "kept; --on-conflict update takes the new"
             report.notes.append(

@@ -164,6 +164,8 @@ class Drafter:
             turns = {"turns": request["turns"]} if "turns" in request else {}
             request = requests.request_from(layered(request, given)) | turns
         policy, _, functions = self._policy(_policy_in(msgspec.to_builtins(job.policy) | given))
+        if "response_format" not in given:
+            policy = msgspec.structs.replace(policy, schema=job.policy.schema)
         endpoint = given.get("endpoint", lane.endpoint)
         # The stored endpoint may be defined only on the machine that will run the job.
         known_here = "endpoint" in given or self._config.knows(endpoint)

@@ -13,6 +13,7 @@ class SubmitReport:
     known: int = 0
     changed: int = 0  # same id, another request
     overwritten: int = 0  # of those, the ones that took the new request
+    reusable: int = 0  # of the added and overwritten, those that `reuse` spares a call
     invalid: int = 0
     problems: list[str] = field(default_factory=list)  # the first of the invalid rows
     metadata_keys: list[str] = field(default_factory=list)
