@@ -49,11 +49,12 @@ class _Row(Struct, array_like=True, gc=False):
     policy: str
     variant: str
     size: int
-    request: str | None
+    request: Request | None = None
 
 
 _ROWS = msgspec.json.Decoder(list[_Row])
 _REQUEST = msgspec.json.Decoder(Request)
+_REQUESTS = msgspec.json.Decoder(list[Request | None])
 
 
 @lru_cache(maxsize=256)
@@ -72,8 +73,13 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
         parameters["after"] = _rank_at(connection, want.lane_id, want.at) - 1
     if want.only is not None:
         parameters["ids"] = sql.as_json(want.only)
-    found = connection.execute(_next_jobs(postgres, want.only is not None), parameters)
-    rows = sorted(_ROWS.decode(found.scalar_one()), key=lambda row: row.rank)
+    found, requests = connection.execute(
+        _next_jobs(postgres, want.only is not None), parameters
+    ).one()
+    rows = _ROWS.decode(found)
+    for row, request in zip(rows, _REQUESTS.decode(requests), strict=True):
+        row.request = request
+    rows.sort(key=lambda row: row.rank)
     if not rows:
         return (
             claim(connection, worker_id, msgspec.structs.replace(want, at=None)) if want.at else []
@@ -87,7 +93,11 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
         Claim(
             row.job_id,
             row.rank,
-            job_from(row.request or _request(connection, row.job_id), row.policy, row.attempt),
+            Job(
+                row.request or _request(connection, row.job_id),
+                policy_from(row.policy),
+                row.attempt,
+            ),
             history.get(row.job_id) or [],
             bool(row.orphaned),
             row.size,
@@ -118,8 +128,9 @@ def _rank_at(connection: Connection, lane_id: int, share: float) -> int:
     return first + int(share * (last - first))
 
 
-def _request(connection: Connection, job_id: int) -> str:
-    return str(connection.scalar(sa.select(whole_request).where(jobs.c.id == job_id)))
+def _request(connection: Connection, job_id: int) -> Request:
+    found = connection.execute(sa.select(whole_request).where(jobs.c.id == job_id))
+    return _REQUEST.decode(found.scalar_one())
 
 
 @cache
@@ -135,7 +146,7 @@ def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
         .subquery()
     )
     latest_call = sa.select(sa.func.max(calls.c.seq)).where(calls.c.job_id == jobs.c.id)
-    size = sa.func.octet_length if postgres else sa.func.length
+    size = sql.Bytes(whole_request)
     return sa.select(
         sql.Gather(
             *waiting.c,
@@ -143,9 +154,9 @@ def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
             jobs.c.attempt,
             jobs.c.policy,
             jobs.c.variant,
-            size(whole_request),
-            sa.case((size(whole_request) <= _INLINE_REQUEST, whole_request)),
-        )
+            size,
+        ),
+        sql.Splice(sa.case((size <= _INLINE_REQUEST, whole_request), else_="null")),
     ).join_from(waiting, jobs, jobs.c.id == waiting.c.job_id)
 
 

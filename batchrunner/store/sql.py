@@ -107,6 +107,23 @@ class Gather(_Spelled):
     postgresql = "coalesce(json_agg(json_build_array({}))::text, '[]')"
 
 
+class Splice(_Spelled):
+    """A column that holds JSON as one array, in the order of a `Gather` beside it. It is quicker
+    for long values, which are neither escaped nor parsed."""
+
+    inherit_cache = True
+    type = sa.Text()
+    sqlite = "'[' || coalesce(group_concat({}, ','), '') || ']'"
+    postgresql = "'[' || coalesce(string_agg({}, ','), '') || ']'"
+
+
+class Bytes(_Spelled):
+    inherit_cache = True
+    type = sa.Integer()
+    sqlite = "length(CAST({} AS BLOB))"
+    postgresql = "octet_length({})"
+
+
 class _PlainJson(UserDefinedType[Any]):
     cache_ok = True
 

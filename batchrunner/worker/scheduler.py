@@ -55,6 +55,7 @@ class Scheduler:
         self._in_trial: Counter[tuple[str, str, str]] = Counter()
         self._jobs = self._bytes = 0
         self._cursors: dict[int, int] = {}
+        self._sizes: dict[int, int] = {}  # of each lane's latest requests
         self._served_at: dict[int, float] = {}
 
     def configure(self, config: Config) -> None:
@@ -128,10 +129,15 @@ class Scheduler:
                 room_left -= count
         for want in wants:
             want.most_bytes = bytes_left // len(wants)
+            # The store reads a request to measure it, so ask for no more than are likely to fit.
+            want.count = min(want.count, want.most_bytes // self._sizes.get(want.lane_id, 1) + 1)
         return wants
 
     def claimed(self, want: Want, claims: Sequence[Claim]) -> None:
-        full = len(claims) == want.count or sum(c.size for c in claims) >= want.most_bytes
+        size = sum(claim.size for claim in claims)
+        full = len(claims) == want.count or size >= want.most_bytes
+        if claims:
+            self._sizes[want.lane_id] = size // len(claims)
         if claims and want.at is not None:
             claims[0].probe = True  # and it says nothing of the jobs around it
         elif claims and full:
