@@ -53,7 +53,7 @@ def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: b
                 steps += advice.on_endings(
                     shell, batch, [batch.name], left=left, cut_at=batch.cut_at
                 )
-                if batch.usage.cost_usd is not None and left:
+                if left and (batch.usage.cost_usd is not None or batch.usage.assumed_usd):
                     lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
         else:
             steps += advice.on_endings(shell, report, batches, left=left)
@@ -91,9 +91,6 @@ def _figures(report: RunReport) -> list[Line]:
 
 def _going_on(shell: Shell, report: RunReport, batches: Sequence[str]) -> advice.Step:
     if report.stopped_by == "budget":
-        return advice.Step(
-            "To go on, run again with a higher --max-cost or --max-total-tokens. See the spend:",
-            shell.command("status", batches),
-        )
+        return advice.Step("See what has been spent:", shell.command("status", batches))
     first = "When that is mended or over, go on:" if report.stopped_by == "blocked" else "Go on:"
     return advice.Step(first, shell.command("run", batches))

@@ -242,6 +242,9 @@ lines = Table(
     Column("upload_id", BigInteger, nullable=False),
     Column("number", Integer, nullable=False),  # in the file, from 1
     Column("sent", Text, nullable=False),  # `core.upload.Sent`
+    # Its worst case counts against budgets until it is stored, though its job be cancelled.
+    Column("reserved_usd", Double),
+    Column("reserved_tokens", BigInteger),
     sa.Index("batchrunner_lines_upload", "upload_id", "number"),
 )
 

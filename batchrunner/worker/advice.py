@@ -50,6 +50,15 @@ def told_to_wait(lane: Lane, until: float) -> Hold:
     )
 
 
+def paced(lane: Lane, until: float) -> Hold:
+    return Hold(
+        "rate_limit",
+        f"Batch {lane.batch!r} keeps to the rate limit of {lane.endpoint!r}, which lets its next "
+        f"call go at {datetime.fromtimestamp(until, UTC):%H:%M:%S} UTC.",
+        until,
+    )
+
+
 def paused(lane: Lane, trial: Trial, settings: str) -> Hold:
     example, count = trial.commonest
     length = trial.streak.length

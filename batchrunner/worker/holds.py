@@ -120,7 +120,7 @@ class Holds:
             if not holds[0]:
                 holds = self._route_to(where.lane.endpoint).troubles(where.lane.model)
             standing |= {hold.message: hold for hold in holds if hold}
-            hold = holds[0] if all(holds) else self._rate_limit(where, _WORTH_SAYING)
+            hold = holds[0] if all(holds) else self._passing_wait(where)
             if not _alike(hold, self._stored[where.id]):
                 changed[where.id] = self._stored[where.id] = hold
         for hold in standing.values():
@@ -137,6 +137,16 @@ class Holds:
                     f"Most of batch {batch!r} was refused: {refused:,} of the "
                     f"{self._ended[batch]:,} jobs that this run ended. Read their `detail`.",
                 )
+
+    def _passing_wait(self, where: OpenLane) -> Hold | None:
+        """One that needs nobody, but lasts long enough for the batch to look stuck."""
+        lane = where.lane
+        if hold := self._rate_limit(where, _WORTH_SAYING):
+            return hold
+        wait = self._route_to(lane.endpoint).next_call_in(lane.model) if lane.via == "live" else 0
+        if wait > _WORTH_SAYING:
+            return advice.paced(lane, time.time() + wait)
+        return self._budgeter.shortage(lane, _WORTH_SAYING)
 
     def _rate_limit(self, where: OpenLane, longer_than: float) -> Hold | None:
         paused = self._route_to(where.lane.endpoint).pause_left(where.lane.model)

@@ -116,7 +116,9 @@ class Pool:
             return False
         await self._report_holds()
         if scheduler.lanes and not self.stop.why:
+            capped = {hold.kind for hold in scheduler.holds.said} == {"budget"}
             held: StoppedBy | None = "blocked" if scheduler.is_held() else None
+            held = "budget" if capped else held
             self.stop.why = "limit" if scheduler.limit_reached else held
         return True
 
@@ -235,8 +237,9 @@ class Pool:
         for name, route in scheduler.routes.items():
             for server in route.servers:
                 server.pacers.workers = 1 + sharing[name]
-        self._tally.sample(time.monotonic())
-        in_use = {w.lane.endpoint for w in snapshot.lanes if not scheduler.holds.on_lane(w)}
+        at_work = [w.lane for w in snapshot.lanes if not scheduler.holds.on_lane(w)]
+        self._tally.sample(time.monotonic(), {lane.batch for lane in at_work})
+        in_use = {lane.endpoint for lane in at_work}
         self._store.activity = Activity(self._tally.rates, tuple(in_use))
 
     async def _take_over(self, snapshot: Snapshot) -> bool:
@@ -270,7 +273,8 @@ class Pool:
     def _note_waits(self, now: float) -> None:
         limited = [name for name, route in self.scheduler.routes.items() if route.is_limiting(now)]
         waits = [f"the rate limit of {name!r}" for name in limited]
-        self.waiting_for = waits + ["room in the budget"] * self._budgeter.was_short
+        waits += ["room in the budget"] * self._budgeter.was_short
+        self.waiting_for = waits + ["a provider's Batch API"] * self._uploads.busy
         self._budgeter.was_short = False
 
     def _sweep(self, now: float) -> None:

@@ -80,6 +80,11 @@ class Route:
         ends = min(channel.pacer.paused_until for channel in self.channels(model))
         return ends - time.monotonic()
 
+    def next_call_in(self, model: str) -> float:
+        """As `pause_left`, but also for the pace that the worker keeps of its own accord."""
+        now = time.monotonic()
+        return min(channel.pacer.next_call_in(now) for channel in self.channels(model))
+
     def is_limiting(self, now: float) -> bool:
         channels = (channel for channels in self._channels.values() for channel in channels)
         return any(channel.pacer.is_limiting(now) for channel in channels)

@@ -9,8 +9,8 @@ from itertools import groupby
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
 from batchrunner.core.steps import Ending
+from batchrunner.pacing.claim_counts import Places, share_out
 from batchrunner.pacing.evidence import PROBES, Streak
-from batchrunner.pacing.shares import Places, share_out
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.lanes import OpenLane
 from batchrunner.worker import host

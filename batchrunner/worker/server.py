@@ -13,7 +13,7 @@ from batchrunner.core.hold import Hold
 from batchrunner.pacing.allowances import Ticket
 from batchrunner.pacing.balance import Rest, Speed
 from batchrunner.pacing.evidence import Streak, Witnesses
-from batchrunner.pacing.pacers import Pacers
+from batchrunner.pacing.pacer import Pacers
 from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
 from batchrunner.protocols.listing import listing_for

@@ -223,6 +223,8 @@ def _uploads() -> None:
         sa.Column("upload_id", sa.BigInteger, nullable=False),
         sa.Column("number", sa.Integer, nullable=False),
         sa.Column("sent", sa.Text, nullable=False),
+        sa.Column("reserved_usd", sa.Double),
+        sa.Column("reserved_tokens", sa.BigInteger),
         sa.Index("batchrunner_lines_upload", "upload_id", "number"),
     )
 
