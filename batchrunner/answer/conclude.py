@@ -42,6 +42,7 @@ def conclude(job: Job, calls: Sequence[Call], send: Send, reply: Reply, evidence
         said=send.said,
         server=evidence.server,
         via=evidence.via,
+        request_key=send.request_key,
     )
     call.reply = cuts.reread(call, calls, evidence.traits, job.request)
     if call.reply.outcome != "finished" or send.partial:

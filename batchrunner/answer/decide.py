@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from batchrunner.answer import checks, continuation, waits
+from batchrunner.answer import checks, continuation, reuse, waits
 from batchrunner.answer.chain import Chain, replay
 from batchrunner.answer.doubts import doubts_about
 from batchrunner.answer.reasons import REASONS, detail
@@ -30,6 +30,8 @@ def decide(job: Job, calls: Sequence[Call], traits: Traits, *, waited: bool = Tr
     if judgement and judgement.attempt != job.attempt:
         judgement = None  # a retry may have changed the checks
 
+    if verdict := reuse.approved(job, chain, latest, judgement):
+        return verdict
     step = _follow(job, chain, traits, judgement)
     if isinstance(step, Ending):
         return step

@@ -29,6 +29,7 @@ class Send(Struct, gc=False):
     token: str | None = None  # which resumes `partial` under the `token` method
     written: int = 0  # the tokens of `partial`, for a provider whose limit counts them too
     resumable: bool = False  # ask for a token, in case the answer is cut
+    request_key: str | None = None  # set by the worker, which knows the server
 
     @property
     def said(self) -> str:
