@@ -8,6 +8,7 @@ from batchrunner.api import changes, retries, status, uploads
 from batchrunner.api.arguments import Names, batch_names, listed, one_of, settings_in
 from batchrunner.api.exporting import Exporting
 from batchrunner.api.models import check_model
+from batchrunner.api.recheck import Rechecking
 from batchrunner.api.reports import (
     JobReport,
     Result,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from batchrunner.api.run import Run
 
 
-class Queue(Submitting, Exporting, Reviewing, Upkeep):
+class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
     """A database of jobs. `db` and `config` default as they do on the command line."""
 
     def run(self, batch: Names = None, **options: Any) -> RunReport:

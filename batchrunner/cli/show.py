@@ -78,6 +78,7 @@ def _facts(result: Result, width: int | None) -> Iterator[list[Cell]]:
         "doubts": ", ".join(result["doubts"]),
         "model": f"{result['model']}, on endpoint {result['endpoint']}",
         "usage": "; ".join(filter(None, [used, layout.money(result["cost_usd"]), gap])),
+        "reused from": result["reused_from"] or "",
         "ended": f"{ended:%Y-%m-%d %H:%M:%S} UTC" if ended else "",
         "metadata": _excerpt(result["metadata"], width and 200) if result["metadata"] else "",
     }
@@ -124,7 +125,7 @@ def _calls(calls: Sequence[CallReport], width: int | None) -> list[Line]:
 
 
 def _evidence(call: CallReport, width: int | None) -> Iterator[Line]:
-    notes = [("error", call.error)]
+    notes = [("reused from", call.reused_from), ("error", call.error)]
     for tool in call.tools:
         notes.append(("tool", f"{tool.name} {tool.arguments}"))
         notes.append(("tool error" if tool.is_error else "tool result", tool.result))

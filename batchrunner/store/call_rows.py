@@ -10,7 +10,18 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.call import Call, Cause, Judgement, Method, Reply, ToolCall, ToolResult
+from batchrunner.answer.reuse import as_answered
+from batchrunner.core.call import (
+    Call,
+    Cause,
+    Judgement,
+    KeptVerdict,
+    Method,
+    Reply,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from batchrunner.core.job import Lane
 from batchrunner.store import sql
 from batchrunner.store.schema import calls, jobs
@@ -27,6 +38,7 @@ class Notes(Struct, omit_defaults=True, gc=False):
     said: str = ""
     token: str | None = None
     unfinished: int = 0
+    unbilled_usage: Usage | None = None
 
 
 class CallRow(Struct, omit_defaults=True, gc=False):
@@ -56,12 +68,17 @@ class CallRow(Struct, omit_defaults=True, gc=False):
     reasoning: str | None = None
     via: str | None = None
     server: str | None = None
+    request_key: str | None = None
+    reused_from: str | None = None
+    verdict: str | None = None
+    verdict_at: float | None = None
 
 
 def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
     reply = call.reply
     notes = None
-    if call.method or call.said or reply.cause or reply.tool_calls or reply.native or reply.token:
+    of_call = call.method or call.said or call.unbilled_usage
+    if of_call or reply.cause or reply.tool_calls or reply.native or reply.token:
         tool_calls = reply.tool_calls or None
         notes = sql.as_json(
             Notes(
@@ -75,6 +92,7 @@ def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
                 call.said,
                 reply.token,
                 reply.unfinished,
+                call.unbilled_usage,
             )
         )
     return CallRow(
@@ -104,6 +122,10 @@ def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
         reply.reasoning or None,
         None if call.via == "live" else call.via,
         call.server,
+        call.request_key,
+        call.reused_from,
+        sql.as_json(call.verdict) if call.verdict else None,
+        call.verdict.at if call.verdict else None,
     )
 
 
@@ -146,6 +168,10 @@ def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
         row.server,
         row.via or "live",
         row.judgement and msgspec.json.decode(row.judgement, type=Judgement),
+        row.request_key,
+        row.reused_from,
+        notes.unbilled_usage,
+        row.verdict and msgspec.json.decode(row.verdict, type=KeptVerdict),
     )
 
 
@@ -158,7 +184,7 @@ def calls_that_count(connection: Connection, job_ids: Collection[int]) -> dict[i
     if job_ids:
         query = _calls_that_count(sql.is_postgres(connection))
         for row in connection.execute(query, {"ids": sql.as_json(list(job_ids))}):
-            found[row.job_id].append(call_from(row))
+            found[row.job_id].append(as_answered(call_from(row)))
     return found
 
 
