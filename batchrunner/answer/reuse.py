@@ -91,8 +91,8 @@ def approved(
         return Judge(text, checks, None)
     if judgement and (miss := judgement.miss) and miss != verdict.miss:
         return Ending("failed", "check_failed", text, detail("check_failed", note=miss))
-    said = detail("approved") if text == chain.answer else CORRECTED
-    return Ending("succeeded", "approved", text, said, chain.reasoning, verdict.doubts)
+    said = detail("approved") if text == chain.settle().answer else CORRECTED
+    return Ending("succeeded", "approved", text, said, "".join(chain.reasoning), verdict.doubts)
 
 
 def _identity(call: Call) -> tuple[object, ...]:
@@ -108,8 +108,8 @@ def _is_usable(call: Call, verdict: KeptVerdict | None, resumes: bool) -> bool:
     reply = call.reply
     if reply.outcome in ANSWERED or (verdict and verdict.text is not None):
         return True
-    is_stump = reply.outcome in BROKEN_OFF and not reply.tool_calls and call.method != "prompt"
-    return is_stump and resumes and bool(reply.text)
+    is_stump = reply.outcome in BROKEN_OFF and call.method in (None, "prefill")
+    return is_stump and resumes and bool(reply.text) and not reply.tool_calls
 
 
 def _merit(one: Stored, job_id: int) -> tuple[object, ...]:

@@ -49,6 +49,7 @@ class RecheckReport:
     checked: int
     statuses: dict[str, int]  # of those, afterwards
     moves: list[Move]
+    skipped: int  # jobs that changed meanwhile, or whose calls no longer join to their answer
     verdicts: int  # jobs left as a person decided
     queued: int  # waiting jobs that took the new settings
     running: int  # jobs that keep their old settings, as a worker or an upload holds them
@@ -82,13 +83,15 @@ class Rechecking(Base):
 
         counts: Counter[tuple[str, str]] = Counter()
         examples: dict[tuple[str, str], str | None] = {}
-        for page_of_jobs in _rechecked(scope, revise, toolbox, dry_run):
-            for one in page_of_jobs:
+        seen = 0
+        for size, judged in _rechecked(scope, revise, toolbox, dry_run):
+            seen += size
+            for one in judged:
                 counts[move := (one.before.ending.status, one.ending.status)] += 1
                 if move not in examples:
                     examples[move] = _example(one)
             if progress:
-                progress(counts.total())
+                progress(seen)
         statuses: Counter[str] = Counter()
         for (_, after), count in counts.items():
             statuses[after] += count
@@ -100,6 +103,7 @@ class Rechecking(Base):
                 for (before, after), count in counts.most_common()
                 if before != after
             ],
+            skipped=seen - counts.total(),
             verdicts=_count(scope.pages(reasons=DECIDED)),
             queued=_revise_queued(scope, revise, dry_run) if given else 0,
             running=_count(scope.pages(["running"])) if given else 0,
@@ -132,8 +136,8 @@ def _vet(policy: Policy, toolbox: Toolbox) -> None:
 
 def _rechecked(
     scope: Scope, revise: Revise, toolbox: Toolbox, dry_run: bool
-) -> Iterator[list[Rechecked]]:
-    """No transaction is open while a check runs."""
+) -> Iterator[tuple[int, list[Rechecked]]]:
+    """Each page's size, and what came of it. No transaction is open while a check runs."""
     database = scope.database
     with closing(Rechecker(toolbox)) as rechecker:
         for _, page in scope.pages(reasons=_JUDGED):
@@ -146,7 +150,7 @@ def _rechecked(
                 if not dry_run:
                     with database.write() as connection:
                         judged = recheck.store(connection, judged)
-                yield judged
+                yield len(few), judged
 
 
 def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:

@@ -79,6 +79,11 @@ def _lines(report: RecheckReport, dry_run: bool) -> list[Line]:
         lines += ["Would move:" if dry_run else "Moved:", *indented(table(rows, right=[0]))]
     else:
         lines.append(f"No status {'would change' if dry_run else 'changed'}.")
+    if report.skipped:
+        lines.append(
+            "Not checked, as they changed meanwhile or their pieces now join differently: "
+            f"{report.skipped:,}."
+        )
     if report.verdicts:
         lines.append(f"Left as a person decided: {report.verdicts:,}.")
     if report.queued:

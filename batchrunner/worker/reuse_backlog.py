@@ -42,7 +42,7 @@ def _send_of(job: Job, earlier: Sequence[Call], call: Call) -> Send:
     chain = replay(job, earlier)
     send = Send(call.kind, call.max_tokens, chain.turns)
     if call.method == "prefill" and chain.stump:
-        send.partial = chain.stump.turn
+        send.partial = Turn(str(chain.stump.text), chain.stump.reply)
     elif call.method and chain.last:
-        send.partial = Turn(chain.text, chain.last.reply)
+        send.partial = Turn(str(chain.text), chain.last.reply)
     return send
