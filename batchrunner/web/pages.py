@@ -5,6 +5,7 @@ from collections.abc import Collection
 from aiohttp import web
 
 from batchrunner import BatchReport, JobReport
+from batchrunner.api.reports import Usage
 from batchrunner.api.review import stamp
 from batchrunner.api.terms import CUT, EXPLANATIONS, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.web.download import formats
@@ -45,6 +46,7 @@ def batch(site: Site, fields: Form) -> web.Response:
         workers=[w for w in report.workers if not w.batches or found.name in w.batches],
         charts=site.charts(name),
         page=site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor),
+        usages=_usages(found),
         view=view,
         back=url("/batch", **view, cursor=cursor) + "#jobs"
         if status or reason or search or cursor
@@ -80,6 +82,15 @@ def job(site: Site, fields: Form) -> web.Response:
 
 def named_job(site: Site, fields: Form) -> JobReport:
     return site.queue.job(fields["id"], batch=fields.get("batch"), variant=fields.get("variant"))
+
+
+def _usages(batch: BatchReport) -> dict[str, dict[str, Usage]]:
+    """The ways of dividing its usage that say more than the total does."""
+    ways = {"Model": batch.usage_by_model, "Server": batch.usage_by_server}
+    usages = {heading: parts for heading, parts in ways.items() if len(parts) > 1}
+    if batch.usage_by_via.keys() - {"live"}:
+        usages["Via"] = batch.usage_by_via
+    return usages
 
 
 def _pending(batch: BatchReport) -> int:

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from batchrunner.web import cache
 from batchrunner.web.server import application
@@ -67,6 +68,17 @@ class Server:
 
     def _wait(self, coroutine):
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+def metrics_of(server):
+    """Each figure by its name, less the prefix, and its labels' values in sorted order."""
+    families = text_string_to_metric_families(server.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+    assert all(sample.name.startswith("batchrunner_") for sample in samples)
+    return {
+        (name.removeprefix("batchrunner_"), *sorted(labels.values())): value
+        for name, labels, value, *_ in samples
+    }
 
 
 @pytest.fixture

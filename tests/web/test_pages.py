@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openpyxl
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from batchrunner import UsageError
 from batchrunner.web import cache, pages, serve, wording
 from tests.support.provider import Say, error
+from tests.web.conftest import metrics_of
 
 
 def words(response):
@@ -158,17 +158,15 @@ def test_a_downloaded_sheet_carries_verdicts_back(server, project, queue, mixed)
 
 
 def test_metrics_agree_with_the_database(server, project, mixed):
-    families = text_string_to_metric_families(server.get("/metrics").text)
-    samples = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    samples = metrics_of(server)
     ((tokens,),) = project.sql("select sum(output_tokens) from calls")
 
-    assert all(name.startswith("batchrunner_") for name, *_ in samples)
-    assert samples["batchrunner_jobs", "b", "review"] == 3
-    assert samples["batchrunner_jobs", "b", "queued"] == 0
-    assert samples["batchrunner_endings", "b", "failed", "output_limit"] == 1
-    assert samples["batchrunner_calls_total", "b", "finished"] == 4
-    assert samples["batchrunner_tokens_total", "b", "output"] == tokens
-    assert samples[("batchrunner_workers",)] == 0
+    assert samples["jobs", "b", "review"] == 3
+    assert samples["jobs", "b", "queued"] == 0
+    assert samples["endings", "b", "failed", "output_limit"] == 1
+    assert samples["calls_total", "b", "finished"] == 4
+    assert samples["tokens_total", "b", "output"] == tokens
+    assert samples[("workers",)] == 0
 
 
 def test_health_fails_with_the_database(server, project):
