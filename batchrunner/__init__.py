@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from batchrunner.api.export import ExportReport
     from batchrunner.api.importing import ImportReport
     from batchrunner.api.queue import Queue
+    from batchrunner.api.recheck import Move, RecheckReport
     from batchrunner.api.reports import (
         BatchReport,
         CallReport,
@@ -37,8 +38,10 @@ else:
         "Charts": "api.charts",
         "ExportReport": "api.export",
         "ImportReport": "api.importing",
+        "Move": "api.recheck",
         "Page": "api.browse",
         "Queue": "api.queue",
+        "RecheckReport": "api.recheck",
         "Run": "api.run",
         "SubmitReport": "intake.report",
     }
@@ -65,8 +68,10 @@ __all__ = [
     "InputError",
     "JobReport",
     "Left",
+    "Move",
     "Page",
     "Queue",
+    "RecheckReport",
     "Result",
     "RetryReport",
     "Run",
