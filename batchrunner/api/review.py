@@ -8,16 +8,15 @@ from itertools import islice
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer.chain import replay
-from batchrunner.answer.reasons import detail
+from batchrunner.answer.reasons import CORRECTED, REASONS, detail
 from batchrunner.answer.verdicts import DECIDED, Kind, Row, Verdict, obstacle, stamp, text_of
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Reason
 from batchrunner.core.text import storable
-from batchrunner.store import reads, verdicts
+from batchrunner.store import reads, reuse_verdicts, verdicts
 
 __all__ = ["Kind", "Verdict", "apply", "corrected_from", "decide", "obstacle", "stamp"]
-
-_CORRECTED = "A person wrote this answer; `calls` keeps the model's own text."
 
 
 def decide(scope: Scope, verdict: Verdict) -> int:
@@ -57,12 +56,14 @@ def apply(connection: Connection, wanted: Mapping[int, Verdict]) -> list[int]:
             alike[verdict.kind, text].append(row["job_id"])
     for (kind, text), job_ids in alike.items():
         if kind == "approve":
-            verdicts.approve(connection, job_ids, _CORRECTED if text else detail("approved"), text)
+            verdicts.approve(connection, job_ids, CORRECTED if text else detail("approved"), text)
         elif kind == "discard":
             verdicts.discard(connection, job_ids, detail("discarded"))
         else:
             verdicts.undo(connection, job_ids)
-    return [job_id for job_ids in alike.values() for job_id in job_ids]
+    passed = [job_id for job_ids in alike.values() for job_id in job_ids]
+    reuse_verdicts.keep(connection, passed)
+    return passed
 
 
 def corrected_from(connection: Connection, result: Row) -> str | None:
@@ -88,10 +89,17 @@ def _named(scope: Scope) -> set[int]:
 def _undoable(connection: Connection, job_ids: list[int], named: set[int]) -> list[int]:
     rows = [row for row in verdicts.lock(connection, job_ids) if row["reason"] in DECIDED]
     for row in rows:
-        if row["prior_status"] is None:  # a verdict from format 0001, when all came from review
+        if row["prior_status"] is None:  # a verdict that was reused, or is from format 0001
             row["corrected_from"] = text = corrected_from(connection, row)
-            policy = reads.history(connection, row["job_id"])[0].policy
-            doubts = verdicts.doubts(connection, row["job_id"])
-            doubt = next((one for one in doubts if one in policy.review_on), doubts[0])
-            verdicts.keep_prior(connection, row["job_id"], doubt, detail(doubt), text)
+            reason = _reason_before(connection, row["job_id"])
+            before = REASONS[reason].status, reason, detail(reason)
+            verdicts.keep_prior(connection, row["job_id"], before, text)
     return [r["job_id"] for r in rows if r["corrected_from"] is None or r["job_id"] in named]
+
+
+def _reason_before(connection: Connection, job_id: int) -> Reason:
+    job, calls, _ = reads.history(connection, job_id)
+    if (kept := calls[-1].verdict) and kept.reason:
+        return kept.reason
+    doubts = verdicts.doubts(connection, job_id)  # in format 0001, all came from review
+    return next((one for one in doubts if one in job.policy.review_on), doubts[0])

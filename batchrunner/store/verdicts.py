@@ -70,10 +70,10 @@ def doubts(connection: Connection, job_id: int) -> list[Doubt]:
 
 
 def keep_prior(
-    connection: Connection, job_id: int, doubt: str, detail: str, text: str | None
+    connection: Connection, job_id: int, before: tuple[str, str, str], text: str | None
 ) -> None:
-    """Supply what a verdict from format 0001 did not keep."""
-    prior = {"prior_status": "review", "prior_reason": doubt, "prior_detail": detail}
+    """Supply the status, reason and detail that a verdict replaced, where it kept none."""
+    prior = dict(zip(_PRIOR, before, strict=True))
     connection.execute(
         endings.update().filter_by(job_id=job_id).values(**prior, corrected_from=text)
     )
