@@ -74,7 +74,7 @@ def corrected_from(connection: Connection, result: Row) -> str | None:
     if kept:
         return text
     job, calls, _ = reads.history(connection, result["job_id"])
-    own = replay(job, calls).answer
+    own = replay(job, calls).settle().answer
     return None if own == result["output"] or calls[-1].reply.tool_calls else own
 
 
