@@ -71,7 +71,8 @@ def mark_overdue(connection: Connection, upload_ids: Collection[int]) -> None:
 
 def count_held(connection: Connection, upload_id: int) -> int:
     """Fewer than its lines, once jobs have been cancelled, deleted or collected."""
-    held = sa.select(sa.func.count()).where(queue.c.worker_id == -upload_id)
+    has_line = sa.exists().where(lines.c.job_id == queue.c.job_id)  # others await an equal job's
+    held = sa.select(sa.func.count()).where(queue.c.worker_id == -upload_id, has_line)
     return int(connection.scalar(held) or 0)
 
 
