@@ -212,6 +212,7 @@ def _call_report(stored: reads.StoredCall) -> CallReport:
         duration_ms=call.duration_ms,
         via=call.via,
         server=call.server,
+        reused_from=call.reused_from,
         said=call.said,
         miss=call.judgement.miss if call.judgement else None,
         score=call.judgement.score if call.judgement else None,
