@@ -113,6 +113,7 @@ class RetryReport:
     inheriting: int  # of those, the ones that go on from their stored calls
     left: list[Left]
     resumed: list[str] = field(default_factory=list)  # batches whose pause or wait it ended
+    starting_again: int = 0  # cut answers that most servers must write anew, at a higher limit
 
 
 @dataclass(frozen=True, kw_only=True)

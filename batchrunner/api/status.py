@@ -56,6 +56,8 @@ def job_report(database: Database, result: Result) -> JobReport:
         job, counting, stored = reads.history(connection, result["job_id"])
         own = corrected_from(connection, result)
     chain = replay(job, counting)
+    if result["status"] in ("review", "succeeded"):
+        chain.settle()
     text = result["output"] or result["partial_output"] or chain.answer
     # A person's correction, or a list of tool calls, is no longer the joined text.
     seams = chain.seams if text == chain.answer else ()
