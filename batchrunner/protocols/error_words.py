@@ -68,7 +68,9 @@ TOO_LONG = Sign(
     None,
     """context_length_exceeded exceed_context_size_error context_window_exceeded
     model_context_window_exceeded 1261""",
-    r"maximum (context|prompt|input) (length|limit)",  # OpenAI, vLLM, xAI
+    r"maximum (context|prompt|(allowed )?input) (length|limit)",  # OpenAI, vLLM, xAI, OpenRouter
+    r"context[ _](length|window)[ _]exceeded",  # gateways, quoting a code
+    r"prompt token count of \d+ exceeds the limit",  # GitHub Copilot
     r"(prompt|input) (is )?too long",  # Anthropic, Ollama, Bedrock
     r"exceeds? (the )?(model'?s? )?context (limit|window|length)",
     r"exceeds the available context size",  # llama.cpp

@@ -24,7 +24,7 @@ def test_each_endpoint_loads_and_has_its_dialect(tmp_path, monkeypatch):
         if variable := config.endpoint(name).api_key_env:
             monkeypatch.setenv(variable, "key")
         assert config.address(name).endpoint.base_url.startswith("http")
-    for name in ("azure", "openrouter", "deepseek", "mistral", "groq"):
+    for name in ("azure", "vertex", "openrouter", "deepseek", "mistral", "groq"):
         assert dialect_of(config.endpoint(name), Listing()) == name
     assert config.base_url("anthropic") == "https://api.anthropic.com/v1"
 

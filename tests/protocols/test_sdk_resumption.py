@@ -14,7 +14,7 @@ THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
 # Each reply's complete blocks, then the text that was cut.
 PIECES = [
     ([], "Once"),
-    ([THOUGHT, {"type": "text", "text": "Once upon a time. "}], "There wa"),
+    ([{"type": "text", "text": "Once upon a time. "}, THOUGHT], "There wa"),
     ([{"type": "text", "text": "There was a cat."}], None),
 ]
 
@@ -48,9 +48,11 @@ def claude_events(number, blocks, cut):
         [*blocks, {"type": "text", "text": cut}][: len(blocks) + bool(cut)]
     ):
         field = block["type"]
-        delta = {"type": f"{field}_delta", field: block[field]}
+        shown = PIECES[number - 1][1] if number and not index else ""
         yield {"type": "content_block_start", "index": index, "content_block": block | {field: ""}}
-        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        for text, replayed in ((shown, True), (block[field].removeprefix(shown), False)):
+            delta = {"delta": {"type": f"{field}_delta", field: text}, "replayed": replayed}
+            yield {"type": "content_block_delta", "index": index, **delta}
         yield {"type": "content_block_stop", "index": index, "incomplete": index == len(blocks)}
     yield {"type": "message_delta", "delta": ending(number, cut), "usage": {"output_tokens": 7}}
     yield {"type": "message_stop"}
