@@ -13,6 +13,7 @@ from batchrunner.core.budget import Period
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
+from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.options import Options
@@ -88,7 +89,7 @@ class Budgeter:
             "give back what they have reserved.",
         )
 
-    async def reserve(self, job: ClaimedJob, send: Send, fields: object) -> Wait | None:
+    async def reserve(self, job: ClaimedJob, send: Send, fields: Object) -> Wait | None:
         """Reserve the call's worst case, or say how the job goes back to the queue."""
         lane, write = job.where.lane, job.write()
         write.reserve = job.reserved = self._worst_case(job, send, fields)
@@ -116,10 +117,10 @@ class Budgeter:
         self._moved.set()
         self._moved.clear()
 
-    def _worst_case(self, job: ClaimedJob, send: Send, fields: object) -> money.Spend:
+    def _worst_case(self, job: ClaimedJob, send: Send, fields: Object) -> money.Spend:
         channel, input_tokens = job.channel, money.most_input_tokens(fields)
         endpoint = channel.server.endpoint
-        price = self.prices.highest(endpoint, channel.traits, channel.model, input_tokens)
+        price = self.prices.highest(endpoint, channel.traits, channel.model, input_tokens, fields)
         if price and job.where.lane.via == "batch":
             price = money.discounted(price, endpoint.batch_discount)
         return money.worst_case(input_tokens, send.max_tokens or 0, price)
