@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.call import Call
@@ -27,10 +27,12 @@ class Want(Struct, gc=False):
     only: Sequence[int] | None = None  # job ids
     at: float | None = None  # start this far down the queue, from 0 to 1
     most_bytes: int = 2**62  # stop at the request that reaches it
+    lower: Sequence[int] = ()  # lanes to go on to, in order, if this one runs out
 
 
 class Claim(Struct, gc=False):
     job_id: int
+    lane_id: int
     rank: int
     job: Job
     calls: list[Call]
@@ -42,6 +44,7 @@ class Claim(Struct, gc=False):
 
 class _Row(Struct, array_like=True, gc=False):
     job_id: int
+    lane_id: int
     rank: int
     orphaned: int | bool
     has_calls: int | bool
@@ -68,22 +71,15 @@ def job_from(request: str, policy: str, attempt: int) -> Job:
 
 def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
     postgres = sql.is_postgres(connection)
-    parameters: dict[str, Any] = {"lane": want.lane_id, "count": want.count, "after": want.after}
-    if want.at is not None:
-        parameters["after"] = _rank_at(connection, want.lane_id, want.at) - 1
-    if want.only is not None:
-        parameters["ids"] = sql.as_json(want.only)
-    found, requests = connection.execute(
-        _next_jobs(postgres, want.only is not None), parameters
-    ).one()
-    rows = _ROWS.decode(found)
-    for row, request in zip(rows, _REQUESTS.decode(requests), strict=True):
-        row.request = request
-    rows.sort(key=lambda row: row.rank)
+    after = want.after if want.at is None else _rank_at(connection, want.lane_id, want.at) - 1
+    rows: list[_Row] = []
+    for lane_id in (want.lane_id, *want.lower):
+        rows += _next_rows(connection, lane_id, want.count - len(rows), after, want.only)
+        after = 0
+        if len(rows) == want.count:
+            break
     if not rows:
-        return (
-            claim(connection, worker_id, msgspec.structs.replace(want, at=None)) if want.at else []
-        )
+        return claim(connection, worker_id, replace(want, at=None)) if want.at else []
     sizes = accumulate((row.size for row in rows), initial=0)
     rows = [row for row, before in zip(rows, sizes, strict=False) if before <= want.most_bytes]
     ids = sql.as_json([row.job_id for row in rows])
@@ -92,6 +88,7 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
     claims = [
         Claim(
             row.job_id,
+            row.lane_id,
             row.rank,
             Job(
                 row.request or _request(connection, row.job_id),
@@ -118,6 +115,18 @@ def add_rows(connection: Connection, by_id: Mapping[int, Job]) -> None:
             by_id[job_id].row = {"id": custom_id} | msgspec.json.decode(metadata or "{}")
 
 
+def _next_rows(
+    connection: Connection, lane_id: int, count: int, after: int, only: Sequence[int] | None
+) -> list[_Row]:
+    query = _next_jobs(sql.is_postgres(connection), only is not None)
+    asked = {"lane": lane_id, "count": count, "after": after, "ids": sql.as_json(only)}
+    found, requests = connection.execute(query, asked).one()
+    rows = _ROWS.decode(found)
+    for row, request in zip(rows, _REQUESTS.decode(requests), strict=True):
+        row.request = request
+    return sorted(rows, key=lambda row: row.rank)
+
+
 def _rank_at(connection: Connection, lane_id: int, share: float) -> int:
     """Jobs that were sent to the back have had their say, so they are left out."""
     ranks = sa.select(queue.c.rank).where(
@@ -136,7 +145,7 @@ def _request(connection: Connection, job_id: int) -> Request:
 @cache
 def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
     waiting = (
-        sa.select(queue.c.job_id, queue.c.rank, queue.c.orphaned)
+        sa.select(queue.c.job_id, queue.c.lane_id, queue.c.rank, queue.c.orphaned)
         .where(queue.c.lane_id == sa.bindparam("lane"), queue.c.worker_id.is_(None))
         .where(queue.c.rank > sa.bindparam("after"), queue.c.not_before <= sql.Clock())
         .where(sql.among(postgres, queue.c.job_id) if restricted else sa.true())

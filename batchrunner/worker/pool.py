@@ -37,6 +37,7 @@ from batchrunner.worker.uploads.source import Uploads
 TICK = 0.25
 IDLE_TICK = 0.5
 MAX_INTERNAL_ERRORS = 5
+_LOOK_PER_LANE = 0.001  # seconds between looks, each of which reads every lane
 _LAST_PATIENCE = 5.0  # for the database, once the calls in flight have been given up
 
 
@@ -52,6 +53,7 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self._me = processes.this_process()
         self._look_due = False
+        self._looked_at = 0.0
         self._internal_errors = 0
 
         self._lease = Lease(options.lease)
@@ -142,7 +144,7 @@ class Pool:
         for want, claims in zip(wants, receipt.claims, strict=True):
             scheduler.claimed(want, claims)
             for claim in claims:
-                self._start(scheduler.lanes[want.lane_id], claim, term)
+                self._start(scheduler.lanes[claim.lane_id], claim, term)
         # Not after an empty claim: a lane can look ready for as long as another holds its locks.
         self._look_due |= bool(pending) and not self.running
         if self._budgeter.budget and any(write.call or write.then for _, write, _ in pending):
@@ -200,6 +202,7 @@ class Pool:
     async def _look(self) -> None:
         self._look_due = False
         scheduler, began = self.scheduler, time.monotonic()
+        self._looked_at = began
         started = scheduler.places.taken if scheduler.places else {}
         mine = self._by_id.keys() | started.keys()
         look = partial(self._store.look, mine, scheduler.shared_lanes)
@@ -267,7 +270,7 @@ class Pool:
             if now - before < 4 * IDLE_TICK:  # after a freeze, read the sockets before blaming them
                 self._sweep(now)
             self._note_waits(now)
-            self._look_due = True
+            self._look_due |= now - self._looked_at > len(self.scheduler.lanes) * _LOOK_PER_LANE
             self._wake.set()
 
     def _note_waits(self, now: float) -> None:

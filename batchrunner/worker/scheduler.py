@@ -3,8 +3,8 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice, takewhile
 
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
@@ -138,16 +138,20 @@ class Scheduler:
         full = len(claims) == want.count or size >= want.most_bytes
         if claims:
             self._sizes[want.lane_id] = size // len(claims)
+        if self.places:
+            for lane_id, its in groupby(claims, lambda claim: claim.lane_id):
+                self.places.take((claim.job_id for claim in its), lane_id)
         if claims and want.at is not None:
             claims[0].probe = True  # and it says nothing of the jobs around it
-        elif claims and full:
-            self._cursors[want.lane_id] = claims[-1].rank
-        elif want.after:
-            self._cursors.pop(want.lane_id, None)  # there may be more before it
-        else:
-            self.lanes[want.lane_id].ready = False
-        if self.places:
-            self.places.take((claim.job_id for claim in claims), want.lane_id)
+            return
+        for lane_id in (want.lane_id, *want.lower):
+            if claims and full and lane_id == claims[-1].lane_id:
+                self._cursors[lane_id] = claims[-1].rank
+                return
+            if want.after and lane_id == want.lane_id:
+                self._cursors.pop(lane_id, None)  # there may be more before it
+            else:
+                self.lanes[lane_id].ready = False
 
     def enter(self, where: OpenLane, claim: Claim) -> Channel:
         """Count a claimed job, and choose its server."""
@@ -199,10 +203,8 @@ class Scheduler:
         """Share one model's free slots among its lanes. A lower priority gets what is left."""
         given: Counter[tuple[str, str, str]] = Counter()
         suspicion = route.suspicion(lanes[0].lane.model)
-        for _, equals in groupby(lanes, lambda where: where.lane.priority):
-            if room <= 0:
-                return
-            ready = [where for where in equals if where.ready and not self.holds.on_lane(where)]
+        levels = self._ready_by_priority(lanes)
+        while room > 0 and (ready := next(levels, None)):
             ready.sort(key=self._last_served)
             for lane_id, share in share_out(room, [w.id for w in ready], self._in_lane).items():
                 where = self.lanes[lane_id]
@@ -212,11 +214,17 @@ class Scheduler:
                 else:
                     count = int(min(share, trial.room - self._in_trial[key] - given[key]))
                     wants = [Want(lane_id, count, self._cursors.get(lane_id, 0))] * (count > 0)
+                    if wants and len(ready) == 1 and count == room:
+                        wants[0].lower = _next_of_its_batch(where, islice(levels, count))
                 taken = sum(want.count for want in wants)
                 self._served_at[lane_id] = time.monotonic()
                 given[key] += taken
                 room -= taken
                 yield from wants
+
+    def _ready_by_priority(self, lanes: Sequence[OpenLane]) -> Iterator[list[OpenLane]]:
+        ready = (where for where in lanes if where.ready and not self.holds.on_lane(where))
+        return (list(equals) for _, equals in groupby(ready, lambda where: where.lane.priority))
 
     def _probes(self, where: OpenLane, streak: Streak, share: int, given: int) -> list[Want]:
         since, key = streak.suspected_at or 0.0, _trial_key(where)
@@ -242,6 +250,12 @@ class Scheduler:
             addresses = self._config.addresses(name)
             self.routes[name] = Route(name, addresses, self._options, self._sockets, self._wake)
         return self.routes[name]
+
+
+def _next_of_its_batch(first: OpenLane, levels: Iterable[list[OpenLane]]) -> list[int]:
+    """Lanes that one claim may run on into, so that many priorities need no commit each."""
+    alone = takewhile(lambda level: [w.batch_id for w in level] == [first.batch_id], levels)
+    return [where.id for (where,) in alone]
 
 
 def _trial_key(where: OpenLane) -> tuple[str, str, str]:

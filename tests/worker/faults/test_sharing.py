@@ -106,3 +106,17 @@ def test_a_small_new_batch_is_not_starved_by_a_huge_old_one(queue, provider, con
         provider.wait_until(lambda: provider.asked("new4"))
 
     assert endings(queue)["queued", None] > 0
+
+
+@pytest.mark.both_databases
+def test_many_priorities_run_in_order_and_fill_the_slots_together(queue, provider, go):
+    provider.default = Say(hold=go)
+    queue.submit([job | {"priority": n // 2} for n, job in enumerate(jobs(40))])
+
+    with queue.start(concurrency=9) as run:
+        provider.wait_until(lambda: provider.in_flight == 9)
+        first = {seen.prompt for seen in provider.seen}
+        go.set()
+        assert run.wait().statuses == {"succeeded": 40}
+
+    assert first == {"p30", *(f"p{n}" for n in range(32, 40))}
