@@ -211,6 +211,7 @@ class Run:
             ),
             seconds=seconds,
             jobs_per_second=statuses.total() / seconds if final else sum(tally.rates.values()),
+            reused=tally.reused,
             in_flight=len(pool.running) if pool else 0,
             remaining=remaining,
             uploaded=uploaded,

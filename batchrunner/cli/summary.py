@@ -81,6 +81,8 @@ def _figures(report: RunReport) -> list[Line]:
     if report.usage.calls:
         pace = f"; {layout.rate(report.jobs_per_second)}" if ended >= 20 else ""
         lines.append(f"{layout.usage(report.usage)}{pace}.")
+    if report.reused:
+        lines.append(f"Stored replies spared {count(report.reused, 'call')}.")
     for endpoint, ceiling in report.ceilings.items():
         lines.append(
             f"Endpoint {endpoint!r} was held to its ceiling of {count(ceiling, 'call')} at once: "

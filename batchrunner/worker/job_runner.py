@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from batchrunner.answer.chain import replay
 from batchrunner.answer.conclude import Evidence, conclude
 from batchrunner.answer.decide import given_up
+from batchrunner.answer.reuse import as_billed
 from batchrunner.answer.waits import MAX_WORKERS_LOST
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.errors import UsageError
@@ -15,6 +16,7 @@ from batchrunner.store.writes import Write
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.judging import Judging
 from batchrunner.worker.live import LiveCalls
+from batchrunner.worker.reuse import StoredReplies
 from batchrunner.worker.stop import Stop
 from batchrunner.worker.toolbox import Toolbox
 from batchrunner.worker.uploads.source import Uploads
@@ -25,6 +27,7 @@ class JobRunner:
 
     def __init__(
         self,
+        stored: StoredReplies,
         live: LiveCalls,
         uploads: Uploads,
         toolbox: Toolbox,
@@ -32,6 +35,7 @@ class JobRunner:
         stop: Stop,
         running: Iterable[ClaimedJob],
     ) -> None:
+        self._stored = stored
         self._live = live
         self._uploads = uploads
         self._toolbox = toolbox
@@ -76,10 +80,14 @@ class JobRunner:
         except UsageError as error:  # the endpoint's protocol was changed after the submit
             return given_up(job.job, job.calls, "rejected", f"it cannot be sent: {error}")
         source = self._uploads if job.where.lane.via == "batch" else self._live
-        got = await source.ask(job, send, path, fields)
+        send.request_key = self._stored.key_of(job, request, send)
+        got = await self._stored.ask(job, request, send) if job.job.policy.reuse else None
+        got = got or await source.ask(job, send, path, fields)
         if not isinstance(got, Call):
             return got
         job.calls.append(got)
+        if got.via == "reused":
+            return await _store(job, job.write(as_billed(got)), job.decide())
         write = job.write(got)
         write.reserve = job.reserved  # the queue's record of it goes with a cancelled job
         return await _store(job, write, job.decide(waited=False))

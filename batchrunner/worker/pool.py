@@ -27,6 +27,7 @@ from batchrunner.worker.job_runner import JobRunner
 from batchrunner.worker.judging import Judging
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.options import Options
+from batchrunner.worker.reuse import StoredReplies
 from batchrunner.worker.scheduler import Scheduler
 from batchrunner.worker.stop import Stop, StoppedBy
 from batchrunner.worker.tally import Tally
@@ -69,7 +70,9 @@ class Pool:
         )
         shared = self._store, self._thread, self._lease, self.scheduler, self._budgeter, tally
         self._uploads = Uploads(Context(options, self.stop, *shared), self.running)
-        sources = LiveCalls(self._budgeter, self._lease, self.stop), self._uploads
+        route_to = self.scheduler.route_to
+        self._replies = StoredReplies(config, self._store, self._thread, route_to, self.stop)
+        sources = self._replies, LiveCalls(self._budgeter, self._lease, self.stop), self._uploads
         self._runner = JobRunner(*sources, self._toolbox, self._judging, self.stop, self.running)
 
     async def run(self) -> None:
@@ -88,6 +91,7 @@ class Pool:
                 for job in self.running:
                     job.task.cancel()
                 await asyncio.gather(*(job.task for job in self.running), return_exceptions=True)
+                self._replies.close()
                 await self._uploads.close()
                 await thread.do(store.leave)
             self.scheduler.holds.tell_of_refusals()
@@ -153,7 +157,9 @@ class Pool:
 
     def _stored(self, job: ClaimedJob, write: Write, result: Result) -> None:
         then = write.then
-        if write.call:
+        if write.call and write.call.via == "reused":
+            self._tally.reused += 1
+        elif write.call:
             self._tally.count_call(write.call.reply)
         if result == "lost":
             job.lost = True
@@ -210,7 +216,7 @@ class Pool:
         if await self._take_over(snapshot):
             snapshot = await self._thread.do(look)
         if self._config_watch and (config := self._config_watch.changed()):
-            for part in (self._toolbox, self._budgeter, scheduler):
+            for part in (self._toolbox, self._budgeter, self._replies, scheduler):
                 part.configure(config)
         scheduler.update(snapshot.lanes, snapshot.waiting)
         self._drop_lost_jobs(snapshot)
