@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks [NAME...]. With no name it runs all, in about half an hour."""
+"""Usage: python -m benchmarks [NAME...]. With none, all but `seams` run: about half an hour."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import exports, intake, scale, sizes, speed, upgrade
+from benchmarks import exports, intake, replay, scale, seams, sizes, speed, upgrade
 from benchmarks.rig import Rig
 
 
@@ -34,11 +34,13 @@ BENCHMARKS = {
         exports.compare,
         intake.shared_start,
         intake.refusals,
+        replay.replay,
         pacing,
+        seams.seams,
     )
 }
 
-names = sys.argv[1:] or list(BENCHMARKS)
+names = sys.argv[1:] or [name for name in BENCHMARKS if name != "seams"]  # which needs a model
 if unknown := set(names) - BENCHMARKS.keys():
     sys.exit(f"No benchmark {', '.join(unknown)}: choose from {', '.join(BENCHMARKS)}.")
 for name in names:

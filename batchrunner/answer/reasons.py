@@ -23,6 +23,10 @@ def _doubt(cause: str) -> Rule:
     return Rule("review", cause + "{said}", way_out)
 
 
+_FROM_THE_START = (
+    "it cannot be continued, so `batchrunner retry --on-length continue` asks again from the "
+    "start with a higher limit; or raise `--max-tokens`"
+)
 _HIGHER_LIMIT = "Reasoning may be using up the limit: raise it with `{retry} --max-tokens N`"
 
 REASONS: dict[Reason, Rule] = {
@@ -163,7 +167,7 @@ REASONS: dict[Reason, Rule] = {
     ),
     "no_progress": Rule(
         "failed",
-        "A continuation started over, repeated itself or added nothing",
+        "The continuations started over, repeated themselves, added nothing or could not be joined",
         "ask afresh with `batchrunner retry --on-length expand`, or with a higher `--max-tokens`",
         retry="named",
     ),
@@ -215,20 +219,25 @@ INHERITED = frozenset(reason for reason, rule in REASONS.items() if rule.inherit
 RETRYABLE = frozenset(reason for reason, rule in REASONS.items() if rule.retry)
 
 
-def detail(reason: Reason, call: Call | None = None, note: str = "") -> str:
-    """The sentence that explains an ending, by `note` or else by the call, and the way out."""
+def detail(
+    reason: Reason, call: Call | None = None, note: str = "", *, restarts: bool = False
+) -> str:
+    """The sentence that explains an ending, by `note` or else by the call, and the way out.
+
+    `restarts` says of a cut answer that no method can go on from it.
+    """
     rule, limit = REASONS[reason], call and call.max_tokens
     said = call.reply.evidence if call and rule.status != "review" else ""
     cause = rule.cause.format(
         limit=f"the output limit of {limit:,} tokens" if limit else "the server's output limit",
         said=f" ({one_line(note)})" if note else said,
     )
-    return f"{cause}; {rule.way_out}."
+    return f"{cause}; {_FROM_THE_START if restarts else rule.way_out}."
 
 
 def without_the_way_out(sentence: str) -> str:
     """A `detail`, for a place that offers a way out of its own."""
-    ends = (f"; {rule.way_out}." for rule in REASONS.values())
+    ends = (f"; {way}." for way in (_FROM_THE_START, *(rule.way_out for rule in REASONS.values())))
     return next(
         (f"{sentence.removesuffix(end)}." for end in ends if sentence.endswith(end)), sentence
     )

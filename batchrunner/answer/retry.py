@@ -5,7 +5,7 @@ from typing import Any
 
 from batchrunner.answer.reasons import CUT, INHERITED, MAY_PASS_UNCHANGED, REASONS, RETRYABLE
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Job, Reason
+from batchrunner.core.job import Job, Reason, wants_json
 
 _QUESTION = ("model", "messages", "native", "turns")
 _WHY_LEFT = {
@@ -63,3 +63,8 @@ def inherits(reason: str, old: Job, new: Job) -> bool:
     goes_past_a_cut = on_length == "continue" or (on_length == "expand" and same_limit)
     goes_on_as_before = reason not in CUT and on_length == old.policy.on_length
     return reason in INHERITED and (goes_past_a_cut or goes_on_as_before)
+
+
+def starts_again(reason: Reason | None, new: Job) -> bool:
+    """Whether a cut answer is to be written anew, as JSON must be on most servers."""
+    return reason in CUT and (new.policy.on_length == "expand" or wants_json(new.request))

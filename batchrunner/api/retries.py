@@ -29,7 +29,7 @@ def retry_jobs(
         stays = "reuse" not in given and new_lane.endpoint == lane.endpoint
         if reason and stays and not inherits and retry.asks_afresh(job, new):
             new.policy = msgspec.structs.replace(new.policy, reuse=False)
-        return NextAttempt(new, new_lane, inherits)
+        return NextAttempt(new, new_lane, inherits, inherits and retry.starts_again(reason, new))
 
     database, taken = scope.database, retry.reasons_taken(named, given, by_id=bool(scope.ids))
     with database.read() as connection:
@@ -42,7 +42,7 @@ def retry_jobs(
         with database.read() as connection:
             retries.revised(connection, page, which, revise)
 
-    queued = inheriting = 0
+    queued = inheriting = starting_again = 0
     names: dict[str, None] = {}
     for batch_id, page, which in _pages(rounds):
         with database.write() as connection:
@@ -51,10 +51,12 @@ def retry_jobs(
         queued += len(attempts)
         names |= {attempt.lane.batch: None for attempt in attempts.values()}
         inheriting += sum(one.inherits for one in attempts.values()) if which.reasons else 0
+        starting_again += sum(one.starts_again for one in attempts.values())
     return RetryReport(
         batches=list(names),
         queued=queued,
-        inheriting=inheriting,
+        inheriting=inheriting - starting_again,
+        starting_again=starting_again,
         left=_left(scope, taken),
         resumed=_resume(scope, {where.batch_id for where in held}),
     )

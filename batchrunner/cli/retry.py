@@ -69,6 +69,11 @@ def _lines(report: RetryReport) -> list[Line]:
     head = f"Queued {count(report.queued, 'job')} again" if report.queued else "Nothing to retry"
     kept = f"; {report.inheriting:,} will go on from stored calls" if report.inheriting else ""
     lines: list[Line] = [[Span(head, "bold"), f"{kept}."]]
+    if report.starting_again:
+        lines.append(
+            f"{count(report.starting_again, 'answer')} will be asked again from the start, with a "
+            "higher limit. Most servers cannot continue JSON, and `expand` never continues."
+        )
     lines += [f"Batch {name!r} is no longer held back." for name in report.resumed]
     if report.left:
         rows = [[f"{left.count:,}", left.reason, left.why] for left in report.left]

@@ -16,6 +16,7 @@ class NextAttempt(NamedTuple):
     job: Job
     lane: Lane
     inherits: bool
+    starts_again: bool = False  # it inherits the knowledge of a cut, but none of the text
 
 
 class Which(NamedTuple):
@@ -62,7 +63,7 @@ def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAt
         intake.Attempt(
             i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), inherit
         )
-        for i, (job, lane, inherit) in next_attempts.items()
+        for i, (job, lane, inherit, _) in next_attempts.items()
     ]
     for table in (queue, endings):
         connection.execute(table.delete().where(table.c.job_id.in_(list(next_attempts))))

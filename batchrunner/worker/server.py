@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from batchrunner.answer import cuts
+from batchrunner.answer import cuts, fallbacks
 from batchrunner.config import Address
 from batchrunner.core.call import BROKEN_OFF, PASSED, TURNED_AWAY, Call, Reply
 from batchrunner.core.endpoint import Traits, traits_of
@@ -175,7 +175,7 @@ class Channel:
             if reply.outcome == "server_error":
                 self.rest.failed(sent_at, time.monotonic())
             self.witnesses.forget(job_id)
-            self.traits = cuts.learn(self.traits, call)
+            self.traits = fallbacks.learn(cuts.learn(self.traits, call), call)
 
     def reread_listing(self) -> None:
         if not self._listed and self.server.health.listings is not None:
