@@ -1,7 +1,7 @@
 """Lanes: the groups that jobs are claimed by."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -24,6 +24,7 @@ DESCRIPTION = (
     lanes.c.via,
 )
 _KEYS = [column.name for column in DESCRIPTION[1:]]
+_ADD = lanes.insert().returning(lanes.c.id)
 _MOST_COUNTED = 5_000
 
 
@@ -38,13 +39,22 @@ class OpenLane(Struct):
     wait: float  # if not, the seconds until one could
 
 
-def lane_id(connection: Connection, batch_id: int, lane: Lane) -> int:
-    """Find or add the lane. A race can only add a twin, which does no harm."""
-    values = {"batch_id": batch_id} | {key: getattr(lane, key) for key in _KEYS}
-    found = connection.scalar(sa.select(lanes.c.id).filter_by(**values).order_by(lanes.c.id))
-    return int(
-        found or connection.execute(lanes.insert().returning(lanes.c.id), values).scalar_one()
+def ids_of(connection: Connection, batch_id: int, wanted: Iterable[Lane]) -> dict[Lane, int]:
+    """Find or add the batch's lanes. A race can only add a twin, which does no harm."""
+    keys = {lane: tuple(getattr(lane, key) for key in _KEYS) for lane in wanted}
+    there = sa.select(lanes.c.id, *DESCRIPTION[1:]).where(
+        lanes.c.batch_id == batch_id, lanes.c.priority.in_({lane.priority for lane in keys})
     )
+    ids = {tuple(key): i for i, *key in connection.execute(there.order_by(lanes.c.id.desc()))}
+    for key in keys.values():
+        if key not in ids:
+            values = dict(zip(_KEYS, key, strict=True), batch_id=batch_id)
+            ids[key] = connection.execute(_ADD, values).scalar_one()
+    return {lane: ids[key] for lane, key in keys.items()}
+
+
+def lane_id(connection: Connection, batch_id: int, lane: Lane) -> int:
+    return ids_of(connection, batch_id, [lane])[lane]
 
 
 def open_lanes(connection: Connection, names: Sequence[str]) -> list[OpenLane]:

@@ -57,8 +57,7 @@ def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAt
     """Queue what `revised` returned in this same transaction."""
     if not next_attempts:
         return
-    used = dict.fromkeys(attempt.lane for attempt in next_attempts.values())
-    lane_ids = {lane: lanes.lane_id(connection, batch_id, lane) for lane in used}
+    lane_ids = lanes.ids_of(connection, batch_id, (one.lane for one in next_attempts.values()))
     attempts = [
         intake.Attempt(
             i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), inherit
