@@ -178,7 +178,10 @@ def _open() -> sql.Query:
 def _add_lines(postgres: bool) -> sa.Insert:
     big = sa.BigInteger()
     new = sql.records(postgres, job_id=big, upload_id=big, number=big, sent=sa.Text())
-    return lines.insert().from_select(list(new.c.keys()), sa.select(new))
+    rows = sa.select(new, queue.c.reserved_usd, queue.c.reserved_tokens).join_from(
+        new, queue, queue.c.job_id == new.c.job_id
+    )
+    return lines.insert().from_select(list(rows.selected_columns.keys()), rows)
 
 
 @cache
