@@ -62,6 +62,11 @@ def on_endings(
     for reason, number in failed.items():
         if reason not in CUT | MAY_PASS_UNCHANGED | {"discarded"}:
             yield from _by_example(shell, batches, reason, number)
+    if missed := failed.get("check_failed"):
+        yield Step(
+            f"If the check is at fault, mend it and judge {_them(missed)} again for nothing:",
+            shell.command("recheck", batches),
+        )
     if waiting := report.statuses.get("review"):
         yield Step(
             f"{count(waiting, 'answer needs', 'answers need')} a person's review:",

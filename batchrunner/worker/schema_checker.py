@@ -53,7 +53,7 @@ class SchemaChecker:
         while self._asked:
             try:
                 status = await self._relay()
-                late = status == -signal.SIGALRM
+                late = status == -signal.SIGPROF
                 cost = f"over {self._timeout:g} s" if late else "too much memory"
                 fault: Exception = TooCostly(f"checking the schema took {cost}")
                 if status > 0:  # not ended by a signal, so it is no answer's doing
@@ -91,12 +91,14 @@ class SchemaChecker:
 def _serve(timeout: float) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _, most = resource.getrlimit(resource.RLIMIT_DATA)
+    checks.schema_miss({}, "0")  # loads the validator, on no answer's time
     for line in sys.stdin.buffer:
         with suppress(ValueError):  # a lower limit is already set
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY + 32 * len(line), most))
-        signal.setitimer(signal.ITIMER_REAL, timeout)  # with no handler, it ends the process
+        # Processor time, so that a busy machine fails no answer. With no handler, it ends us.
+        signal.setitimer(signal.ITIMER_PROF, timeout)
         miss = checks.schema_miss(*msgspec.json.decode(line))
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         sys.stdout.buffer.write(msgspec.json.encode(miss and miss[: checks.MAX_MISS]) + b"\n")
         sys.stdout.buffer.flush()
 
