@@ -42,10 +42,10 @@ class Tally:
         if self.ended_ids is not None:
             self.ended_ids.append(job_id)
 
-    def sample(self, now: float, at_work: Container[str] | None = None) -> None:
+    def sample(self, now: float, at_work: Container[str]) -> None:
         """Bring `rates` up to date. A batch that is idle or held is measured afresh afterwards."""
         for batch, ended in list(self._by_batch.items()):
-            if at_work is None or batch in at_work:
+            if batch in at_work:
                 self._speeds.setdefault(batch, Speed()).note(now, ended)
             else:
                 del self._by_batch[batch]

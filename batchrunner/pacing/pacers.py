@@ -1,3 +1,0 @@
-from batchrunner.pacing.pacer import Pacers
-
-__all__ = ["Pacers"]
