@@ -12,7 +12,7 @@ from batchrunner.core.job import Job
 # No character takes more than four bytes, and no token less than one.
 _DEAREST_ANCHOR = "\U0001f600" * wordings.MAX_ANCHOR
 _INSTRUCTION_TOKENS = max(map(len, wordings.WORDINGS.values())) + 4 * (
-    wordings.MAX_ANCHOR + wordings.MAX_FENCE
+    wordings.MAX_ANCHOR + wordings.MAX_LEAD
 )
 _REASK_TOKENS = len(REASK) + 4 * MAX_MISS
 _LEAST_REQUEST_CAP = 32_768  # Gemini's, when it does not stream

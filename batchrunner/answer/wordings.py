@@ -6,27 +6,37 @@ from batchrunner.answer.seams import BOUNDARY, MIN_OVERLAP, occurs_once, open_fe
 
 # Calls store the number of theirs. Number 0, with the anchor in tags, is replayed but never sent.
 WORDINGS = {
-    1: "You were cut off. Continue your answer to its end. Your reply must begin with exactly "
-    "this text:\n\n{anchor}",
-    2: "Repeat the following text exactly, then keep writing from there:\n\n{fence}{anchor}",
+    1: "That was part 1. Now write part 2: only the rest, without the earlier lines. Repeat the "
+    "following text exactly, then keep writing to the end of the answer:\n\n{quote}",
+    2: "Repeat the following text exactly, then keep writing from there:\n\n{quote}",
 }
 MAX_ANCHOR = 200
-MAX_FENCE = 20
+MAX_LEAD = 60
 
+_MAX_TWO_LINES = 120
+_LINE = re.compile(r"\n\s*(?=\S.*\n)")  # but the last
 _WORD = re.compile(r"\s+")
 
 
-def instruction(wording: int, text: str, anchor: str) -> str:
-    fence = open_fence(text)[:MAX_FENCE]
-    return WORDINGS[wording].format(anchor=anchor, fence=fence and f"{fence}\n")
+def instruction(wording: int, sent: str, anchor: str) -> str:
+    """A model starts over unless the quote looks like a good start: fenced and indented."""
+    fence, indent = open_fence(sent), sent.removesuffix(anchor).rpartition("\n")[2]
+    lead = (fence and f"{fence}\n") + (indent if indent.isspace() else "")
+    return WORDINGS[wording].format(quote=lead[:MAX_LEAD] + anchor)
 
 
 def choose_anchor(sent: str) -> str:
-    """The shortest tail that proves a place. Models repeat whole lines and sentences best."""
-    tail = sent[-MAX_ANCHOR:].lstrip()
-    for boundary in (BOUNDARY, _WORD):
+    """The shortest tail that proves a place: two lines, else a sentence, else words.
+
+    A row that stands alone is taken for a table's heading.
+    """
+    for boundary, most in ((_LINE, _MAX_TWO_LINES), (BOUNDARY, MAX_ANCHOR), (_WORD, MAX_ANCHOR)):
+        tail = sent[-most:]
         starts = [match.end() for match in boundary.finditer(tail)]
-        for start in reversed([0, *starts] if len(sent) <= MAX_ANCHOR else starts):
-            if len(tail) - start >= MIN_OVERLAP and occurs_once(tail[start:], sent):
-                return tail[start:]
-    return tail
+        if boundary is BOUNDARY and tail == sent:
+            starts.insert(0, 0)
+        for start in reversed(starts):
+            anchor = tail[start:].lstrip()
+            if len(anchor) >= MIN_OVERLAP and occurs_once(anchor, sent):
+                return anchor
+    return sent[-MAX_ANCHOR:].lstrip()
