@@ -201,7 +201,7 @@ def _add_stump(chain: Chain, call: Call) -> bool:
 
 
 def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
-    reply, previous = call.reply, chain.last and chain.last.reply
+    reply, previous = call.reply, chain.last.reply if chain.last else None
     before = _base(chain, call)
     stump = chain.stump if call.method == "prefill" else None
     opening = stump.opened_by if stump else call

@@ -64,7 +64,10 @@ def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None)
     if REASONS[step].status != "succeeded":
         if chain.unproven:
             return _follow(job, chain.settle(), traits, judgement)
-        return _end(chain, step, last)
+        ending = _end(chain, step, last)
+        if step == "output_limit" and continuation.must_start_again(job, chain, last, traits):
+            ending.detail = detail(step, last, restarts=True)
+        return ending
     if step == "tool_use":
         return _tool_calls_as_output(job, chain, last)
     if not chain.answer or chain.answer.isspace():

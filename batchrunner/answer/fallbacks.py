@@ -13,7 +13,7 @@ from batchrunner.answer import limits, pieces, seams
 from batchrunner.answer.long_text import LongText
 from batchrunner.core.call import PASSED, Call, Reply
 from batchrunner.core.endpoint import Traits
-from batchrunner.core.job import Job
+from batchrunner.core.job import Job, stop_sequences
 from batchrunner.core.steps import Send, Turn
 
 _NO_RESUMPTION = re.compile(r"resumption|anthropic-beta", re.IGNORECASE)
@@ -78,4 +78,8 @@ def _misses(job: Job, partial: Turn, call: Call) -> bool:
     joined = pieces.join(LongText(partial.text), call)
     if joined.only_reasoned:
         return False  # no wording will help, but a higher limit may
-    return joined.stalled or joined.doubt in job.policy.review_on
+    # Some models finish the line that they were shown, and stop.
+    ends_itself = reply.outcome == "finished" and not stop_sequences(job.request)
+    too_early = ends_itself and seams.is_left_open(str(joined.text))
+    doubt = joined.doubt or ("broken_seam" if too_early else None)
+    return joined.stalled or doubt in job.policy.review_on

@@ -26,6 +26,8 @@ _NEW_REPLY = re.compile(
 _TAG = re.compile(r"</?anchor>")
 _CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
 _TABLE_RULE = re.compile(r"\n\| *:?---")
+_JSON_OPENING = re.compile(r'\s*(?:```\w*\s+)?[{\[]\s*["{\[]')
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
 _FENCE = re.compile(r"^ {0,3}(```\w*)", re.MULTILINE)
 _FENCE_OPENING = re.compile(r"\s*```(?:\w|[ \t]*\n.*```)", re.DOTALL)
 
@@ -71,6 +73,14 @@ def join_prompt(text: str, piece: str, anchor: str, *, whole: bool = True) -> Se
         if _repeats(sent, added) or _has_own_markup(sent, added, piece, anchor):
             seam.doubt = "broken_seam"
     return seam
+
+
+def is_left_open(text: str) -> bool:
+    """Whether the text ends inside a code block or a JSON document."""
+    if has_open_fence(text):
+        return True
+    bare = _JSON_STRING.sub("", text) if _JSON_OPENING.match(text) else ""
+    return bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
 
 
 def open_fence(text: str) -> str:

@@ -1,0 +1,55 @@
+"""Replies that SmolLM3-3B gave when it was asked to go on, some shortened. Model-labelled."""
+
+import pytest
+
+from batchrunner.answer.conclude import Evidence, conclude
+from batchrunner.core.call import Reply
+from batchrunner.core.endpoint import Traits
+from batchrunner.core.job import Job
+from batchrunner.core.steps import Send, Turn
+
+TABLE = (
+    "| Country         | Capital  | Currency |\n|-----------------|----------|----------|\n"
+    "| Belgium          | Brussels  | Euro (EUR) |\n| Brazil           | Brasília"
+)
+ROW = "| Brazil           | Brasília"
+STACK = (
+    "```javascript\nclass Stack {\n  pop() {\n    if (this.isEmpty()) {\n"
+    '      throw new Error("Stack is empty");\n    }\n    return this.items.pop();\n  }'
+)
+POP = "return this.items.pop();\n  }"
+PEEK = '  peek() {\n    if (this.isEmpty()) {\n      throw new Error("Stack is empty");\n    }\n'
+PACKAGE = '```json\n{\n  "name": "my-app",\n  "scripts": {\n    "test": "mocha",\n    "deploy": "'
+DEPLOY = '"test": "mocha",\n    "deploy": "'
+FUJI = "富士山は日本の最高峰です。山頂は常に雪に覆われ、春には桜やカエデが"
+CUT, STOP = "output_limit", "finished"
+
+# The text so far, its anchor, the reply and how that ended, and whether it may be joined.
+# fmt: off
+RECORDED = {
+    "a row goes on": (TABLE, ROW, f"{ROW}  | Real (BRL) |\n| Canada", CUT, True),
+    "a row becomes a heading": (
+        TABLE, ROW, f"{ROW} | Brazilian Real (BRL) |\n|-------------------|---", CUT, False,
+    ),
+    "the table starts over": (TABLE, ROW, TABLE[:100], CUT, False),
+    "only the anchor": (TABLE, ROW, ROW, STOP, False),
+    "code has lines that come again": (STACK, POP, f"```javascript\n{POP} \n{PEEK}", CUT, True),
+    "the anchor is skipped": (STACK, POP, f"```javascript\n{PEEK}", CUT, False),
+    "JSON goes on in a new fence": (
+        PACKAGE, DEPLOY, f'```json\n    {DEPLOY}npm run build",\n    "lint":', CUT, True,
+    ),
+    "JSON stops after its line": (
+        PACKAGE, DEPLOY, f'```json\n    {DEPLOY}npm run build && npm run start"\n```', STOP, False,
+    ),
+    "Japanese goes on": (FUJI, FUJI[13:], f"{FUJI[13:]}咲きます。", STOP, True),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(
+    ("text", "anchor", "piece", "outcome", "joined"), RECORDED.values(), ids=RECORDED
+)
+def test_a_recorded_reply(text, anchor, piece, outcome, joined):
+    send = Send("continuation", 100, (), Turn(text, Reply(CUT, text)), "prompt", anchor)
+    call = conclude(Job({}), [], send, Reply(outcome, piece), Evidence(Traits(), 0.0))
+    assert call.reply.cause == (None if joined else "missed")
