@@ -80,7 +80,7 @@ def take_turns(connection: Connection, worker_id: int, asks: Sequence[Ask]) -> l
         key = ask.keys[0]
         # An upload may take a day, so only its own lane waits for it.
         buyer = next((b for b in buyers[key] if b.holder > 0 or b.lane_id == ask.lane_id), None)
-        change = {"job_id": ask.job_id, "holder": worker_id, "key": None}
+        change: dict[str, object] = {"job_id": ask.job_id, "holder": worker_id, "key": None}
         if stored:
             results.append(stored)
         elif not buyer:
