@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import exports, intake, replay, scale, seams, sizes, speed, upgrade
+from benchmarks import exports, intake, replay, replies, scale, seams, sizes, speed, upgrade
 from benchmarks.rig import Rig
 
 
@@ -35,6 +35,7 @@ BENCHMARKS = {
         intake.shared_start,
         intake.refusals,
         replay.replay,
+        replies.logprobs,
         pacing,
         seams.seams,
     )

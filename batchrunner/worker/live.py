@@ -73,7 +73,6 @@ class LiveCalls:
             await self._look_into(job, reply, evidence)
         prices = self._budgeter.prices
         evidence.price = prices.charged(server.endpoint, channel.traits, channel.model, reply)
-        self._room.observe(reply)
         job.unstored = call = conclude(job.job, job.calls, send, reply, evidence)
         channel.pacer.settle(ticket, call.reply, now, quota_in(transfer.headers, call.started_at))
         channel.observe(job.id, call, ticket.sent_at, probe=job.probe)
