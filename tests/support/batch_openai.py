@@ -23,6 +23,10 @@ def list_files(server, request, body):
     return {"object": "list", "data": files, "has_more": False}
 
 
+def get_file(server, request, body, file_id):
+    return _file(server, file_id)
+
+
 def content(server, request, body, file_id):
     return server.files[file_id][1]
 
@@ -81,6 +85,7 @@ def cancel_job(server, request, body, batch_id):
 ROUTES = [
     ("upload", "POST", "/files", upload),
     ("files", "GET", "/files", list_files),
+    ("file", "GET", "/files/([^/]+)", get_file),
     ("download", "GET", "/files/([^/]+)/content", content),
     ("delete", "DELETE", "/files/([^/]+)", delete),
     ("create", "POST", "/batches", create),
@@ -96,7 +101,8 @@ ROUTES = [
 
 def _file(server, file_id):
     name, data = server.files[file_id]
-    usual = {"object": "file", "created_at": 1, "purpose": "batch", "status": "processed"}
+    state = server.file_states.popleft() if server.file_states else "processed"
+    usual = {"object": "file", "created_at": 1, "purpose": "batch", "status": state}
     mistrals = {"sample_type": "batch_request", "source": "upload"}
     return {"id": file_id, "filename": name, "bytes": len(data), **usual, **mistrals}
 

@@ -74,7 +74,8 @@ class BatchProvider(Provider):
         self.running = True  # False keeps batches in progress
         self.has_batches = True
         self.plans = deque()  # for the next batches: (lines to run, state to end in)
-        self.objections = lambda batch: []  # errors that fail a whole file
+        self.file_errors = lambda batch: []  # errors that fail a whole file
+        self.file_states = deque()  # what is next said of a file, before "processed"
         self.edit_results = lambda lines: lines
         self.list_lag = 0
         self.page_size = 100
@@ -121,7 +122,7 @@ class BatchProvider(Provider):
         if batch.deleted:
             raise KeyError(batch_id)
         if batch.state == "validating":
-            batch.errors = self.objections(batch)
+            batch.errors = self.file_errors(batch)
             batch.state = "failed" if batch.errors else "in_progress"
         elif batch.state == "cancelling":
             batch.state = "cancelled"

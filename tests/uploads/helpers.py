@@ -29,7 +29,7 @@ def prompts(count):
 
 def submit(queue, texts, batch="b", **settings):
     texts = prompts(texts) if isinstance(texts, int) else texts
-    rows = [{"id": text, "prompt": text} for text in texts]
+    rows = [{"id": text[:20], "prompt": text} for text in texts]
     queue.submit(rows, batch=batch, **{"via": "batch", **settings})
 
 

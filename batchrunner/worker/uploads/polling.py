@@ -63,7 +63,7 @@ async def delete_files(task: UploadTask) -> None:
 
 async def _if_possible(task: UploadTask, request: Callable[[], Awaitable[T]]) -> T | None:
     try:
-        return await task.provider.repeat(request, patience=min(task.provider.lag, 30.0))
+        return await task.provider.repeat(request, task.context.options.patience_for())
     except Failed as failure:
         if may_pass(failure.reply):
             raise

@@ -60,7 +60,7 @@ def test_a_line_that_is_never_answered_is_given_up(server, queue):
 
 
 @pytest.mark.both_databases
-def test_odd_lines_spoil_no_others(server, queue):
+def test_odd_lines_spoil_no_others(server, queue, no_lag):
     def spoil(rows):
         server.edit_results = lambda rows: rows
         stranger = rows[0] | {"custom_id": "someone-1"}

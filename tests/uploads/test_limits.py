@@ -1,0 +1,169 @@
+"""Splitting uploads, files that a provider rejects, budgets, and the live trial."""
+
+import logging
+
+import pytest
+
+from batchrunner.protocols.batches.openai import OpenAI
+from batchrunner.worker.uploads import rejections
+from tests.support.provider import Raw, error
+from tests.uploads.helpers import configure, endings, once_each, prompts, submit
+
+FULL = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached."}
+
+
+def test_uploads_are_split_by_count_bytes_and_model(server, queue, monkeypatch):
+    monkeypatch.setattr(OpenAI, "MAX_LINES", 4)
+    monkeypatch.setattr(OpenAI, "MAX_BYTES", 60_000)
+    submit(queue, 6)
+    submit(queue, [letter * 20_000 for letter in "xyz"], model="other")
+
+    assert queue.run().statuses == {"succeeded": 9}
+
+    found = [[line.body["model"] for line in batch.lines] for batch in server.batches.values()]
+    assert sorted(found) == [["m"] * 2, ["m"] * 4, ["other"], ["other"] * 2]
+
+
+def test_a_full_quota_splits_and_then_waits_for_our_other_uploads(server, queue):
+    def over_quota(batch):
+        running = [b for b in server.batches.values() if b.state == "in_progress"]
+        return [FULL] * (sum(len(b.lines) for b in [batch, *running]) > 4)
+
+    server.file_errors, server.running = over_quota, False
+    submit(queue, 12)
+    run = queue.start()
+    server.wait_until(
+        lambda: [b.state for b in server.batches.values()][2:] == ["in_progress", "failed"]
+    )
+    polls = server.count("get")
+    server.wait_until(lambda: server.count("get") > polls + 10)
+    assert server.sizes == [12, 6, 3, 6]
+
+    server.running = True
+
+    assert (run.wait().statuses, server.bought) == ({"succeeded": 12}, once_each(12))
+    assert {result["call_count"] for result in queue.results()} == {1}
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"), [("gemini", error(429)), ("azure", Raw(400, {"error": FULL}))]
+)
+def test_a_create_that_is_over_the_quota_is_split(name, answer, server, queue):
+    configure(server, name)
+    server.fail("create", answer)
+    submit(queue, 4)
+
+    assert (queue.run().statuses, server.sizes) == ({"succeeded": 4}, [2, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "named"), [("openai", True), ("openai", False), ("gemini", False)]
+)
+def test_a_line_that_fails_a_whole_file_fails_alone(name, named, server, queue):
+    configure(server, name)
+    server.file_errors = lambda batch: [
+        {"code": "invalid_request", "message": "A bad line.", "line": number if named else None}
+        for number, line in enumerate(batch.lines, 1)
+        if line.prompt == "p2"
+    ]
+    submit(queue, 6)
+
+    assert queue.run().statuses == {"succeeded": 5, "failed": 1}
+
+    assert endings(queue)["p2"] == ("failed", "rejected")
+    assert "A bad line." in queue.job("p2").result["detail"]
+    assert server.bought == {prompt: 1 for prompt in prompts(6) if prompt != "p2"}
+    assert not named or server.sizes == [6, 5]
+
+
+def test_anthropic_names_a_bad_line_in_its_answer_to_the_create(server, queue):
+    configure(server, "anthropic")
+    server.fail("create", error(400, "requests.1.params.max_tokens: too large"))
+    submit(queue, 3)
+
+    queue.run()
+
+    assert (endings(queue)["p1"], server.sizes) == (("failed", "rejected"), [2])
+
+
+def test_a_batch_whose_every_file_is_rejected_is_paused(server, queue, monkeypatch):
+    monkeypatch.setattr(rejections, "MAX_REJECTED", 2)
+    server.file_errors = lambda batch: [{"code": "invalid_request", "message": "No.", "line": 1}]
+    submit(queue, 9)
+
+    report = queue.run()
+
+    assert (report.exit_status, report.statuses) == (4, {"failed": 2})
+    assert "2 uploads in a row were rejected" in report.holds[0]
+
+
+def test_an_unknown_model_holds_the_batch_and_fails_no_job(server, queue):
+    said = {"code": "model_not_found", "message": "The model 'm' does not exist.", "line": 1}
+    server.file_errors = lambda batch: [said]
+    submit(queue, 3)
+
+    report = queue.run()
+
+    assert (report.exit_status, report.statuses, server.sizes) == (4, {}, [3])
+
+
+def test_a_create_waits_for_azure_to_process_the_file(server, queue):
+    configure(server, "azure")
+    server.file_states.extend(["pending", "running"])
+    submit(queue, 1)
+
+    assert queue.run().statuses == {"succeeded": 1}
+    assert [name for name, *_ in server.requests[1:5]] == ["upload", "file", "file", "create"]
+
+
+@pytest.mark.both_databases
+def test_a_budget_counts_what_is_at_the_provider_across_runs(server, queue):
+    server.running = False
+    server.default = "word " * 2000
+    submit(queue, 10, max_tokens=1000)  # a little over $0.50 each, at half price
+
+    for _ in range(2):
+        assert queue.run("b", max_cost=2, no_wait=True).uploaded == 3
+    server.running = True
+    report = queue.run("b", max_cost=2)
+
+    assert (report.exit_status, report.stopped_by, server.sizes) == (4, "budget", [3])
+    assert report.usage.cost_usd == pytest.approx(3 * 1010 / 1000 / 2)
+
+
+def test_a_large_batch_is_first_tried_live(server, queue, caplog):
+    caplog.set_level(logging.INFO, "batchrunner")
+    submit(queue, 101)
+
+    assert queue.run().statuses == {"succeeded": 101}
+
+    assert (len(server.seen), server.sizes) == (5, [96])
+    assert "Trying 5 jobs of batch 'b' live" in caplog.text
+    assert sorted([*server.bought, *(seen.prompt for seen in server.seen)]) == sorted(prompts(101))
+
+
+def test_a_bad_setting_pauses_the_batch_before_any_upload_and_one_retry_mends_it(server, queue):
+    server.default = lambda seen: error(400, "Too hot.") if seen.body["temperature"] > 1 else "OK"
+    submit(queue, 101, temperature=2)
+
+    for _ in range(2):
+        report = queue.run(no_wait=True)
+        assert (report.exit_status, len(server.seen), server.sizes) == (4, 20, [])
+        assert "is paused" in report.holds[0]
+
+    queue.retry("b", temperature=0)
+    assert queue.run().statuses == {"succeeded": 101}
+    assert (len(server.seen), server.sizes) == (25, [96])
+
+
+@pytest.mark.parametrize(
+    ("count", "setting", "keep_going"),
+    [(100, "", False), (101, "", True), (101, "batch_only = true", False)],
+)
+def test_what_skips_the_live_trial(count, setting, keep_going, server, queue):
+    configure(server, more=setting)
+    submit(queue, count)
+
+    queue.run(no_wait=True, keep_going=keep_going)
+
+    assert (server.seen, server.sizes) == ([], [count])
