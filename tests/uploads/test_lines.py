@@ -121,3 +121,12 @@ def test_a_server_without_the_routes_is_never_called_live(server, queue):
     assert queue.status().batches[0].holds == report.holds
     queue.retry("b", via="live")
     assert queue.run().statuses == {"succeeded": 101}
+
+
+def test_lines_mark_the_start_that_they_share(server, queue):
+    configure(server, "anthropic")
+    rows = [{"prompt": f"p{n}"} for n in range(3)]
+    queue.submit(rows, system="Be brief.\n" * 300, via="batch", cache_prompt=True)
+
+    assert queue.run().statuses == {"succeeded": 3}
+    assert all("cache_control" in seen.body["system"][0] for seen in server.sold[1:])

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Collection
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
 from batchrunner.core.upload import HandOver, Notes, Sent, Upload
+from batchrunner.protocols.caching import Starts, marked
 from batchrunner.store import uploads
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.workers import Peer
@@ -39,6 +41,7 @@ class Uploads:
         self._full: list[LineFile] = []
         self._caps: dict[int, int] = {}
         self._short_at: dict[int, float] = {}  # when the budget last had no room for a lane
+        self._starts: dict[int, Starts] = defaultdict(Starts)
         self._opening = asyncio.Lock()
 
     @property
@@ -75,6 +78,9 @@ class Uploads:
         context, where = self._context, job.where
         if context.stop.why:
             return Wait()
+        if job.job.policy.cache_prompt and (start := self._starts[where.id].add(job.id, fields)):
+            await asyncio.sleep(0)  # so that the jobs claimed with this one show what they share
+            fields = marked(fields, start, job.channel.traits.cache_mark)
         if context.budgeter.budget:
             if wait := await context.budgeter.reserve(job, send, fields):
                 if not wait.delay:
