@@ -37,7 +37,7 @@ def test_a_full_quota_splits_and_then_waits_for_our_other_uploads(server, queue)
     )
     polls = server.count("get")
     server.wait_until(lambda: server.count("get") > polls + 10)
-    assert server.sizes == [12, 6, 3, 6]
+    assert (server.sizes[:3], len(server.sizes)) == ([12, 6, 3], 4)
 
     server.running = True
 

@@ -65,7 +65,7 @@ class Uploads:
             is_due = time.monotonic() > short_at + _ASK_FOR_MONEY_EVERY
             return int(is_due or context.changed_at.get(where.id, 0) > short_at)
         if lines := self._filling.get(where.id):
-            return min(AT_ONCE, lines.room + lines.unstored)
+            return min(AT_ONCE, lines.room)
         for upload in context.open.values():
             # After a rejection, each upload waits to hear how the one before it has fared.
             unheard = cap and not upload.accepted and upload.stage != "deleting"
