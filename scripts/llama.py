@@ -56,13 +56,15 @@ def download() -> None:
 class Server:
     """One slot on one thread. `exact` gives the same tokens however a prompt was split, slowly."""
 
-    def __init__(self, log: Path, *, context: int = 2048, exact: bool = False) -> None:
+    def __init__(
+        self, log: Path, *, context: int = 2048, exact: bool = False, key: str | None = None
+    ) -> None:
         program = _program()
         if program is None or not _WEIGHTS.exists():
             raise Unavailable("nothing is downloaded yet: run `python -m scripts.llama`")
         self.port = _free_port()
         self.url = f"http://127.0.0.1:{self.port}/v1"
-        self.key = secrets.token_hex(16)
+        self.key = key or secrets.token_hex(16)
         self._log = log
         self._command = [program, "--model", str(_WEIGHTS), "--alias", MODEL, "--temp", "0"]
         self._command += ["--host", "127.0.0.1", "--port", str(self.port)]
