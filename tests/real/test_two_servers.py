@@ -1,0 +1,38 @@
+"""Two real servers behind one endpoint."""
+
+import pytest
+
+from scripts import llama
+from tests.worker.faults.helpers import ended
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def test_a_killed_server_costs_only_its_calls_in_flight_and_rejoins(model, project, tmp_path):
+    def answered_by_it(at_least):
+        calls = f"calls WHERE server = '{other.url}' AND outcome <> 'dropped' AND output_tokens > 0"
+        project.wait_for(f"SELECT count(*) >= {at_least} FROM {calls}", [(1,)], timeout=300)
+
+    other = llama.Server(tmp_path / "other.log", key=model.server.key)
+    try:
+        urls = f'["{model.server.url}", "{other.url}"]'
+        project.write("batchrunner.toml", f"[endpoints.default]\nbase_url = {urls}\n")
+        prompts = [{"prompt": f"Answer in one word: what follows {n}?"} for n in range(60)]
+        project.cli("submit", project.write("jobs.jsonl", prompts), "--max-tokens", 8)
+        run = project.spawn("run", "--concurrency", 2)
+        answered_by_it(3)
+        other.kill()
+        project.wait_for("SELECT count(*) > 0 FROM calls WHERE output_tokens IS NULL", [(1,)])
+        other.start()
+        answered_by_it(10)
+        said = ended(run, 3)  # some answers are cut
+    finally:
+        other.kill()
+
+    [(jobs, lost)] = project.sql(
+        "SELECT count(*), sum(call_count) - count(*) FROM results "
+        "WHERE reason IN ('finished', 'stop_at_limit', 'output_limit')"
+    )
+    assert jobs == 60
+    assert 1 <= lost <= 4  # two in flight, and the two sent in their place before it was missed
+    assert "endpoint is back" in said.lower()
