@@ -16,12 +16,9 @@ from batchrunner.api.arguments import (
 from batchrunner.api.base import Base
 from batchrunner.core.errors import UsageError
 from batchrunner.intake import steps
-from batchrunner.intake.conflicts import Reconciliation
 from batchrunner.intake.drafting import Drafter
-from batchrunner.intake.estimate import Estimate
-from batchrunner.intake.provider_advice import ProviderAdvice
+from batchrunner.intake.queuing import Queuing
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.reuse import Savings
 from batchrunner.intake.rows import Source
 from batchrunner.intake.shaping import Shape, Shaper
 from batchrunner.intake.sources import Reading, sources_of
@@ -108,11 +105,8 @@ class Submitting(Base):
             if progress:
                 progress(submission.rows)
             submission.finish(sample, names if allow_empty else ())
-            advice, savings = ProviderAdvice(self._config, drafter), Savings(self._config, drafter)
-            comparison = Reconciliation(submission, on_conflict, advice, savings)
-            if dry_run:
-                return comparison.rehearse(self._database, Estimate(self._config, drafter))
-            return comparison.queue(self._database)
+            queuing = Queuing(self._database, self._config, drafter, submission, on_conflict)
+            return queuing.rehearse() if dry_run else queuing.queue()
 
     def _sources(
         self, jobs: Any, from_batch: str | None, query: str | None, into: str | None, how: Reading

@@ -19,7 +19,7 @@ class SubmitReport:
     metadata_keys: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was passed over, in sentences
     warnings: list[str] = field(default_factory=list)  # what was probably not meant
-    # The rest is set only by a dry run, for the jobs that it would queue. None is unknown.
+    # The rest is set only by a dry run, for the jobs it would add or change. None is unknown.
     first_request: dict[str, Any] | None = None  # as it would be sent
     estimated_input_tokens: int | None = None  # of each job's first call
     max_output_tokens: int | None = None  # if every job went as far as its policy allows
