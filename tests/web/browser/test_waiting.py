@@ -125,6 +125,8 @@ def test_an_upload_is_shown_with_a_way_to_stop_waiting(page, server, project, qu
     page.get_by_role("link", name="1 upload").click()
     cells = [upload.id, upload.state, "m on default", "3", "0", "0", re.compile(r"\d"), "UTC"]
     expect(page.locator("#uploads td")).to_contain_text(cells)
+    page.set_viewport_size({"width": 375, "height": 1400})
+    expect(page.locator("#uploads time")).to_be_in_viewport(ratio=0.99)
     expect(page.get_by_text("No worker is on this batch, to collect")).to_be_visible()
 
     figures = metrics_of(server)
