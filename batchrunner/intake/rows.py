@@ -64,6 +64,7 @@ class Source:
     has_lines: bool = False  # whether a row's number is that of its line
     has_cells: bool = True  # whether text may stand for a number or a list, as JSON's never does
     is_folder: bool = False
+    keeps_errors: bool = False  # whether a workbook's #N/A is read as that text, not as empty
     notes: list[str] = field(default_factory=list)  # what was passed over
     left_out: Counter[str] = field(default_factory=Counter)  # how many rows, by why
 

@@ -73,6 +73,7 @@ def _record(result: dict[str, Any], columns: Sequence[str]) -> Record:
     metadata = result["metadata"]
     own = {key: metadata[key] for key in columns if key in metadata} | metadata
     said = {"prompt": request.get("turns", [prompt_of(request)])[-1], "output": result["output"]}
+    said |= {"answers": result["answers"]} if "answers" in result else {}
     answer = row_from_object(_json_or_none(result["output"]))
     answer = answer if isinstance(answer, dict) else {}
     fields = _newest({"id": custom_id}, own)

@@ -70,13 +70,13 @@ def _cells(source: Source, sheet: Any) -> Iterator[Cells]:
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > MAX_ROWS:
             raise UsageError(f"{source.name}: a sheet has over {MAX_ROWS:,} rows: save it as CSV")
-        yield number, [None if cell.value is None else _as_typed(cell) for cell in cells]
+        yield number, [None if cell.value is None else _as_typed(source, cell) for cell in cells]
 
 
-def _as_typed(cell: Any) -> Any:
+def _as_typed(source: Source, cell: Any) -> Any:
     value = cell.value
     if cell.data_type == "e":  # such as #N/A, which must not pass for text
-        return None
+        return value if source.keeps_errors else None
     if isinstance(value, str):
         return _unescaped(value) if "_x" in value or "\r" in value else value
     if isinstance(value, datetime):
