@@ -180,7 +180,8 @@ def _geometric_mean(calls: Sequence[Call]) -> float | None:
     """Over the pieces of the last answer, back to the call that began it."""
     logprobs: list[float] = []
     for call in reversed(calls):
-        if not call.reply.text or (call.method == "prompt" and call.reply.outcome in BROKEN_OFF):
+        discarded = call.method in ("prompt", "token") and call.reply.outcome in BROKEN_OFF
+        if not call.reply.text or discarded or call.reply.cause in ("missed", "token"):
             continue  # nothing of it is in the answer
         if not (tokens := call.reply.logprobs):
             return None  # the other pieces cannot speak for this one
