@@ -10,15 +10,18 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy.engine import Connection
 
 from batchrunner import log
 from batchrunner.core.errors import DatabaseError
 from batchrunner.store.database import Unavailable
 from batchrunner.store.worker_store import Group, Receipt, WorkerStore
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -72,6 +75,17 @@ class DatabaseThread:
 
     async def commit(self, group: Group) -> Receipt:
         return await self.do(partial(self._commit, group))
+
+    async def read(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.do(partial(_on, self._store.read, query, *args, **kwargs))
+
+    async def write(
+        self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """One transaction. It is run again after a broken connection, so it must bear that."""
+        return await self.do(partial(_on, self._store.write, change, *args, **kwargs))
 
     async def do(self, work: Callable[[], T]) -> T:
         if self._failure:
@@ -152,3 +166,14 @@ class DatabaseThread:
     ) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(lambda: None if future.done() else setter(value))
+
+
+def _on(
+    connect: Callable[[], AbstractContextManager[Connection]],
+    work: Callable[..., T],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> T:
+    with connect() as connection:
+        return work(connection, *args, **kwargs)
