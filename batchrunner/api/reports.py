@@ -86,6 +86,7 @@ class CallReport:
     miss: str | None = None  # how the answer, as it stood after this call, failed a check
     score: float | None = None  # its confidence
     reused_from: str | None = None  # the job that bought the reply, as BATCH/ID
+    missed: bool = False  # a continuation that could not be joined with proof
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -213,6 +213,7 @@ def _call_report(stored: reads.StoredCall) -> CallReport:
         started_at=datetime.fromtimestamp(call.started_at, UTC),
         duration_ms=call.duration_ms,
         via=call.via,
+        missed=reply.cause == "missed",
         server=call.server,
         reused_from=call.reused_from,
         said=call.said,
