@@ -34,7 +34,7 @@ class _Plan:
     policy: Policy
     policy_text: str
     order: str  # of its schemas' properties
-    handling: str  # a digest of the endpoint, the priority and the policy
+    handling: str
 
 
 class Drafter:
@@ -113,7 +113,12 @@ class Drafter:
         if adopted := fields.adopted:
             own |= {key: adopted[key] for key in ("model", "max_tokens") if key in adopted}
             own["endpoint"] = self._home(adopted, (self._settings | own)["endpoint"])
+        priority = own.pop("priority", None)  # or each of a thousand would need its own plan
         plan = self._plan(batch, _encode(own))
+        lane, handling = plan.lane, plan.handling
+        if priority is not None:
+            lane = msgspec.structs.replace(lane, priority=priority)
+            handling = _handling(lane, plan.policy_text)
         if adopted:
             request = requests.native_request(adopted, plan.settings | fields.settings)
             _vet_format(request)
@@ -123,10 +128,10 @@ class Drafter:
         if fields.turns:
             request["turns"] = fields.turns
         order = fingerprint.order_of(request) if adopted else plan.order
-        mark = f"{fingerprint.digest(request)}{order} {plan.handling}"
-        text = _encode(self._vetted(request, plan.policy, plan.lane.endpoint)).decode()
+        mark = f"{fingerprint.digest(request)}{order} {handling}"
+        text = _encode(self._vetted(request, plan.policy, lane.endpoint)).decode()
         metadata = _metadata(fields, plan.settings.get("metadata"))
-        return Draft(custom_id, variant, plan.lane, text, plan.policy_text, metadata, mark)
+        return Draft(custom_id, variant, lane, text, plan.policy_text, metadata, mark)
 
     def _home(self, adopted: Request, endpoint: str) -> str:
         """OpenAI speaks two protocols, and has an endpoint for each."""
@@ -148,9 +153,8 @@ class Drafter:
             batch, endpoint, model, priority, functions, "max_tokens" in settings, policy.via
         )
         parameters = requests.parameters_from(settings)
-        handling = fingerprint.digest([endpoint, priority, text])[:8]
         order = fingerprint.order_of(parameters)
-        return _Plan(settings, parameters, lane, policy, text, order, handling)
+        return _Plan(settings, parameters, lane, policy, text, order, _handling(lane, text))
 
     def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
         """A stored job under the given settings, which for a retry beat the job's own."""
@@ -198,6 +202,10 @@ class Drafter:
 
     def _find_protocol(self, endpoint: str) -> Protocol:
         return protocol_named(self._config.endpoint(endpoint).protocol)
+
+
+def _handling(lane: Lane, policy_text: str) -> str:
+    return fingerprint.digest([lane.endpoint, lane.priority, policy_text])[:8]
 
 
 def _own(fields: Fields, key: str) -> Any:

@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 
 from batchrunner.answer import retry
 from batchrunner.core import fingerprint
-from batchrunner.core.job import Draft, Lane
+from batchrunner.core.job import Draft
 from batchrunner.store import lanes, prefixes, sql, uploads
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
@@ -124,9 +124,7 @@ def add(
     if new := [(position, drafts[at]) for at, position in positions.items() if at not in moving]:
         near = (jobs.c.batch_id == batch) & (jobs.c.position > last_position - _NEIGHBOURS)
         splits = prefixes.share(connection, batch, [draft.request for _, draft in new], near)
-        ids = {
-            lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(d for _, d in new)
-        }
+        ids = lanes.ids_of(connection, batch, (draft.lane for _, draft in new))
         rows = [
             _NewJob(
                 position,
@@ -190,7 +188,7 @@ def overwrite(
     won |= _win(connection, *others)
     if won:
         taken = {job_id: new[job_id] for job_id in won}
-        ids = {lane: lanes.lane_id(connection, batch, lane) for lane in _lanes_of(taken.values())}
+        ids = lanes.ids_of(connection, batch, (draft.lane for draft in taken.values()))
         attempts = [
             Attempt(i, ids[d.lane], d.request, d.policy, i in inheriting) for i, d in taken.items()
         ]
@@ -279,10 +277,6 @@ def _stored(connection: Connection, job_ids: Collection[int]) -> Iterable[Sequen
     query = sa.select(jobs.c.id, whole_request, jobs.c.policy)
     query = query.where(sql.among(sql.is_postgres(connection), jobs.c.id))
     return connection.execute(query, {"ids": sql.as_json(list(job_ids))}) if job_ids else ()
-
-
-def _lanes_of(drafts: Iterable[Draft]) -> Iterable[Lane]:
-    return dict.fromkeys(draft.lane for draft in drafts)
 
 
 def _enqueue(*which: sa.ColumnElement[bool]) -> sa.Insert:

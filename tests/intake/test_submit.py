@@ -191,3 +191,14 @@ def test_a_dry_run_names_an_endpoint_that_is_not_set_up(queue):
 def test_a_bare_prompt_is_not_just_called_a_missing_file(queue):
     with pytest.raises(UsageError, match="a prompt goes in a row"):
         queue.submit(["Name a colour."])
+
+
+def test_a_priority_is_the_same_from_a_row_or_a_flag(queue, provider):
+    queue.submit(ask(a="low", b="high"), priority=1)
+    rows = [
+        {"id": "a", "prompt": "low", "priority": 1},
+        {"id": "b", "prompt": "high", "priority": 2},
+    ]
+    assert queue.submit(rows, on_conflict="update").overwritten == 1
+    queue.run(limit=1)
+    assert [seen.prompt for seen in provider.seen] == ["high"]
