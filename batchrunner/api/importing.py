@@ -11,13 +11,13 @@ from batchrunner.api import review
 from batchrunner.core.errors import InputError, UsageError
 from batchrunner.exports.columns import Row
 from batchrunner.exports.worksheet import KEY, VERDICT, FilledRow
-from batchrunner.intake.columns import column_named
 from batchrunner.intake.problems import PROBLEMS_LISTED
 from batchrunner.intake.sources import Reading, sources_of
 from batchrunner.store import reads
 from batchrunner.store.database import Database
 
 _STEP = 200
+_HEADER = ("custom_id", "output", KEY, VERDICT)  # tells the table from titles and other sheets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +33,10 @@ class ImportReport:
 class Import:
     def __init__(self, database: Database, path: str | os.PathLike[str], encoding: str) -> None:
         self._database = database
-        (self._source,) = sources_of(path, Reading(None, encoding, ()))
+        (self._source,) = sources_of(path, Reading(None, encoding, _HEADER))
         if self._source.is_folder:
             raise UsageError(f"{path} is a folder: name the file that holds the verdicts.")
+        self._source.keeps_errors = True  # or a correction that became #NAME? would pass for none
         self._wanted: dict[int, tuple[int, Verdict]] = {}  # by job, with the row's number
         self._counts: Counter[str] = Counter()
         self._problems: list[tuple[int, str]] = []
@@ -76,10 +77,10 @@ class Import:
             if not isinstance(row, dict):
                 self._problems.append((number, str(row)))
                 continue
-            if missing := [name for name in (KEY, VERDICT) if column_named(row, name) is None]:
+            if missing := sorted({KEY, VERDICT} - {name.casefold() for name in row}):
                 raise UsageError(
                     f"{self._source.name} has no column {missing[0]}. Fill in the file that "
-                    "`batchrunner export --status review -o FILE.xlsx` writes."
+                    "`batchrunner export --status review -o FILE.xlsx` writes, and keep its header."
                 )
             try:
                 yield number, FilledRow(row)
@@ -98,7 +99,7 @@ class Import:
             raise UsageError(obstacle(result, Verdict("approve", seen=row.seen)))
         if result["status"] == "succeeded" and row.only_shows(result["output"]):
             return "blank"
-        if (verdict := row.verdict(text_of(result), result["request"])) is None:
+        if (verdict := row.verdict(text_of(result), result)) is None:
             return "blank"
         if cause := obstacle(result, verdict):
             raise UsageError(cause.replace("with --text", "in output"))
@@ -113,7 +114,7 @@ class Import:
         with self._database.read() as connection:
             original = review.corrected_from(connection, result)
         shown = text_of(result) if original is None else original
-        verdict = row.verdict(shown, result["request"])
+        verdict = row.verdict(shown, result)
         if verdict and verdict.kind == "approve":
             return bool((verdict.text or shown) == result["output"])
         return bool(result["reason"] == "discarded")

@@ -4,6 +4,7 @@ Where the two cannot be told apart the cell is refused: it would be stored as an
 """
 
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -51,8 +52,8 @@ def typed(column: str, cell: str) -> str:
     return _unguarded(cell).replace("\r\n", "\n")
 
 
-def value(text: str) -> Any:
-    """For a field that does not hold text: the JSON that the cell spells, if it does."""
+def value(column: str, text: str, *, may_be_text: bool) -> Any:
+    """The JSON that a cell spells."""
     spelled = text.strip() or "null"
     if re.fullmatch(r"-?\d+,\d{3}", spelled):
         raise UsageError(f"{spelled!r} could be thousands: write it with digits and a point")
@@ -61,7 +62,12 @@ def value(text: str) -> Any:
     try:
         return json_in(spelled)
     except ValueError:
-        return text
+        if may_be_text:
+            return text
+        raise UsageError(
+            f"{column} is no field for text, and holds {one_line(text, 40)!r}: write it as JSON "
+            "would, or the whole answer in output"
+        ) from None
 
 
 def _same(now: str, was: str) -> bool:
@@ -119,8 +125,9 @@ def _unguarded(cell: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """Without the line endings, control characters and outer spaces that may not come back."""
-    return re.sub(r"[\0-\x08\x0b-\x1f]", "", re.sub(r"\r\n?", "\n", text)).strip()
+    """Without what may not come back: line endings, control characters, outer spaces, NFD."""
+    text = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text))
+    return re.sub(r"[\0-\x08\x0b-\x1f]", "", text).strip()
 
 
 def _shape(text: str) -> str:

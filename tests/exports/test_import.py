@@ -22,8 +22,8 @@ SCHEMA = {"type": "object", "properties": {"stars": {"type": "integer"}}, "requi
 @pytest.fixture
 def doubted(queue, provider):
     """Each answer claims to be whole, but ends exactly at the limit."""
-    provider.default = lambda seen: Say(ANSWERS[seen.prompt], output_tokens=50)
-    queue.submit([{"id": id, "prompt": id, "verdict": "own"} for id in ANSWERS], max_tokens=50)
+    provider.default = lambda seen: Say(ANSWERS[seen.prompt], output_tokens=9000)
+    queue.submit([{"id": id, "prompt": id, "verdict": "own"} for id in ANSWERS], max_tokens=9000)
     assert queue.run().statuses == {"review": 4}
     return queue
 
@@ -114,10 +114,13 @@ def test_one_bad_row_imports_nothing(doubted):
         (APPROVE | {"partial_output": ""}, "now empty"),
         (APPROVE | {"partial_output": "x", "partial_output.ok": "no"}, "both"),
         (APPROVE | {"partial_output.day": "Jan-24"}, "in another form"),
+        (APPROVE | {"partial_output.stars": "about 5"}, "no field for text"),
         ({"output": "#NAME?"}, "holds the error"),
     ]:
         with pytest.raises(InputError, match=f"form.csv:2: .*{cause}"):
             doubted.import_verdicts(fill(doubted, "form.csv", {1: edit, 4: APPROVE}))
+    with pytest.raises(InputError, match="holds the error"):
+        doubted.import_verdicts(fill(doubted, "form.xlsx", {1: APPROVE | {"output": "#NAME?"}}))
     assert outputs(doubted) == ["stop_at_limit"] * 4
 
 
@@ -141,8 +144,30 @@ def test_the_command_and_a_file_that_is_no_form(doubted, project):
     doubted.export("all.csv")
     with pytest.raises(UsageError, match="--status review"):
         doubted.import_verdicts("all.csv")
+    form = Path("form.csv")
+    form.write_text(form.read_text().replace("review_verdict", "Review Verdict"))
+    with pytest.raises(UsageError, match="no column review_verdict"):
+        doubted.import_verdicts(form)
     with pytest.raises(UsageError, match="is a folder"):
         doubted.import_verdicts(".")
+
+
+def test_the_table_is_found_behind_a_sheet_of_notes(doubted):
+    book = openpyxl.load_workbook(fill(doubted, "form.xlsx", {1: DISCARD}))
+    book.create_sheet("notes", 0).append(["Read by", "Kim"])
+    book.save("form.xlsx")
+    assert doubted.import_verdicts("form.xlsx").discarded == 1
+
+
+def test_the_columns_of_an_earlier_form_are_only_input(queue, provider):
+    provider.default = Say('{"stars": 4}', output_tokens=50)
+    earlier = {"partial_output.stars": 1, "partial_output.mood": "sad", "review_verdict": "no"}
+    queue.submit([{"prompt": prompt, **earlier} for prompt in "ab"], max_tokens=50)
+    queue.run()
+    approve = {"our_review_verdict": "approve"}
+    edits = {1: approve, 2: approve | {"our_partial_output.stars": 5}}
+    queue.import_verdicts(fill(queue, "form.csv", edits))
+    assert outputs(queue) == ['{"stars": 4}', '{"stars":5}']
 
 
 REFUSED = object()
@@ -161,6 +186,7 @@ REFUSED = object()
         ("=1+1", "'=1+1", None),
         (" a\r\nb\x1b", "a\nb", None),
         ("Tokyo 東京", "Tokyo ??", None),
+        ("caf\u00e9", "cafe\u0301", None),
         (LONG, LONG[:32767], None),
         ("0.52", "0.5", "0.5"),
         ("yes", "Yes", "Yes"),
