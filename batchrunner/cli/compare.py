@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -97,14 +97,25 @@ def _listing(rows: Iterable[ComparedRow]) -> Iterator[Line]:
     for row in rows:
         yield ""
         yield [Span(row.custom_id, "bold"), Span(f"  {_short(row.answers[0].prompt)}", "dim")]
-        said: list[list[Cell]] = [] if row.truth is None else [["truth", _short(row.truth)]]
-        said += [[answer.side, _value(answer)] for answer in row.answers]
+        skipped = _shared_start([row.truth, *(answer.value for answer in row.answers)])
+        said: list[list[Cell]] = [[answer.side, _value(answer, skipped)] for answer in row.answers]
+        if row.truth is not None:
+            said.insert(0, ["truth", _short(row.truth, skipped)])
         yield from indented(table(said))
 
 
-def _value(answer: Answer) -> Span:
+def _shared_start(values: Iterable[str | None]) -> int:
+    """How much to leave off, so that the place where the texts part is in view."""
+    texts = {value for value in values if value is not None}
+    columns = enumerate(zip_longest(*texts))
+    shared = next((at for at, letters in columns if len(set(letters)) > 1), 0)
+    return shared - _WIDTH // 4 if shared > _WIDTH // 2 else 0
+
+
+def _value(answer: Answer, skipped: int) -> Span:
     if answer.value is not None:
-        return Span(_short(answer.value), {True: "good", False: "bad", None: ""}[answer.right])
+        style = {True: "good", False: "bad", None: ""}[answer.right]
+        return Span(_short(answer.value, skipped), style)
     why = "no such field" if answer.status == "succeeded" else answer.reason or answer.status
     return Span(f"({why})", "dim")
 
@@ -113,7 +124,7 @@ def _share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,} ({1000 * part // whole / 10:g}%)"
 
 
-def _short(text: str) -> str:
+def _short(text: str, skipped: int = 0) -> str:
     from batchrunner.api.terms import one_line
 
-    return one_line(text, _WIDTH)
+    return one_line("..." * bool(skipped) + text[skipped:], _WIDTH)

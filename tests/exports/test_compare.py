@@ -117,3 +117,11 @@ def test_the_command(moods, project):
     report = json.loads(project.cli(*arguments, "--json").stdout)
     assert [row["custom_id"] for row in report["differences"]] == ["split", "both wrong"]
     assert [side["right"] for side in report["sides"]] == [3, 1]
+
+
+def test_long_answers_are_shown_where_they_part(queue, provider, project):
+    provider.default = lambda seen: "The same start. " * 20 + f"Signed, {seen.body['model']}"
+    queue.submit([{"prompt": "p"}], model=["a", "b"])
+    queue.run()
+    *_, a, b = project.cli("compare", "default").stdout.splitlines()
+    assert (a, b) == ("  a  ...e start. Signed, a", "  b  ...e start. Signed, b")
