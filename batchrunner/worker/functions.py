@@ -21,6 +21,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
 
 _folder_of: dict[str, Path] = {}  # the modules that came from beside a config
+_imported: dict[str, bytes] = {}  # their source, as it was then
 
 
 class FunctionFailed(Exception):
@@ -67,12 +68,8 @@ async def call(function: Callable[..., Any], timeout: float, /, *args: Any, **kw
 
 def version_of(entry: FunctionEntry) -> str:
     """A digest of a loaded function's entry and source file, which tells when it was mended."""
-    digest = hashlib.blake2b(repr(entry).encode(), digest_size=8)
-    with suppress(OSError, KeyError, AttributeError):  # not every module has a file
-        digest.update(
-            Path(sys.modules[entry.function.partition(":")[0]].__file__ or "").read_bytes()
-        )
-    return digest.hexdigest()
+    source = _source(entry.function.partition(":")[0])
+    return hashlib.blake2b(repr(entry).encode() + source, digest_size=8).hexdigest()
 
 
 def describe(error: BaseException) -> str:
@@ -80,21 +77,31 @@ def describe(error: BaseException) -> str:
 
 
 def _import(name: str, folder: Path) -> ModuleType:
-    """A module beside the config is that file, whatever this process has imported before."""
+    """A module beside the config is that file as it is now, whatever was imported before."""
     if sys.path[:1] != [str(folder)]:
         sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     importlib.invalidate_caches()  # a notebook may have written the file a moment ago
     top = name.partition(".")[0]
     beside = PathFinder.find_spec(top, [str(folder)])
-    if beside and beside.origin:
-        if _folder_of.get(top, folder) != folder:  # another config's module of the same name
-            for stale in [key for key in list(sys.modules) if key.partition(".")[0] == top]:
-                del sys.modules[stale]
-        loaded = getattr(importlib.import_module(top), "__file__", None)
-        if not loaded or os.path.realpath(loaded) != os.path.realpath(beside.origin):
-            raise ImportError(f"another module is already named {top!r}; rename {beside.origin}")
-        _folder_of[top] = folder
-    return importlib.import_module(name)
+    if not (beside and beside.origin):
+        return importlib.import_module(name)
+    was_edited = name in sys.modules and _imported.get(name) not in (None, _source(name))
+    if was_edited or _folder_of.get(top, folder) != folder:  # or another config has such a module
+        for stale in [key for key in list(sys.modules) if key.partition(".")[0] == top]:
+            del sys.modules[stale]
+    loaded = getattr(importlib.import_module(top), "__file__", None)
+    if not loaded or os.path.realpath(loaded) != os.path.realpath(beside.origin):
+        raise ImportError(f"another module is already named {top!r}; rename {beside.origin}")
+    _folder_of[top] = folder
+    module = importlib.import_module(name)
+    _imported[name] = _source(name)
+    return module
+
+
+def _source(module: str) -> bytes:
+    with suppress(OSError, KeyError, AttributeError):  # not every module has a file
+        return Path(sys.modules[module].__file__ or "").read_bytes()
+    return b""
 
 
 _Caught = tuple[Any, BaseException | None]

@@ -300,3 +300,10 @@ def test_what_a_tool_prints_stays_out_of_the_json_report(project, provider, defi
 
     assert json.loads(done.stdout)["statuses"] == {"succeeded": 1}
     assert {"Imported.", "Called.", "Its child."} <= set(done.stderr.splitlines())
+
+
+def test_a_tool_that_was_edited_is_imported_again(queue, provider, define):
+    for version in ("first", "mended"):
+        define(f"def which(): return {version!r}", tools=["which"])
+        assert use(queue, provider, ("which", "{}"), tools=["which"]) == [version]
+        queue.delete("default")
