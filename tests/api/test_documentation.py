@@ -2,6 +2,8 @@ import re
 import shlex
 from pathlib import Path
 
+from batchrunner import Queue
+
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "python.md"
 README = (ROOT / "README.md").read_text()
@@ -21,6 +23,7 @@ def test_the_readme_runs_as_written(project, provider, capsys):
 
 
 def test_the_examples_run_as_written(provider, capsys):
+    provider.script("Name Latvia's capital.", '{"name": "Riga", "people": 600000}')
     names = {}
     for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
         exec(block, names)
@@ -32,8 +35,16 @@ def test_the_examples_run_as_written(provider, capsys):
     assert printed[23:] == [
         "Answer to Name a river.",
         "{'succeeded': 1}",
+        "['north', 'north']",
         "{'succeeded': 2}",
         "['finished']",
+        "City(name='Riga', people=600000)",
+        "1 of 1",
         "2 []",
     ]
-    assert list(names["frame"]["region"]) == ["north", "north"]
+
+
+def test_every_method_of_the_queue_is_described():
+    text = PAGE.read_text()
+    methods = [name for name in dir(Queue) if not name.startswith("_")]
+    assert [name for name in methods if not re.search(rf"[`.]{name}[`(]", text)] == []

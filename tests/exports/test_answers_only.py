@@ -154,3 +154,13 @@ def test_parquet_takes_a_row_of_megabytes(queue, provider):
     queue.export("out.parquet")
     table = pyarrow.parquet.read_table("out.parquet").to_pydict()
     assert (list(map(len, table["prompt"])), table["ok"]) == ([2_000_000, 1], [True, None])
+
+
+@pytest.mark.both_databases
+def test_a_sample_goes_back_into_the_files_order(queue, provider):
+    rows = [{"id": f"r{n}", "prompt": f"p{n}"} for n in range(12)]
+    for sample in (3, None):
+        queue.submit(rows, sample=sample)
+        queue.run()
+    assert list(queue.frame()["custom_id"]) == [row["id"] for row in rows]
+    assert len(provider.seen) == 12
