@@ -204,6 +204,7 @@ class _Tally:
 
     def side(self) -> Side:
         sums = self._sums
+        used: dict[str, Any] = {key: sums.get(key) for key in _SUMMED}
         return Side(
             name=self._first.side,
             batch=self._first.batch,
@@ -211,7 +212,7 @@ class _Tally:
             models=list(self._models),
             jobs=self.statuses.total(),
             statuses=dict(self.statuses),
-            usage=Usage(calls=sums["call_count"], **{key: sums.get(key) for key in _SUMMED}),
+            usage=Usage(calls=sums["call_count"], **used),
             seconds_per_job=sums["seconds"] / sums["timed"] if "timed" in sums else None,
             scored=self._scores[True] + self._scores[False],
             right=self._scores[True],
