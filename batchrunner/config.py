@@ -194,8 +194,10 @@ class _Parser:
         endpoints = self._each(document, "endpoints", Endpoint)
         for name, endpoint in endpoints.items():
             self._vet_endpoint(name, endpoint)
-        if defaults.get("endpoint", "default") not in (*endpoints, *_BUILT_IN, _OPENAI_RESPONSES):
-            raise self._error("no [endpoints.NAME] has that name", "defaults", "endpoint")
+        known = {**endpoints, **_BUILT_IN}
+        if defaults.get("endpoint", "default") not in (*known, _OPENAI_RESPONSES):
+            advice = f"no [endpoints.NAME] has that name; use one of {', '.join(known)}"
+            raise self._error(advice, "defaults", "endpoint")
         return Config(
             self._file,
             settings_from(defaults),

@@ -101,7 +101,7 @@ def _end_of(body: Object, length: int, mark: CacheMark) -> tuple[_Place, int, in
         length -= len(_heading(place, body))
         text, takes_one = _text(part), _takes_a_mark(place, part, body, mark)
         if length < len(text):
-            cut = _break_in(part["text"], length) if takes_one and "text" in part else 0
+            cut = _break_in(part["text"], length) if takes_one and _is_text(part) else 0
             return (place, index, cut) if cut else end
         length -= len(text)
         if takes_one:
@@ -110,17 +110,17 @@ def _end_of(body: Object, length: int, mark: CacheMark) -> tuple[_Place, int, in
 
 
 def _takes_a_mark(place: _Place, part: Object, body: Object, mark: CacheMark) -> bool:
-    section, number = place
+    section, _ = place
     if section == "tools":
         return mark == "cache_control"
     if section == "instructions":  # which is a bare string
         return False
-    role = "user" if number is None else body[section][number].get("role")
-    return role in ("system", "developer", "user") and bool(_text(part).strip("\0 \n"))
+    said_by_us = _heading(place, body) in ("system", "developer", "user", "input")
+    return said_by_us and not (_is_text(part) and not part["text"].strip())
 
 
 def _break_in(text: str, shared: int) -> int:
-    """Where to part a text, of which this much is shared. 0 if too little is, or if all of it."""
+    """Where to part a text, of which this much is shared. 0 if too little is."""
     if shared < _MOST_GIVEN_UP:
         return 0
     shared = min(shared, len(text.rstrip()) - 1)  # a blank part is rejected
@@ -160,14 +160,22 @@ def _with_parts(body: Object, place: _Place, parts: list[Object]) -> Object:
 
 
 def _heading(place: _Place, body: Object) -> str:
+    """A message's role, or else the section's name."""
     section, number = place
-    return section if number is None else str(body[section][number].get("role"))
+    if number is None:
+        return section
+    message = body[section][number]
+    return str(isinstance(message, dict) and message.get("role"))
+
+
+def _is_text(part: Object) -> bool:
+    return isinstance(part.get("text"), str)
 
 
 def _text(part: Object) -> str:
     """What stands for a part in a prompt's text. The last character says that it ends here."""
-    if isinstance(text := part.get("text"), str):
-        return text + "\0"
+    if _is_text(part):
+        return f"{part['text']}\0"
     # A picture, a file or a tool is shared whole or not at all, so its bytes need not be kept.
     encoded = msgspec.json.encode(part)
     digest = hashlib.blake2b(encoded, digest_size=12).hexdigest()

@@ -174,7 +174,8 @@ class Reader(ABC):
             tool_calls, native, extra = (), None, None
             self._abandon("the reply is nested too deeply")
         if scores := self._logprobs:
-            extra = (extra or {}) | {"logprobs": msgspec.Raw(b"[%b]" % memoryview(scores)[1:])}
+            array = b"".join((b"[", memoryview(scores)[1:], b"]"))
+            extra = (extra or {}) | {"logprobs": msgspec.Raw(array)}
         outcome, cause = self._outcome(tool_calls)
         reply = Reply(
             outcome,

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from batchrunner.core.call import Reply
 from batchrunner.core.job import Request
 from batchrunner.core.steps import Send
 from batchrunner.worker.claimed import ClaimedJob
@@ -29,11 +28,6 @@ class ReplyRoom:
         at_most = (send.max_tokens or _USUAL_TOKENS) * scores * _USUAL_BYTES
         return bool(await job.abortable("waiting", self._wait(job, at_most)))
 
-    def observe(self, reply: Reply) -> None:
-        if reply.extra and (size := len(reply.extra.get("logprobs", ()))):
-            self._largest = max(size, _FADING * (self._largest or 0))
-            self._changed.set()
-
     async def _wait(self, job: ClaimedJob, at_most: int) -> bool:
         async with self._line:
             while len(self._jobs) * (self._largest or at_most) >= MAX_BYTES:
@@ -45,6 +39,9 @@ class ReplyRoom:
 
     def _leave(self, job: ClaimedJob) -> None:
         self._jobs.remove(job)
+        if replies := [call.reply for call in job.calls if call.reply.has_output]:
+            size = sum(len((reply.extra or {}).get("logprobs", ())) for reply in replies)
+            self._largest = max(size, 1, _FADING * (self._largest or 0))
         self._changed.set()
 
 

@@ -1,6 +1,7 @@
 """The official SDKs keep us and the scripted provider honest. They are pointed at loopback."""
 
 import base64
+import functools
 import json
 import typing
 from collections import namedtuple
@@ -263,11 +264,16 @@ def declared(fields, params):
 
     Validation drops a key that the types do not declare.
     """
-    import pydantic
-
-    adapter = pydantic.TypeAdapter(typing.get_args(params)[0])
+    adapter = _adapter(typing.get_args(params)[0])
     assert json.loads(json.dumps(adapter.validate_python(fields), default=list)) == fields
     return fields
+
+
+@functools.cache
+def _adapter(kind):
+    import pydantic
+
+    return pydantic.TypeAdapter(kind)
 
 
 def camel_case(value):

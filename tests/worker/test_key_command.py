@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from contextlib import closing
 
 import pytest
 
 from batchrunner.config import load_config
 from batchrunner.protocols import chat
 from batchrunner.worker.http import Client
+from tests.support.batch_provider import BatchProvider
 from tests.support.provider import Say, error
 
 # Each run prints the next key.
@@ -116,3 +118,15 @@ def test_other_requests_renew_it_too_and_send_it_nowhere_else(project, provider)
     asyncio.run(main())
     keys = [seen.headers.get("Authorization") for seen in provider.seen]
     assert keys == ["Bearer secret-key-1", "Bearer secret-key-2", None]
+
+
+def test_an_upload_outlives_a_lapse_at_each_of_its_steps(project, queue):
+    with closing(BatchProvider()) as server:
+        table = f"base_url = '{server.url}'\nmodel = 'm'\nbatch_poll_interval = 0.01"
+        command = f"api_key_command = {json.dumps(COUNTING)}"
+        project.write("batchrunner.toml", f"[endpoints.default]\n{table}\n{command}")
+        for step in ("upload", "create", "get", "download"):
+            server.fail(step, error(401, "Lapsed."))
+        queue.submit([{"prompt": "a"}, {"prompt": "b"}], via="batch")
+        assert queue.run().statuses == {"succeeded": 2}
+    assert (server.bought, runs(project)) == ({"a": 1, "b": 1}, 5)

@@ -16,8 +16,9 @@ def test_only_as_many_run_at_once_as_their_replies_have_room_for(queue, provider
     assert queue.job("11").calls[0].extra["logprobs"] == [{"token": "t", "logprob": -0.5}] * 100
 
 
-def test_short_replies_are_not_held_to_the_size_of_their_limit(queue, provider):
-    provider.default = Say("Hi", logprobs=[-0.5], delay=0.1)
+@pytest.mark.parametrize("scores", [[-0.5], []])
+def test_short_replies_are_not_held_to_the_size_of_their_limit(queue, provider, scores):
+    provider.default = Say("Hi", logprobs=scores, delay=0.1)
     rows = [{"id": n, "prompt": "p"} for n in range(30)]
     queue.submit(rows, logprobs=True, top_logprobs=20, max_tokens=100_000)
     queue.run(concurrency=30)
