@@ -1,7 +1,7 @@
 """What `submit` says of how a provider will treat the jobs' schema and their shared start."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -40,14 +40,16 @@ class ProviderAdvice:
         self._of_schemas: dict[str, None] = {}
 
     def add(self, drafts: Sequence[Draft]) -> None:
-        for lane, count in Counter(draft.lane for draft in drafts).items():
+        by_lane = defaultdict(list)
+        for draft in drafts:  # a provider knows nothing of priorities
+            by_lane[msgspec.structs.replace(draft.lane, priority=0)].append(draft)
+        for lane, own in by_lane.items():
             if lane not in self._samples and len(self._samples) >= _LOOKED_AT:
                 continue
             sample = self._samples.get(lane) or self._new_sample(lane)
-            sample.jobs += count
+            sample.jobs += len(own)
             if sample.looked_at < _LOOKED_AT:
-                own = [draft for draft in drafts if draft.lane == lane]
-                for draft in own[:: 1 + count // _LOOKED_AT]:
+                for draft in own[:: 1 + len(own) // _LOOKED_AT]:
                     self._look_at(draft, sample)
 
     def notes(self) -> list[str]:
