@@ -9,6 +9,9 @@ CHANGED = {
     # Nor is an answer to part of its prompt.
     f"default review_on = {_DOUBTS}": "default review_on = "
     f"{sorted([*_DOUBTS, 'unverified_seam', 'prompt_cut'])}",
+    # The rows may come from a batch or a query instead.
+    "call Queue.submit requires ['jobs']": "call Queue.submit requires []",
+    "command batchrunner submit requires ['files']": "command batchrunner submit requires []",
 }
 
 
