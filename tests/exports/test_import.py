@@ -112,7 +112,7 @@ def test_one_bad_row_imports_nothing(doubted):
         (APPROVE | {"review_key": "job-99-r0"}, "not in"),
         (APPROVE | {"custom_id": "long"}, "that of the job '007'"),
         (APPROVE | {"partial_output": ""}, "now empty"),
-        (APPROVE | {"partial_output": "x", "partial_output.ok": "no"}, "both"),
+        (APPROVE | {"partial_output": "x", "partial_output.ok": "false"}, "both"),
         (APPROVE | {"partial_output.day": "Jan-24"}, "in another form"),
         (APPROVE | {"partial_output.stars": "about 5"}, "no field for text"),
         ({"output": "#NAME?"}, "holds the error"),
