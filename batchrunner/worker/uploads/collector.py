@@ -67,7 +67,9 @@ class Collector:
         return Downloaded(lines, sum(file.ours for file in files), whole)
 
     async def store_the_rest(self, reply: Reply) -> None:
-        while left := await self._context.read(upload_lines.left, self._upload.id, _PAGE_LINES):
+        while left := await self._context.database.read(
+            upload_lines.left, self._upload.id, _PAGE_LINES
+        ):
             await self.store(dict.fromkeys(left, reply))
 
     async def store(self, replies: Mapping[int, Reply]) -> None:
@@ -87,7 +89,7 @@ class Collector:
                 uploads.move_live(connection, upload.batch_id, upload.lane, rest)
             return stored
 
-        for write in await context.write(store):
+        for write in await context.database.write(store):
             if write.call:
                 context.tally.count_call(write.call.reply)
             if isinstance(write.then, Ending):

@@ -2,12 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Concatenate, ParamSpec, TypeVar
-
-from sqlalchemy.engine import Connection
 
 from batchrunner.core.hold import Hold
 from batchrunner.core.upload import Upload
@@ -23,16 +18,13 @@ from batchrunner.worker.uploads.provider import Provider
 
 RETEST_AFTER = 60.0  # for what has held a lane, under --watch
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 @dataclass
 class Context:
     options: Options
     stop: Stop
     store: WorkerStore
-    thread: DatabaseThread
+    database: DatabaseThread
     lease: Lease
     scheduler: Scheduler
     budgeter: Budgeter
@@ -70,25 +62,3 @@ class Context:
     def is_stale(self, lane_id: int) -> bool:
         """Whether the last look is older than something done to the lane."""
         return self.changed_at.get(lane_id, -1.0) >= self.looked_at
-
-    async def read(
-        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        return await self._do(self.store.read, lambda on: query(on, *args, **kwargs))
-
-    async def write(
-        self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """One transaction. It is run again after a broken connection, so it must bear that."""
-        return await self._do(self.store.write, lambda on: change(on, *args, **kwargs))
-
-    async def _do(
-        self,
-        connect: Callable[[], AbstractContextManager[Connection]],
-        work: Callable[[Connection], T],
-    ) -> T:
-        def transaction() -> T:
-            with connect() as connection:
-                return work(connection)
-
-        return await self.thread.do(transaction)

@@ -80,7 +80,7 @@ async def _require_ready(provider: Provider, file_id: str) -> None:
 async def _confirm(task: UploadTask, remote: Remote) -> None:
     upload, provider = task.upload, task.provider
     notes = replace(upload.notes, remote=task.to_keep(remote), until=None, not_ours=())
-    if not await task.context.write(uploads.confirm, upload.id, notes):
+    if not await task.context.database.write(uploads.confirm, upload.id, notes):
         await provider.repeat(partial(provider.api.cancel, remote.id))
         raise Lost  # given up while this worker was frozen, and its jobs sent anew
     upload.stage, upload.notes = "created", notes

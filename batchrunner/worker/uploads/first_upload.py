@@ -50,7 +50,7 @@ class FirstUploads:
         context, lane, scheduler = self._context, where.lane, self._context.scheduler
         if context.options.keep_going or 0 < (context.options.limit or 0) <= SMALL_BATCH:
             return True
-        if not await context.read(uploads.is_untried, where.batch_id, SMALL_BATCH):
+        if not await context.database.read(uploads.is_untried, where.batch_id, SMALL_BATCH):
             return True
         ours = (other for other in scheduler.lanes.values() if other.batch_id == where.batch_id)
         if any(o.lane.via == "live" and not scheduler.holds.given_up(o) for o in ours):
@@ -63,7 +63,7 @@ class FirstUploads:
             streak.probes_left = 0  # they came from all over the queue, so this is the proof
             del self._tried[key]
             return False
-        if moved := await context.write(uploads.try_live, where, AT_A_TIME):
+        if moved := await context.database.write(uploads.try_live, where, AT_A_TIME):
             log.event(
                 logging.INFO,
                 f"Trying {moved} jobs of batch {lane.batch!r} live, at full price, so that a bad "

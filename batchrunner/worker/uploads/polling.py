@@ -100,7 +100,7 @@ async def _collect(task: UploadTask, remote: Remote) -> None:
     collector, upload = task.collector, task.upload
     is_last = await task.has_waited_out_lag()
     got = await collector.collect(remote)
-    if await task.context.read(upload_lines.left, upload.id, 1):
+    if await task.context.database.read(upload_lines.left, upload.id, 1):
         if not (got.whole or is_last):
             return await task.sleep()
         if got.lines > _MOST_UNREADABLE and not got.ours:

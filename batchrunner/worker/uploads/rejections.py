@@ -51,8 +51,8 @@ async def wait_for_room(task: UploadTask) -> None:
 async def note_acceptance(task: UploadTask) -> None:
     """One that was not even full has emptied its lane, which then needs no cap."""
     context, lane_id, size = task.context, task.upload.lane_id, task.upload.notes.size
-    if cap := (await context.read(uploads.caps, [lane_id])).get(lane_id):
-        await context.write(uploads.set_cap, lane_id, 2 * size if size >= cap else None)
+    if cap := (await context.database.read(uploads.caps, [lane_id])).get(lane_id):
+        await context.database.write(uploads.set_cap, lane_id, 2 * size if size >= cap else None)
     context.changed(lane_id)
 
 
@@ -60,8 +60,8 @@ async def _blame_lines(task: UploadTask, reply: Reply, named: Mapping[int, Reply
     context, upload, size = task.context, task.upload, task.upload.notes.size
     if line := 1 if size == 1 else task.provider.api.line_named_in(reply.error or ""):
         named = {line: reply}
-    if not (job_ids := await context.read(upload_lines.numbered, upload.id, named)):
-        return await context.write(uploads.set_cap, upload.lane_id, _half(size))
+    if not (job_ids := await context.database.read(upload_lines.numbered, upload.id, named)):
+        return await context.database.write(uploads.set_cap, upload.lane_id, _half(size))
     await task.collector.store({job_id: named[line] for line, job_id in job_ids.items()})
     context.rejected[upload.lane_id] += 1
     if context.rejected[upload.lane_id] >= MAX_REJECTED and not context.options.keep_going:
@@ -73,7 +73,9 @@ async def _blame_lines(task: UploadTask, reply: Reply, named: Mapping[int, Reply
 async def _wait_or_split(task: UploadTask, reply: Reply) -> None:
     """Wait for one of ours to leave the provider's queue; if there is none, split."""
     context, upload, size = task.context, task.upload, task.upload.notes.size
-    ahead = [one for one in await context.read(uploads.open_uploads) if _is_ahead(one, upload)]
+    ahead = [
+        one for one in await context.database.read(uploads.open_uploads) if _is_ahead(one, upload)
+    ]
     if ahead:  # the hour is in case no worker polls them
         wait, cap = float(HOUR), max(one.notes.size for one in ahead)
     elif size > 1:
@@ -82,7 +84,7 @@ async def _wait_or_split(task: UploadTask, reply: Reply) -> None:
         wait, cap = task.provider.slowest_poll, 1
         await task.collector.store_the_rest(unanswered(reply.error or "its queue is full"))
     if 0 < cap < size:
-        await context.write(uploads.set_cap, upload.lane_id, cap)
+        await context.database.write(uploads.set_cap, upload.lane_id, cap)
     until = time.time() + max(wait, reply.retry_after or 0)
     await task.save("no_room", until=until, ahead=tuple(one.id for one in ahead))
     context.changed(upload.lane_id)

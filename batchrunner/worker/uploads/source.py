@@ -110,8 +110,12 @@ class Uploads:
         context, scheduler = self._context, self._context.scheduler
         lanes = [where for where in scheduler.lanes.values() if where.lane.via == "batch"]
         self._send_what_is_ready()
-        context.open = {upload.id: upload for upload in await context.read(uploads.open_uploads)}
-        self._caps = await context.read(uploads.caps, [w.id for w in lanes]) if lanes else {}
+        context.open = {
+            upload.id: upload for upload in await context.database.read(uploads.open_uploads)
+        }
+        self._caps = (
+            await context.database.read(uploads.caps, [w.id for w in lanes]) if lanes else {}
+        )
         context.looked_at = began
         context.lift_old_holds()
         async with self._opening:
@@ -144,7 +148,7 @@ class Uploads:
                     created_at=time.time(),
                     notes=Notes(path=path),
                 )
-                upload.id = await context.write(uploads.begin, upload)
+                upload.id = await context.database.write(uploads.begin, upload)
                 api, cap = context.provider(where.lane.endpoint).api, self._caps.get(where.id)
                 self._filling[where.id] = LineFile(upload, api, cap)
             return self._filling[where.id]

@@ -47,13 +47,15 @@ class UploadTasks:
         covered = [u for u in context.open.values() if not batches or u.lane.batch in batches]
         usable = [upload for upload in covered if self._is_usable(upload)]
         if overdue := [upload for upload in usable if self._is_newly_overdue(upload)]:
-            await context.write(uploads.mark_overdue, [upload.id for upload in overdue])
+            await context.database.write(uploads.mark_overdue, [upload.id for upload in overdue])
             for upload in overdue:
                 upload.overdue = True
         taken = self.by_id.keys() | unsent
         free = [u.id for u in usable if u.id not in taken and u.worker_id not in live_workers]
         if free and not context.stop.is_leaving:
-            for upload in await context.write(uploads.adopt, context.store.worker_id, free):
+            for upload in await context.database.write(
+                uploads.adopt, context.store.worker_id, free
+            ):
                 self.start(upload)
         for task in self.by_id.values():
             task.wake_for_news()

@@ -38,7 +38,7 @@ class UploadTask:
     async def save(self, stage: Stage | None = None, **changes: Any) -> None:
         upload = self.upload
         stage, notes = stage or upload.stage, replace(upload.notes, **changes)
-        if not await self.context.write(uploads.save, upload, stage, notes):
+        if not await self.context.database.write(uploads.save, upload, stage, notes):
             raise Lost
         upload.stage, upload.notes = stage, notes
 
@@ -54,13 +54,13 @@ class UploadTask:
                 uploads.release(connection, upload)
             return mine
 
-        if not await self.context.write(release):
+        if not await self.context.database.write(release):
             raise Lost
         upload.stage = "deleting"
         self.context.changed(upload.lane_id)
 
     async def count_held(self) -> int:
-        return await self.context.read(uploads.count_held, self.upload.id)
+        return await self.context.database.read(uploads.count_held, self.upload.id)
 
     async def has_waited_out_lag(self) -> bool:
         """The wait begins when this is first asked, by whichever worker."""
