@@ -38,7 +38,7 @@ def results(server, request, body, batch_id):
 def delete(server, request, body, batch_id):
     assert not server.batches[batch_id].open
     server.look(batch_id).deleted = True
-    return {"id": batch_id, "type": "message_batch_deleted"}
+    return {"id": batch_id, "message_batch_id": batch_id, "type": "message_batch_deleted"}
 
 
 ROUTES = [

@@ -184,7 +184,9 @@ class BatchProvider(Provider):
             fault = await asyncio.to_thread(fault)
         if fault == "500":
             reply = error(500, "Something broke.")
-        reply = reply if isinstance(reply, Raw) else Raw(200, reply)
+        if not isinstance(reply, Raw):
+            kind = "octet-stream" if type(reply) is bytes else "json"
+            reply = Raw(200, reply, content_type=f"application/{kind}")
         content = reply.body if type(reply.body) is bytes else json.dumps(reply.body).encode()
         if fault == "short":
             content = content[: len(content) // 2]
