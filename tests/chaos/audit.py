@@ -3,6 +3,11 @@
 from collections import Counter
 from datetime import datetime
 
+_ANSWERED = """
+    select results.custom_id, count(*) from results join calls on calls.job_id = results.job_id
+    where calls.output_tokens is not null group by 1
+"""
+
 
 def audit(project, model, workers):
     """Return the figures, and a line for each check that failed."""
@@ -36,6 +41,34 @@ def audit(project, model, workers):
         "calls in flight at the faults": in_flight,
         "calls bought twice": twice,
         "refusals sent again by a waking worker": len(after_refusal),
+    }, problems
+
+
+def audit_uploads(project, model, provider):
+    """No fault excuses a line that is bought twice or not stored, or a file that is left."""
+    results = project.sql("select custom_id, status, output, finished_at from results")
+    sold = Counter(sale.job for sale in model.log)
+    stored = Counter(dict(project.sql(_ANSWERED)))
+    twice = _bought_twice(model.log)
+
+    problems = list(_wrong_endings(results, model))
+    problems += [
+        f"{job} was sold {sold[job]} lines, and has {stored[job]} stored"
+        for job in model.answers
+        if sold[job] != stored[job]
+    ]
+    problems += [f"{twice} lines were bought twice"] * bool(twice)
+    problems += [f"{len(provider.seen)} calls went live"] * bool(provider.seen)
+    problems += [f"{name} was left at the provider" for name, _ in provider.files.values()]
+    problems += [f"{provider.count('cancel')} uploads were cancelled"] * bool(
+        provider.count("cancel")
+    )
+    return {
+        "jobs": len(results),
+        "jobs refused": sum(status == "refused" for _, status, *_ in results),
+        "uploads": len(provider.batches),
+        "lines sold": len(model.log),
+        "lines bought twice": twice,
     }, problems
 
 

@@ -20,6 +20,11 @@ class Sale:
     cut: bool
 
 
+def key_in(headers):
+    """A line of an upload has none."""
+    return (headers.get("Authorization") or headers.get("x-api-key", "")).rpartition(" ")[2]
+
+
 class Model:
     def __init__(self, seed, jobs):
         self._random = dice = random.Random(seed)
@@ -31,8 +36,8 @@ class Model:
         self._cuts = 0
 
     def __call__(self, seen):
-        answer, worker = self.answers[seen.prompt], seen.headers["Authorization"].split()[-1]
-        say = write(answer, seen) if answer else Say("", refusal="I will not.")
+        answer, worker = self.answers[seen.prompt], key_in(seen.headers)
+        say = write(answer, seen) if answer else Say("", "refused")
         echo = len(seen.anchor or "")
         cut = self._cuts < self.cuts_ordered and len(say.text) > echo + 1
         if cut:
