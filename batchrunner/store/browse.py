@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.store import sql
+from batchrunner.store.call_rows import Notes
 from batchrunner.store.schema import calls, endings, jobs, lanes, queue, whole_request
 
 # Multiples of the golden ratio spread evenly, and keep step with no pattern in a batch's rows.
@@ -101,9 +103,21 @@ def sample(connection: Connection, batch_id: int, size: int) -> tuple[float, lis
     rows = connection.execute(*_for_jobs(connection, kinds, endings.c.job_id, ids))
     how_ended = {row.job_id: tuple(row) for row in rows}
     made = sa.select(calls.c.job_id, *(calls.c[name] for name in SampledCall._fields[3:]))
+    made = made.add_columns(sa.case((calls.c.via == "reused", calls.c.notes)))
     made = made.where(~calls.c.late).order_by(calls.c.job_id, calls.c.seq)
     rows = connection.execute(*_for_jobs(connection, made, calls.c.job_id, list(how_ended)))
-    return share, [SampledCall._make((*how_ended[row[0]], *row[1:])) for row in rows]
+    return share, [
+        _at_its_own_length(SampledCall._make((*how_ended[job_id], *columns)), notes)
+        for job_id, *columns, notes in rows
+    ]
+
+
+def _at_its_own_length(call: SampledCall, notes: str | None) -> SampledCall:
+    """A reused reply is billed no tokens, and its notes have those that it took to write."""
+    if notes and (usage := msgspec.json.decode(notes, type=Notes).unbilled_usage):
+        _, output_tokens, _ = usage
+        return call._replace(output_tokens=output_tokens)
+    return call
 
 
 def _indexes(

@@ -136,3 +136,12 @@ def test_an_attachment_is_named_not_shown():
     assert conversation({"messages": [{"role": "user", "content": [image]}]}) == [
         ("user", "[image_url]")
     ]
+
+
+@pytest.mark.both_databases
+def test_a_reused_answer_is_charted_at_its_own_length(queue, provider):
+    for batch in ("bought", "reused"):
+        queue.submit([{"prompt": "p"}], batch=batch, reuse=True)
+        queue.run()
+    assert len(provider.seen) == 1
+    assert queue.charts("reused").tokens == queue.charts("bought").tokens
