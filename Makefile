@@ -18,6 +18,7 @@ lint: .venv/has-dev
 
 test-real: .venv/has-dev
 	$(BIN)/python -m scripts.llama
+	$(BIN)/python -m scripts.batch_server
 	$(BIN)/pytest tests/real $(ARGS)
 
 chaos: .venv/has-dev

@@ -62,7 +62,7 @@ class Server:
         program = _program()
         if program is None or not _WEIGHTS.exists():
             raise Unavailable("nothing is downloaded yet: run `python -m scripts.llama`")
-        self.port = _free_port()
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/v1"
         self.key = key or secrets.token_hex(16)
         self._log = log
@@ -121,7 +121,7 @@ def _install_program() -> None:
     create = ["micromamba", "create", "--quiet", "--yes"]
     folders = ["--root-prefix", str(_SCRATCH / "conda"), "--prefix", str(_PREFIX)]
     source = ["--override-channels", "--channel", "conda-forge", _CONDA_PACKAGE]
-    _step("installing llama.cpp", *create, *folders, *source)
+    step("installing llama.cpp", *create, *folders, *source)
     _INSTALLED.touch()
 
 
@@ -129,13 +129,13 @@ def _build_weights() -> None:
     venv, unfinished = _SCRATCH / "venv", _SCRATCH / "model.gguf"
     python, converter = venv / "bin" / "python", Path(__file__).with_name("to_gguf.py")
     install = ["-m", "pip", "install", "--quiet", "--no-compile", *_CONVERTER_PACKAGES]
-    _step("creating the converter's environment", sys.executable, "-m", "venv", "--clear", venv)
-    _step("installing the converter", python, *install)
-    _step("fetching and converting the model", python, converter, _SCRATCH / "model", unfinished)
+    step("creating the converter's environment", sys.executable, "-m", "venv", "--clear", venv)
+    step("installing the converter", python, *install)
+    step("fetching and converting the model", python, converter, _SCRATCH / "model", unfinished)
     unfinished.replace(_WEIGHTS)
 
 
-def _step(doing: str, *command: str | Path) -> None:
+def step(doing: str, *command: str | Path) -> None:
     print(f"... {doing}", flush=True)
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
@@ -143,7 +143,7 @@ def _step(doing: str, *command: str | Path) -> None:
         raise Unavailable(f"{doing} failed ({last_words or f'exit status {done.returncode}'})")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
