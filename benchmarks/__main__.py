@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import exports, intake, replay, replies, scale, seams, sizes, speed, upgrade
 from benchmarks.rig import Rig
+from benchmarks.uploads import uploads
 
 
 def pacing(rig):
@@ -30,6 +31,7 @@ BENCHMARKS = {
         sizes.photos,
         sizes.retry,
         upgrade.upgrade,
+        uploads,
         exports.huge_rows,
         exports.compare,
         intake.shared_start,

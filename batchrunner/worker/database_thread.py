@@ -68,7 +68,7 @@ class DatabaseThread:
         self._patience = patience
         self._loop = asyncio.get_running_loop()
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._awaited: tuple[asyncio.Future[Any], float] | None = None
+        self._awaited: dict[asyncio.Future[Any], float] = {}  # the oldest first
         self._trouble: Unavailable | None = None
         self._failure: Exception | None = None
         threading.Thread(target=self._serve, name="batchrunner-database", daemon=True).start()
@@ -99,16 +99,20 @@ class DatabaseThread:
                 self._settle(future, future.set_exception, error)
 
         self._tasks.put(task)
-        self._awaited = future, time.monotonic()
-        return await future
+        self._awaited[future] = time.monotonic()
+        try:
+            return await future
+        finally:
+            del self._awaited[future]
 
     def give_up_after(self, seconds: float) -> None:
-        """Fail a task that has taken this long, even if the thread hangs in a statement."""
-        future, since = self._awaited or (None, 0.0)
-        if future and not future.done() and time.monotonic() - since > seconds:
+        """Fail all tasks once one has taken this long, even if the thread hangs in a statement."""
+        waiting = [future for future in self._awaited if not future.done()]
+        if waiting and time.monotonic() - self._awaited[waiting[0]] > seconds:
             cause = self._trouble or "The database does not answer."
             self._failure = DatabaseError(f"{cause} Stopped without it.")
-            future.set_exception(self._failure)
+            for future in waiting:
+                future.set_exception(self._failure)
 
     def close(self) -> None:
         self._patience = 0
