@@ -92,7 +92,7 @@ def _config(folder: Path, model: llama.Server) -> dict[str, object]:
             "files",
             "inline::localfs",
             storage_dir=str(folder / "files"),
-            metadata_store={"backend": "sql_default", "table_name": "files"},
+            metadata_store={"backend": "sql_files", "table_name": "files"},
         ),
         "batches": provider(
             "batches",
@@ -104,6 +104,8 @@ def _config(folder: Path, model: llama.Server) -> dict[str, object]:
     backends = {
         "kv_default": {"type": "kv_sqlite", "db_path": str(folder / "kv.db")},
         "sql_default": {"type": "sql_sqlite", "db_path": str(folder / "sql.db")},
+        # In a store that is already in use, the files' table would never be created.
+        "sql_files": {"type": "sql_sqlite", "db_path": str(folder / "files.db")},
     }
     return {
         "version": 2,

@@ -87,7 +87,8 @@ def by_anthropic(url, server, lines):
 
 
 def by_gemini(url, server, lines):
-    client = genai.Client(api_key=KEY, http_options={"base_url": url.removesuffix("/v1beta")})
+    root, _, version = url.rpartition("/")
+    client = genai.Client(api_key=KEY, http_options={"base_url": root, "api_version": version})
     about = {"display_name": "label", "mime_type": "application/jsonl"}
     file = client.files.upload(file=io.BytesIO(lines), config=about)
     job = client.batches.create(model="m", src=file.name, config={"display_name": "label"})
