@@ -25,6 +25,7 @@ from tests.pacing.servers import RETRY_AFTER, Bucket, FixedWindow, SlidingWindow
 from tests.support.project import COMMAND
 
 SIDE_BY_SIDE = {"quick": 3, "models": 1, "slow": 20}  # more would measure the cores, not the pacing
+STARTS_APART = 5  # seconds
 WINDOWS = {
     "token bucket": lambda calls, span: Bucket(calls / span, calls),
     "fixed window": FixedWindow,
@@ -150,11 +151,12 @@ async def run_until(over, case, jobs, port, folder):
     await ended
 
 
-async def measure(case, turns):
+async def measure(case, turns, delay):
     provider, most = Provider(case), most_admitted(case)
     app = web.Application()
     app.router.add_post("/v1/chat/completions", provider.handle)
     runner = web.AppRunner(app, access_log=None)
+    await asyncio.sleep(delay)
     async with turns:
         await runner.setup()
         try:
@@ -174,7 +176,8 @@ async def main(words):
     turns = {group: asyncio.Semaphore(most) for group, most in SIDE_BY_SIDE.items()}
     chosen = (case for case in cases() if any(w in f"{case.group} {case.name}" for w in words))
     for group, its_cases in groupby(chosen, lambda case: case.group):
-        for row in [asyncio.create_task(measure(case, turns[group])) for case in its_cases]:
+        rows = (measure(case, turns[group], n * STARTS_APART) for n, case in enumerate(its_cases))
+        for row in list(map(asyncio.create_task, rows)):
             print(await row, flush=True)
 
 

@@ -10,12 +10,13 @@ from batchrunner.pacing.configured import Configured
 from batchrunner.pacing.hidden_limits.busy_jobs import BusyJobs, EarlierPace
 from batchrunner.pacing.hidden_limits.busy_spells import BusySpells
 from batchrunner.pacing.hidden_limits.limit_kind import LimitKind
+from batchrunner.pacing.hidden_limits.first_calls import FirstCalls
 from batchrunner.pacing.hidden_limits.throttle import Throttle
-from batchrunner.pacing.hidden_limits.window import START, Window
+from batchrunner.pacing.hidden_limits.window import Window
 from batchrunner.pacing.size import Size, TokenEstimate
 
 _SOON = 0.5  # a job that cannot go by then is left in the queue, for any worker
-_WARY_GAP = 0.01  # time for a limit to show, before a crowd of calls has run into it
+_RECHECK = 0.02
 _INSISTENT = 6  # bursts in a row
 
 
@@ -32,8 +33,7 @@ class Pacer:
         self._announced_requests, self._announced_tokens = Announced(), Announced()
         self._in_flight = self._sent = self._tokens_sent = 0
         self._last_size = Size()  # the best guess at the next request's
-        self._wary_for = 0 if configured.fixed else START - 1  # calls
-        self._wary_until = -math.inf
+        self._first_calls = FirstCalls(stagger=not (configured.fixed or configured.interval))
 
     @property
     def paused_until(self) -> float:
@@ -63,8 +63,8 @@ class Pacer:
     def wait(self, now: float, size: Size) -> float:
         """How long a call of this size must wait; 0 if it can go."""
         if self._in_flight >= self._window.slots:  # it has shrunk since the job was claimed
-            return 2 * _WARY_GAP
-        return max(self._wait_for_limits(now, size), self._wary_until - now)
+            return _RECHECK
+        return max(self._wait_for_limits(now, size), self._first_calls.due - now)
 
     def depart(self, now: float, size: Size, job_id: int) -> Ticket:
         tokens = self._estimate.tokens(size)
@@ -72,9 +72,8 @@ class Pacer:
         self._sent += 1
         self._tokens_sent += tokens
         self._last_size = size
-        if self._wary_for:
-            self._wary_for, self._wary_until = self._wary_for - 1, now + _WARY_GAP
         ticket = Ticket(job_id, now, size, tokens, self._sent, self._tokens_sent, self._in_flight)
+        self._first_calls.depart(ticket)
         self._spells.depart(ticket)
         self._throttle.depart(ticket)
         self._configured.depart(ticket)
@@ -112,10 +111,13 @@ class Pacer:
         self._configured.turned_away += 1
         repeats = self._busy_jobs.note(ticket.job_id, EarlierPace(throttle.rate, window.slots))
         doubtful = throttle.rate == math.inf
+        repeats &= not spells.is_slow_from_the_start
         if doubtful and repeats and (spells.admitted_before(ticket) or spells.none_admitted):
             return spells.disregard(ticket)
 
         news, others = spells.note(ticket, now), self._in_flight - 1
+        if doubtful or not spells.earlier:
+            self._first_calls.turned_away(ticket, now)
         if first := news and spells.latest.bursts == 1:
             kind.begin_spell(others, spells.first_admitted_before(ticket))
         if kind.finds_limit(others):
@@ -123,7 +125,6 @@ class Pacer:
             self._busy_jobs.excuses, throttle.rate = 0, math.inf
             return throttle.pause(now, None)
         if doubtful and not spells.beyond_doubt and self._is_excused():
-            self._wary_for = max(self._wary_for, 1)
             return throttle.pause(now, retry_after)
 
         full = kind.explains(others) and (doubtful or others + 1 >= window.slots)

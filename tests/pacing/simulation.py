@@ -30,6 +30,7 @@ class Simulation:
         size=USUAL,
         used=100,
         spread=0,
+        jitter=0,
         bad=(),
         concurrency=None,
         workers=1,
@@ -39,6 +40,7 @@ class Simulation:
         """A call takes about `seconds`, and uses about `used` tokens, half of them as input.
 
         `noise` is the deviation of the logarithm of its time and output, and `spread` of its input.
+        Each takes `jitter` seconds longer to arrive, on average.
         `bad` maps the jobs that are always turned away to their Retry-After.
         """
         self.pacers = Pacers(Endpoint(**settings), concurrency, 10_000, seed)
@@ -50,6 +52,7 @@ class Simulation:
         self._server, self._seconds, self._noise, self._spread = server, seconds, noise, spread
         self._retry_after = RETRY_AFTER[retry_after]
         self._size, self._used, self._bad, self._refusals = size, used, bad, Counter()
+        self._jitter = jitter
         self._dice = random.Random(seed)
         self._ready = [(job, job) for job in range(jobs)]  # by rank
         self._claimed, self._line, self._sleeping = 0, deque(), False
@@ -92,7 +95,8 @@ class Simulation:
             self.longest_held = max(self.longest_held, self.now - claimed_at)
             self.in_flight += 1
             self.most_in_flight = max(self.most_in_flight, self.in_flight)
-            self._after(NETWORK, self._arrive, self.pacer.depart(self.now, self._size, job))
+            late = self._jitter and self._dice.expovariate(1 / self._jitter)
+            self._after(NETWORK + late, self._arrive, self.pacer.depart(self.now, self._size, job))
         return None
 
     def _arrive(self, ticket):

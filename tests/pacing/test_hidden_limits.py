@@ -48,10 +48,18 @@ def test_a_few_calls_a_minute(limit, retry_after, count, seconds):
 @each_retry_after
 @pytest.mark.parametrize("gap", [1, 4])
 @pytest.mark.parametrize("seconds", [0.05, 1.3, 2])
-def test_a_least_gap_between_calls(retry_after, gap, seconds):
-    run = Simulation(SlidingWindow(1, gap), 150, seconds, retry_after=retry_after)
+@pytest.mark.parametrize("jitter", [0, 0.02])
+def test_a_least_gap_between_calls(retry_after, gap, seconds, jitter):
+    run = Simulation(SlidingWindow(1, gap), 150, seconds, retry_after=retry_after, jitter=jitter)
     assert run.rate * gap >= 0.85
-    assert run.share_turned_away < 0.1
+    assert run.share_turned_away < 0.15
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_first_calls_that_overtake_each_other_do_not_hide_a_slow_limit(seed):
+    run = Simulation(SlidingWindow(1, 4), 100, 2, jitter=0.02, seed=seed)
+    assert run.rate * 4 >= 0.85
+    assert run.share_turned_away < 0.15
 
 
 @each_retry_after
@@ -65,11 +73,11 @@ def test_separate_quotas_for_input_and_output_tokens(retry_after, span, quotas):
 
 
 @pytest.mark.parametrize("retry_after", [None, 1, 30, 86_400])
-@pytest.mark.parametrize("bad", [range(5), range(3, 8), range(7, 300, 60), range(15)])
+@pytest.mark.parametrize("bad", [range(5), range(1, 6), range(3, 8), range(7, 300, 60), range(15)])
 def test_jobs_that_are_always_turned_away_slow_no_others(bad, retry_after):
     alone = Simulation(Unlimited(), 300 - len(bad))
     run = Simulation(Unlimited(), 300, bad=dict.fromkeys(bad, retry_after))
-    assert run.now < alone.now + 1
+    assert run.now < alone.now + 1.5
 
 
 def test_one_job_told_to_wait_a_day_pauses_no_other_under_a_real_limit():

@@ -7,7 +7,7 @@ spell is a run of bursts with no call admitted between them.
 import random
 from collections import deque
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.025, 15.0
 _SHORT_WAIT, _LONG_WAIT = 2.0, 60.0
 # Calls turned away in a row that bad jobs do not explain. A file may have many at its top.
 _SEVERAL, _MANY = 6, 20
+_FEW = 2
 
 
 class Spell(Struct, gc=False):
@@ -42,7 +43,7 @@ class BusySpells:
         self._jitter = jitter
         self._sent: deque[Ticket] = deque(maxlen=4096)
         self._burst_ends = 0  # the last call that left before the latest bad news came
-        self._last_turned_away = 0
+        self._turned_away = self._last_turned_away = 0
         self._believed = 0.0  # the longest Retry-After that proved to bind every job
 
     @property
@@ -53,7 +54,15 @@ class BusySpells:
     def beyond_doubt(self) -> bool:
         """Whether the latest spell is more than bad jobs in a row would make."""
         needed = _MANY if self.none_admitted else _SEVERAL
-        return self.latest.bursts > 1 and self.latest.calls >= needed
+        return self.is_slow_from_the_start or (
+            self.latest.bursts > 1 and self.latest.calls >= needed
+        )
+
+    @property
+    def is_slow_from_the_start(self) -> bool:
+        """Whether a call or two have got through, and several have not."""
+        admitted = self._sent[-1].number - self._turned_away
+        return self.latest.bursts > 0 and 0 < admitted <= _FEW and self._turned_away >= _SEVERAL
 
     def depart(self, ticket: Ticket) -> None:
         self._sent.append(ticket)
@@ -64,27 +73,27 @@ class BusySpells:
         return self._sent[place] if self.earlier and place >= 0 else None
 
     def admitted_before(self, ticket: Ticket) -> int:
-        """Since the last call that was turned away."""
-        return max(0, ticket.number - self._last_turned_away - 1)
+        """Since the latest burst. A call that left during it proves nothing by getting through."""
+        return self._admitted_between(max(self._last_turned_away, self._burst_ends), ticket.number)
 
     def note(self, ticket: Ticket, now: float) -> bool:
         """Take in a call turned away. Return whether it is news, and not the rest of a burst."""
-        ticket.turned_away = True
-        admitted = self.admitted_before(ticket)
-        self._last_turned_away = max(self._last_turned_away, ticket.number)
+        self.disregard(ticket)
         if news := ticket.number > self._burst_ends:
-            self._burst_ends = self._sent[-1].number
-            if admitted or not self.latest.bursts:
+            if self.admitted_before(ticket) or not self.latest.bursts:
                 self.earlier += [self.latest] * bool(self.latest.bursts)
-                self.latest = Spell(now, max(now, self.latest.ends), admitted)
+                self.latest = Spell(now, max(now, self.latest.ends), 0)
             self.latest.bursts += 1
+            self._burst_ends = self._sent[-1].number
         self.latest.calls += 1
+        self.latest.admitted += self._admitted_between(self._last_turned_away, ticket.number)
+        self._last_turned_away = max(self._last_turned_away, ticket.number)
         return news
 
     def disregard(self, ticket: Ticket) -> None:
-        """Take in a call turned away that says nothing of the others."""
+        """Count a call as turned away, and conclude nothing about the others."""
         ticket.turned_away = True
-        self._last_turned_away += ticket.number == self._last_turned_away + 1
+        self._turned_away += 1
 
     def pause(self, now: float, retry_after: float | None, interval: float) -> None:
         """`interval` is the time between calls, which is 0 until a limit is known."""
@@ -95,9 +104,12 @@ class BusySpells:
             pause = retry_after + self._jitter.uniform(0, min(0.05 * retry_after, 1.0))
         else:
             pause = max(_FIRST_PAUSE, interval / 2)
-            if (retry_after or 0) <= _SHORT_WAIT and (self.beyond_doubt or not self.none_admitted):
+            likely_a_limit = self.beyond_doubt or self.earlier or 0 < spell.admitted <= _FEW
+            if (retry_after or 0) <= _SHORT_WAIT and likely_a_limit:
                 last = self.earlier[-1].ends - self.earlier[-1].began if self.earlier else 0.0
-                pause = max(pause, last / 8) + now - spell.began  # so each doubles the spell
+                # Each doubles the spell. A first one that follows many calls may well be a minute.
+                growth = 2 if self.earlier or spell.admitted <= _FEW else 3
+                pause = max(pause, last / 8) + (growth - 1) * (now - spell.began)
             pause = min(pause, _LONGEST_PAUSE) * self._jitter.uniform(0.9, 1.0)
         spell.ends = max(spell.ends, now + pause)
 
@@ -112,6 +124,11 @@ class BusySpells:
                 break
             count += not ticket.turned_away
         return count
+
+    def _admitted_between(self, after: int, before: int) -> int:
+        """By the calls' numbers. They are counted one by one, since some overtake others."""
+        first, last = (max(0, number - self._sent[0].number) for number in (after + 1, before))
+        return sum(not one.turned_away for one in islice(self._sent, first, max(first, last)))
 
     def _binds_all(self, retry_after: float, *, limited: bool) -> bool:
         """A Retry-After may be meant for one job alone, so other jobs are asked first."""

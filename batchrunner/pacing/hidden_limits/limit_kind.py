@@ -14,7 +14,8 @@ class LimitKind:
     def __init__(self) -> None:
         self._most = 0.0  # in flight, of those that passed
         self._chances = _EARLY_SPELLS
-        self._fewest = self._fewest_before = 0  # others in flight, in this spell and the one before
+        self._fewest = 0  # others in flight, in this spell
+        self._fewest_before: list[int] = []
 
     def passed(self, ticket: Ticket, in_flight: int) -> None:
         # Either count alone may include a call that was being turned away.
@@ -29,13 +30,16 @@ class LimitKind:
         self._chances -= 1
         if reopened_by and _ABOUT * reopened_by.in_flight > self._fewest:
             self._chances = -1  # it was time that made room, and not an answer
-        self._fewest_before, self._fewest = self._fewest, others
+        self._fewest_before, self._fewest = [*self._fewest_before[-1:], self._fewest], others
         if not self.explains(others):
             self._most *= 0.9
 
     def finds_limit(self, others: int) -> bool:
-        """True once, if two early spells in a row have come at the same number."""
+        """True once, if early spells in a row have come at the same number."""
         self._fewest = min(self._fewest, others)
-        if found := self._chances >= 0 and others == self._fewest_before and self.explains(others):
+        # One at a time is also how a least gap between calls looks at first.
+        needed = 2 if others == 1 else 1
+        again = self._fewest_before[-needed:] == [others] * needed
+        if found := self._chances >= 0 and again and self.explains(others):
             self._chances = -1
         return found

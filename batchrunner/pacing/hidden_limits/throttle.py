@@ -14,8 +14,9 @@ _TURNED_AWAY_SHARE = 0.03
 _LARGEST_CUT = 0.1
 _CUTS_A_SPELL = 2
 _SLOWEST, _SLOWEST_GUESS, _FAST, _UNLIMITED = 1 / 30, 0.25, 20.0, 10_000.0  # calls a second
-_FIRST_CALM = 3  # the first estimate is rough, so the rate starts to rise briskly
+_FIRST_CALM, _ROUGH_CALM = 3, 4  # laps; the rougher an estimate, the brisker the rise from it
 _FIRST_LAP, _SHORTEST_LAP = 8, 24  # calls
+_LONG_ENOUGH_TO_PROVE = 0.5  # seconds
 _MUCH_BUSY = 0.3
 _ENOUGH_TO_MEASURE, _ENOUGH_TO_PROVE = 8, 16  # calls
 
@@ -78,18 +79,21 @@ class Throttle:
             if 0 < spell.admitted <= 2 and not self._proven:
                 guess = spell.admitted / (spell.ends - spell.began)
                 self.rate = min(self.rate, max(guess, _SLOWEST_GUESS))
+                self._calm = _ROUGH_CALM
             return
         span = span_of([*earlier, spell], max(_ENOUGH_TO_MEASURE, 2 * self.rate))
         telling = span.admitted >= _ENOUGH_TO_MEASURE or (spell.bursts > 1 and not self._proven)
         if telling and span.busy > _MUCH_BUSY * span.seconds and self.rate < 2 * _FAST:
             self.rate = min(self.rate, span.admitted / span.seconds)
+            if span.admitted < _ENOUGH_TO_MEASURE:
+                self._calm = _ROUGH_CALM
 
     def _start_again_if_in_vain(self) -> None:
         """Calls turned away at half a rate that got through fail by chance, or by a new limit."""
         earlier = self._spells.earlier
         if earlier:
             span = span_of(earlier, max(_ENOUGH_TO_PROVE, 2 * self.rate))
-            if span.admitted >= _ENOUGH_TO_PROVE:
+            if span.admitted >= _ENOUGH_TO_PROVE and span.seconds >= _LONG_ENOUGH_TO_PROVE:
                 self._proven = max(self._proven, span.admitted / span.seconds)
         if self.rate < min(self._proven / 2, _FAST):
             self.rate, self._proven = min(3 * self._proven, _FAST), 0.8 * self._proven
