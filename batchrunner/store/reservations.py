@@ -1,6 +1,6 @@
 """The worst cases of calls that have not ended, which keep every worker inside a budget."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cache, lru_cache
 from typing import Any
@@ -13,7 +13,10 @@ from batchrunner.core import budget
 from batchrunner.core.budget import Account, Budget, Grant, Scope
 from batchrunner.core.money import Spend
 from batchrunner.store import sql
-from batchrunner.store.schema import batches, lanes, ledger, queue, uploads
+from batchrunner.store.schema import batches, lanes, ledger, lines, queue, uploads
+
+_Condition = sa.ColumnElement[bool]
+_IS_OPEN = uploads.c.stage != sa.literal_column("'closed'")  # as the partial index has it
 
 
 class Ask(Struct, gc=False):
@@ -61,47 +64,42 @@ def _standing(
 ) -> sa.CompoundSelect[*tuple[Any, ...]]:
     """One statement, so that a call being stored is seen as reserved or as spent, not neither."""
     named = sa.select(batches.c.id).where(batches.c.name.in_(names))
-    tended = sa.select(-uploads.c.id).where(uploads.c.worker_id == worker_id)
     parts: list[sql.Query] = []
     for scope in scopes:
         if scope != "run":
             since = budget.first_day(scope, today).isoformat()
-            parts += _sums(scope, ledger.c.day >= since, sa.true())
+            parts += _sums(scope, ledger.c.day >= since, sa.true(), sa.true())
         elif names:
             their_lanes = sa.select(lanes.c.id).where(lanes.c.batch_id.in_(named))
-            parts += _sums(scope, ledger.c.batch_id.in_(named), queue.c.lane_id.in_(their_lanes))
+            entered, uploaded = (table.c.batch_id.in_(named) for table in (ledger, uploads))
+            parts += _sums(scope, entered, queue.c.lane_id.in_(their_lanes), uploaded)
         else:
-            held = (queue.c.worker_id == worker_id) | queue.c.worker_id.in_(tended)
-            parts += _sums(scope, ledger.c.worker_id == worker_id, held)
+            parts += _sums(scope, *(t.c.worker_id == worker_id for t in (ledger, queue, uploads)))
     return sa.union_all(*parts)
 
 
 def _sums(
-    scope: Scope, entered: sa.ColumnElement[bool], held: sa.ColumnElement[bool]
-) -> Iterator[sql.Query]:
+    scope: Scope, entered: _Condition, claimed: _Condition, uploaded: _Condition
+) -> list[sql.Query]:
     """Rows of a scope, a part of its `Account`, dollars and tokens."""
-    total, used = sa.func.sum, ledger.c
-    yield sa.select(
-        sa.literal_column(f"'{scope}'"),
-        sa.literal_column("'spent'"),
-        total(used.cost_usd + used.assumed_usd),
-        total(used.input_tokens + used.output_tokens + used.assumed_tokens),
-    ).where(entered)
-    # A dead worker's reservation will never be given back.
-    part = sa.literal_column(
-        "CASE WHEN orphaned THEN 'spent' WHEN worker_id < 0 THEN 'uploaded' ELSE 'in_flight' END",
-        sa.Text,
-    )
-    yield (
-        sa.select(
-            sa.literal_column(f"'{scope}'"),
-            part,
-            total(queue.c.reserved_usd),
-            total(queue.c.reserved_tokens),
-        )
-        .where(queue.c.reserved_tokens.is_not(None), held)
-        .group_by(part)
-    )
+
+    def part(name: str, usd: sa.ColumnElement[Any], tokens: sa.ColumnElement[Any]) -> sql.Query:
+        labels = (sa.literal_column(f"'{word}'", sa.Text) for word in (scope, name))
+        return sa.select(*labels, sa.func.sum(usd), sa.func.sum(tokens))
+
+    used, reserved = ledger.c, (queue.c.reserved_usd, queue.c.reserved_tokens)
+    tokens = used.input_tokens + used.output_tokens + used.assumed_tokens
+    held = (queue.c.reserved_tokens.is_not(None), claimed)
+    return [
+        part("spent", used.cost_usd + used.assumed_usd, tokens).where(entered),
+        # A dead worker's reservation will never be given back.
+        part("spent", *reserved).where(*held, queue.c.orphaned),
+        part("in_flight", *reserved).where(*held, ~queue.c.orphaned, queue.c.worker_id > 0),
+        # By its lines, since they may be billed though their jobs are cancelled or deleted.
+        part("uploaded", lines.c.reserved_usd, lines.c.reserved_tokens).where(
+            lines.c.upload_id.in_(sa.select(uploads.c.id).where(_IS_OPEN, uploaded))
+        ),
+    ]
 
 
 @cache

@@ -1,11 +1,14 @@
 """`[budget]`. Output costs a dollar a token and input nothing: a call may cost 10, and costs 4."""
 
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 from batchrunner.core import budget
+from tests.support.batch_provider import BatchProvider
 from tests.support.provider import Say
+from tests.uploads.helpers import configure, leave_at_provider
 
 both = pytest.mark.both_databases
 
@@ -145,3 +148,22 @@ def test_deleting_a_killed_workers_jobs_frees_no_money(project, provider, queue)
     worker.wait()
     queue.delete("b")
     assert queue.status().today.assumed_usd == 30
+
+
+@both
+@pytest.mark.parametrize("end", ["cancel", "delete"])
+def test_an_upload_holds_its_money_until_it_is_collected(project, queue, monkeypatch, end):
+    monkeypatch.setenv("KEY", "test-key-123")
+    with closing(BatchProvider()) as server:
+        configure(server, tables="[budget]\nmax_cost_per_day = 2")
+        upload = leave_at_provider(queue, server, 3, max_tokens=1000)  # over $0.50 each
+        assert upload.id in project.cli("status").stdout
+        getattr(queue, end)("b")
+        submit(queue, 1, "live", max_tokens=1000)
+
+        with queue.start("live") as run:
+            while "room in the budget" not in run.wait(0.05).waiting_for:
+                assert not server.seen
+            server.running = True
+            queue.run()
+        assert queue.status("live").batches[0].statuses == {"succeeded": 1}
