@@ -11,12 +11,13 @@ pytestmark = pytest.mark.timeout(600)
 def test_a_killed_server_costs_only_its_calls_in_flight_and_rejoins(model, project, tmp_path):
     def answered_by_it(at_least):
         calls = f"calls WHERE server = '{other.url}' AND outcome <> 'dropped' AND output_tokens > 0"
-        project.wait_for(f"SELECT count(*) >= {at_least} FROM {calls}", [(1,)], timeout=300)
+        project.wait_for(f"SELECT count(*) >= {at_least} FROM {calls}", [(1,)], timeout=120)
 
     other = llama.Server(tmp_path / "other.log", key=model.server.key)
     try:
         urls = f'["{model.server.url}", "{other.url}"]'
-        project.write("batchrunner.toml", f"[endpoints.default]\nbase_url = {urls}\n")
+        table = f'[endpoints.default]\nbase_url = {urls}\napi_key_env = "LLM_API_KEY"\n'
+        project.write("batchrunner.toml", table)
         prompts = [{"prompt": f"Answer in one word: what follows {n}?"} for n in range(60)]
         project.cli("submit", project.write("jobs.jsonl", prompts), "--max-tokens", 8)
         run = project.spawn("run", "--concurrency", 2)
