@@ -103,7 +103,10 @@ def _calls(calls: Sequence[CallReport], width: int | None) -> list[Line]:
         [
             str(call.seq),
             str(call.attempt) if retried else "",
-            call.kind + (f" by {call.method}" if call.method else "") + " (late)" * call.late,
+            call.kind
+            + (f" by {call.method}" if call.method else "")
+            + " (late)" * call.late
+            + " (missed)" * call.missed,
             Span(call.outcome, "good" if call.outcome in _WHOLE else "doubt"),
             call.finish_reason or "",
             "" if call.http_status in (None, 200) else str(call.http_status),
