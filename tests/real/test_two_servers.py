@@ -30,10 +30,7 @@ def test_a_killed_server_costs_only_its_calls_in_flight_and_rejoins(model, proje
     finally:
         other.kill()
 
-    [(jobs, lost)] = project.sql(
-        "SELECT count(*), sum(call_count) - count(*) FROM results "
-        "WHERE reason IN ('finished', 'stop_at_limit', 'output_limit')"
-    )
-    assert jobs == 60
-    assert 1 <= lost <= 4  # two in flight, and the two sent in their place before it was missed
+    calls = dict(project.sql("SELECT outcome, count(*) FROM calls GROUP BY outcome"))
+    assert calls.get("finished", 0) + calls["output_limit"] == 60
+    assert calls["dropped"] <= 2
     assert "endpoint is back" in said.lower()
