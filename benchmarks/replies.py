@@ -3,14 +3,16 @@
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from benchmarks.rig import IN_FLIGHT
 from tests.support.project import COMMAND
 from tests.support.wire import event
 
-JOBS, TOKENS = 256, 4_000
+TOKENS = 4_000
+CASES = [(256, 0), (96, 5), (32, 20)]  # jobs, and top_logprobs: several times what fits at once
 
 
 def logprobs(rig):
-    for jobs, others in ((JOBS, 0), (JOBS, 5), (JOBS // 4, 20)):
+    for jobs, others in CASES:
         with _server(_stream(others)) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             rig.environment["LLM_BASE_URL"] = f"http://127.0.0.1:{server.server_port}/v1"
@@ -47,6 +49,6 @@ def _server(stream):
             pass
 
     class Server(ThreadingHTTPServer):
-        request_queue_size = JOBS
+        request_queue_size = IN_FLIGHT
 
     return Server(("127.0.0.1", 0), Handler)

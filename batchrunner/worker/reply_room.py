@@ -2,12 +2,14 @@
 
 import asyncio
 
+from batchrunner.core.call import Reply
 from batchrunner.core.job import Request
 from batchrunner.core.steps import Send
 from batchrunner.worker.claimed import ClaimedJob
 
 MAX_BYTES = 24 * 2**20  # each is in memory a few times over, on its way to the database
 _USUAL_BYTES = 50  # of one token with its score
+_TEXT_BYTES = 8  # for a character, while a stream is still in its bits
 _USUAL_TOKENS = 4096
 _FADING = 0.95  # of the largest reply, with each later one
 
@@ -40,9 +42,12 @@ class ReplyRoom:
     def _leave(self, job: ClaimedJob) -> None:
         self._jobs.remove(job)
         if replies := [call.reply for call in job.calls if call.reply.has_output]:
-            size = sum(len((reply.extra or {}).get("logprobs", ())) for reply in replies)
-            self._largest = max(size, 1, _FADING * (self._largest or 0))
+            self._largest = max(sum(map(_size, replies)), _FADING * (self._largest or 0))
         self._changed.set()
+
+
+def _size(reply: Reply) -> int:
+    return 1 + len((reply.extra or {}).get("logprobs", ())) + _TEXT_BYTES * len(reply.text)
 
 
 def _scores_to_a_token(request: Request) -> int:
