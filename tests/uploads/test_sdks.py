@@ -1,18 +1,14 @@
 """Each provider's own SDK must accept the scripted provider, and must ask it what we ask.
 
 A script below goes through a batch's life by the SDK, and returns the answers that it read.
+Each imports its own SDK, since together they take seconds to load.
 """
 
 import io
 import json
 import re
 
-import anthropic
-import groq
-import openai
 import pytest
-from google import genai
-from mistralai.client import Mistral
 
 from tests.uploads.helpers import PROVIDERS, configure, leave_at_provider
 
@@ -23,6 +19,8 @@ HEADERS += [f"x-goog-upload-{name}" for name in ("protocol", "command", "offset"
 
 
 def by_openai(url, server, lines, client=None, endpoint=None):
+    import openai
+
     client = client or openai.OpenAI(base_url=url, **STRICT)
     file = client.files.create(file=("lines.jsonl", lines), purpose="batch")
     batch = client.batches.create(
@@ -43,17 +41,23 @@ def by_openai(url, server, lines, client=None, endpoint=None):
 
 
 def by_azure(url, server, lines):
+    import openai
+
     root = url.partition("/openai")[0]
     client = openai.AzureOpenAI(azure_endpoint=root, api_version="2025-04-01-preview", **STRICT)
     return by_openai(url, server, lines, client, "/chat/completions")
 
 
 def by_groq(url, server, lines):
+    import groq
+
     client = groq.Groq(base_url=url.removesuffix("/openai/v1"), **STRICT)
     return by_openai(url, server, lines, client)
 
 
 def by_mistral(url, server, lines):
+    from mistralai.client import Mistral
+
     client = Mistral(server_url=url.removesuffix("/v1"), api_key=KEY)
     file = client.files.upload(file={"file_name": "lines.jsonl", "content": lines}, purpose="batch")
     job = client.batch.jobs.create(
@@ -74,6 +78,8 @@ def by_mistral(url, server, lines):
 
 
 def by_anthropic(url, server, lines):
+    import anthropic
+
     batches = anthropic.Anthropic(base_url=url.removesuffix("/v1"), **STRICT).messages.batches
     batch = batches.create(requests=json.loads(lines)["requests"])
     assert batches.list().data[0].id == batch.id
@@ -87,6 +93,8 @@ def by_anthropic(url, server, lines):
 
 
 def by_gemini(url, server, lines):
+    from google import genai
+
     root, _, version = url.rpartition("/")
     client = genai.Client(api_key=KEY, http_options={"base_url": root, "api_version": version})
     about = {"display_name": "label", "mime_type": "application/jsonl"}
