@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import exports, intake, replay, replies, scale, seams, sizes, speed, upgrade
+from benchmarks.reuse import reuse
 from benchmarks.rig import Rig
 from benchmarks.uploads import uploads
 
@@ -30,6 +31,7 @@ BENCHMARKS = {
         scale.fleet,
         sizes.photos,
         sizes.retry,
+        reuse,
         upgrade.upgrade,
         uploads,
         exports.huge_rows,
