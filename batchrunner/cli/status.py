@@ -156,8 +156,9 @@ def _uploads(uploads: Sequence[UploadReport]) -> list[Line]:
 
 def _calendar(report: StatusReport) -> str:
     day, month = (layout.money(used.cost_usd or 0) for used in (report.today, report.this_month))
-    spent = f"All batches: {day} today and {month} this month (UTC)"
-    return "; ".join(filter(None, [spent, _assumed(report.this_month)])) + "."
+    assumed = report.this_month.assumed_usd
+    more = f", with {layout.money(assumed)} more assumed" if assumed else ""
+    return f"All batches: {day} today and {month} this month (UTC){more}."
 
 
 def _overview(batches: Sequence[BatchReport]) -> list[Line]:
@@ -205,7 +206,8 @@ def _advice(
         own = [advice.Step(hold) for hold in batch.holds]
         own += [advice.Step(upload.warning) for upload in batch.uploads if upload.warning]
         own += advice.on_endings(shell, batch, [batch.name], left=_left(batch), cut_at=batch.cut_at)
-        if _left(batch) and not any(_covers(worker, batch) for worker in workers):
+        is_capped = any(wait.kind == "budget" and wait.until for wait in batch.waits)
+        if _left(batch) and not is_capped and not any(_covers(worker, batch) for worker in workers):
             why = f"{count(_left(batch), 'job has', 'jobs have')} no worker. Start one:"
             why = "Only a worker polls and collects uploads. Start one:" if batch.uploads else why
             own.append(advice.Step(why, shell.command("run", [batch.name])))

@@ -73,8 +73,6 @@ class Budgeter:
 
     def hold_on(self, lane: Lane) -> Hold | None:
         """Why none of the lane's jobs can be paid for just now."""
-        if self._stop.why == "budget":
-            return self._spent
         hold, until = self._holds.get(lane, (None, 0.0))
         return hold if hold and time.time() < until else None
 
@@ -99,7 +97,7 @@ class Budgeter:
         while not self._stop.why and not self.hold_on(lane):
             result = await job.store(write)
             if result == "over_run":
-                self._stop.ask("budget")
+                self._end_the_run(lane)
             elif period := _PERIODS.get(result):
                 self._wait_for_the_next(period, lane)
             if result != "wait_for_budget":
@@ -139,13 +137,13 @@ class Budgeter:
         if not self._set_aside:
             why = "a job could use more than the whole budget, so it stays queued"
             log.event(logging.WARNING, why, job_id=job.id)
-        again = job.id in self._set_aside
+        lane, again = job.where.lane, job.id in self._set_aside
         self._set_aside.add(job.id)
         no_others = again and self._set_aside.issuperset(self._running)
         if no_others or len(self._set_aside) > MAX_SET_ASIDE:
             if scope == "run":
-                self._stop.ask("budget")
-            elif not self.hold_on(lane := job.where.lane):
+                self._end_the_run(lane)
+            elif not self.hold_on(lane):
                 message = (
                     f"{self._cap(scope)} is less than one call of batch {lane.batch!r} could cost "
                     f"(${worst.usd:,.4g}). Raise it in {self._config.path}, or lower --max-tokens."
@@ -153,13 +151,13 @@ class Budgeter:
                 self._holds[lane] = Hold("budget", message), time.time() + _TOO_DEAR_FOR
         return Wait(_SET_ASIDE_FOR, to_back=not again)
 
-    @property
-    def _spent(self) -> Hold:
+    def _end_the_run(self, lane: Lane) -> None:
         options = self._options
         limits = {"--max-cost": options.max_cost, "--max-total-tokens": options.max_total_tokens}
         given = " ".join(f"{flag} {n:.12g}" for flag, n in limits.items() if n is not None)
         message = f"The budget ({given}) has no room for another call. To go on, give a higher one."
-        return Hold("budget", message)
+        self._holds[lane] = Hold("budget", message), math.inf
+        self._stop.ask("budget")
 
     def _cap(self, period: Period) -> str:
         return f"The cap of ${self.budget[period].usd:,.12g} a {period} (max_cost_per_{period})"
