@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import batchrunner
 from batchrunner.cli import flags, layout, values
 from batchrunner.cli.command import Command
 from batchrunner.cli.layout import Line, Span, count, indented, joined, table
@@ -54,8 +56,10 @@ def recheck(
     """
     settings = {} if schema is None else {"schema": schema}
     for key, value in pairs:
-        if key in (*settings, "batch", "id", "variant", "dry_run", "progress"):
-            raise click.UsageError(f"--set cannot take {key} here: it is set already, or a flag.")
+        if key in settings:
+            raise click.UsageError(f"{key} is set twice: keep one.")
+        if key in inspect.signature(batchrunner.Queue.recheck).parameters:
+            raise click.UsageError(f"{key} is not a setting of a job, so --set cannot take it.")
         settings[key] = value
     progress = RowProgress(shell.console, "Checking")
     report = shell.queue.recheck(

@@ -3,10 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
-
-from sqlalchemy.engine import Connection
 
 from batchrunner.answer import reuse
 from batchrunner.answer.continuation import resumes_stumps
@@ -26,8 +22,6 @@ from batchrunner.worker.server import Server
 from batchrunner.worker.stop import Stop
 
 _ASK_AGAIN = 0.05  # seconds, while an equal job is buying the reply
-
-T = TypeVar("T")
 
 
 class StoredReplies:
@@ -90,8 +84,8 @@ class StoredReplies:
             try:
                 await self._key_backlog()
                 asks = [ask for ask, _ in pending]
-                work = partial(take_turns, worker_id=self._store.worker_id, asks=asks)
-                for (_, answer), got in zip(pending, await self._write(work), strict=True):
+                turns = await self._thread.write(take_turns, self._store.worker_id, asks)
+                for (_, answer), got in zip(pending, turns, strict=True):
                     if not answer.done():
                         answer.set_result(got)
             except Exception as error:
@@ -101,17 +95,9 @@ class StoredReplies:
 
     async def _key_backlog(self) -> None:
         if models := [model for model, unkeyed in self._models.items() if unkeyed]:
-            page = partial(reuse_backlog.key_a_page, config=self._config, models=models)
-            while await self._write(page):
+            while await self._thread.write(reuse_backlog.key_a_page, self._config, models):
                 pass
             self._models |= dict.fromkeys(models, False)
-
-    async def _write(self, change: Callable[[Connection], T]) -> T:
-        def transaction() -> T:
-            with self._store.write() as connection:
-                return change(connection)
-
-        return await self._thread.do(transaction)
 
     def _known_as(self, server: Server) -> bytes:
         if server not in self._servers:

@@ -107,7 +107,7 @@ def test_the_command_uses_a_mended_function(ask, project, queue, provider):
     project.write("rules.py", "def short(text, row):\n    return lne(text) < row['most']\n")
     rows = [{"id": most, "prompt": "a", "most": most} for most in (5, 50)]
     ask(rows, "b", checks=[{"function": "short"}])
-    assert "Would" not in project.cli("recheck", "--dry-run").stderr
+    assert "not a setting" in project.cli("recheck", "--set", "self=1", status=2).stderr
     project.write("rules.py", "def short(text, row):\n    return len(text) < row['most']  # ok\n")
 
     said = project.cli("recheck", "b").stderr
