@@ -42,11 +42,20 @@ def output_name(path: str | os.PathLike[str]) -> str:
     return name
 
 
-def check_destination(path: str | os.PathLike[str] | None, format: str | None) -> str:
+def check_destination(
+    path: str | os.PathLike[str] | None, format: str | None, *, expand_json: bool = False
+) -> str:
     """Raise UsageError now if an export could not be written later. Return its format.
 
     `path` is None for a stream.
     """
+    format = _format_at(path, format)
+    if expand_json and format in exports.WITHOUT_COLUMNS:
+        raise UsageError(f"The format {format} has no columns to add: leave out --expand-json.")
+    return format
+
+
+def _format_at(path: str | os.PathLike[str] | None, format: str | None) -> str:
     if path is None:
         if format == "files":
             raise UsageError("--format files needs a folder: name one with -o.")
@@ -85,9 +94,7 @@ class Export:
             raise UsageError('Export to a path or a binary stream: open the file with "wb".')
         to = output_name(to) if isinstance(to, str | os.PathLike) else to
         name = to if isinstance(to, str) else None
-        format = check_destination(name, format)
-        if self._expander and format in exports.WITHOUT_COLUMNS:
-            raise UsageError(f"The format {format} has no columns to add: leave out --expand-json.")
+        format = check_destination(name, format, expand_json=bool(self._expander))
         # Counted first, so that a job which ends meanwhile cannot leave a gap without a warning.
         with self._scope.database.read() as connection:
             unfinished = sum(totals.pending(connection, batch.id) for batch in self._scope.batches)

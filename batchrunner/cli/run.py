@@ -37,7 +37,7 @@ def _plan(
     if output == "-":
         raise click.UsageError("-o needs a file. For standard output, use `batchrunner export`.")
     if output:
-        check_destination(output, None)
+        check_destination(output, None, expand_json=expand_json)
     elif expand_json:
         raise click.UsageError("--expand-json needs -o FILE.")
     return Plan(options, output, expand_json, json)
