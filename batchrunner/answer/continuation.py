@@ -1,6 +1,6 @@
 """What follows a piece of an answer: one more call, or the reason why there is none.
 
-The ladder: the provider's token, prefill, a prompt in each wording, and then an expansion.
+The ladder: the provider's token, prefill, a prompt in two wordings, and then an expansion.
 """
 
 from collections.abc import Sequence
@@ -122,7 +122,8 @@ def _continuation(
         return None
     elif prefills:
         send.method = "prefill"
-    elif (wording := chain.misses + 1) in wordings.WORDINGS:
+    elif chain.misses < wordings.TRIES:
+        wording = wordings.choose_wording(sent, chain.misses)
         send.method, send.wording, send.anchor = "prompt", wording, wordings.choose_anchor(sent)
         send.instruction = wordings.instruction(wording, sent, send.anchor)
     else:
@@ -132,7 +133,7 @@ def _continuation(
 
 
 def _why_not(chain: Chain) -> Reason:
-    if chain.misses >= len(wordings.WORDINGS):
+    if chain.misses >= wordings.TRIES:
         return "no_progress"
     return "continuation_limit"
 

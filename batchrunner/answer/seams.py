@@ -25,6 +25,7 @@ _NEW_REPLY = re.compile(
 # Stored calls may have been asked for their anchor in these tags.
 _TAG = re.compile(r"</?anchor>")
 _CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
+_ITEM_NUMBER = re.compile(r"^\d+[.)] ")
 _TABLE_RULE = re.compile(r"\n\| *:?---")
 _JSON_OPENING = re.compile(r'\s*(?:```\w*\s+)?[{\[]\s*["{\[]')
 _JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
@@ -137,7 +138,7 @@ def _repeats(text: str, added: str) -> bool:
     length = MIN_REPEAT_OF_CODE if has_open_fence(text) else MIN_REPEAT
     for start in (0, *(match.end() for match in islice(BOUNDARY.finditer(added), 2))):
         rest = added[start:].lstrip()
-        passage = rest[:length].rstrip()
+        passage = _ITEM_NUMBER.sub("", rest[:length]).rstrip()
         told_once = len(passage.encode()) >= length // 2 and text.count(passage) == 1
         if told_once or _starts_over(text, rest, MIN_RESTART):
             return True

@@ -6,16 +6,25 @@ from batchrunner.answer.seams import BOUNDARY, MIN_OVERLAP, occurs_once, open_fe
 
 # Calls store the number of theirs. Number 0, with the anchor in tags, is replayed but never sent.
 WORDINGS = {
-    1: "That was part 1. Now write part 2: only the rest, without the earlier lines. Repeat the "
+    1: "You were cut off. Continue your answer to its end. Your reply must begin with exactly "
+    "this text:\n\n{quote}",
+    2: "That was part 1. Now write part 2: only the rest, without the earlier lines. Repeat the "
     "following text exactly, then keep writing to the end of the answer:\n\n{quote}",
-    2: "Repeat the following text exactly, then keep writing from there:\n\n{quote}",
+    3: "Repeat the following text exactly, then keep writing from there:\n\n{quote}",
 }
+TRIES = 2  # at one seam
 MAX_ANCHOR = 200
 MAX_LEAD = 60
 
 _MAX_TWO_LINES = 120
 _LINE = re.compile(r"\n\s*(?=\S.*\n)")  # but the last
 _WORD = re.compile(r"\s+")
+
+
+def choose_wording(sent: str, misses: int) -> int:
+    """The first keeps best to the length that was asked for, but restarts code and tables."""
+    in_a_table = sent.rpartition("\n")[2].startswith("|")
+    return 1 + bool(in_a_table or open_fence(sent)) + misses
 
 
 def instruction(wording: int, sent: str, anchor: str) -> str:

@@ -93,6 +93,15 @@ def test_the_ladder(policy, replies, asked, end):
     assert (ending.status, ending.reason, ending.text) == end
 
 
+@pytest.mark.parametrize("text", ["```python\ndef one():\n    return", "| a | b |\n|---|---|\n| 1"])
+def test_code_and_tables_have_wordings_of_their_own(text):
+    job = Job({}, Policy(on_length="continue", **NO_EXPANSION))
+    _, sends = play(
+        job, Traits(), lambda send: Reply("output_limit", "?" if send.partial else text)
+    )
+    assert [send.wording for send in sends[1:]] == [2, 3]
+
+
 def test_a_conversation_goes_on_from_an_answer_without_proof_and_keeps_the_doubt():
     script = iter(["cut", "skips", "skips", "whole"])
     job = Job({"turns": ["And?"]}, Policy(on_length="continue", **NO_EXPANSION))

@@ -22,6 +22,8 @@ PEEK = '  peek() {\n    if (this.isEmpty()) {\n      throw new Error("Stack is e
 PACKAGE = '```json\n{\n  "name": "my-app",\n  "scripts": {\n    "test": "mocha",\n    "deploy": "'
 DEPLOY = '"test": "mocha",\n    "deploy": "'
 FUJI = "富士山は日本の最高峰です。山頂は常に雪に覆われ、春には桜やカエデが"
+EUROPE = "Europe - Occupying about 2% of the Earth's land area, it is the second smallest.\n"
+LAST = "7. Australia - Known for its"
 CUT, STOP = "output_limit", "finished"
 
 # The text so far, its anchor, the reply and how that ended, and whether it may be joined.
@@ -40,6 +42,9 @@ RECORDED = {
     ),
     "JSON stops after its line": (
         PACKAGE, DEPLOY, f'```json\n    {DEPLOY}npm run build && npm run start"\n```', STOP, False,
+    ),
+    "an item comes again under a new number": (
+        f"4. South America\n5. {EUROPE}{LAST}", LAST, f"{LAST} wildlife.\n8. {EUROPE}", CUT, False,
     ),
     "Japanese goes on": (FUJI, FUJI[13:], f"{FUJI[13:]}咲きます。", STOP, True),
 }

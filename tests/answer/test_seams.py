@@ -56,7 +56,7 @@ def test_an_obedient_continuation_joins_exactly_with_no_doubt(model, case):
     text, cuts = case
     ending, sends = run_chain(text, cuts, *MODELS[model])
     assert (ending.status, ending.text, ending.doubts) == ("succeeded", text, ())
-    assert all(send.wording <= 1 for send in sends)
+    assert len(sends) <= len(cuts) + 1  # none missed
 
 
 @pytest.mark.parametrize("model", MODELS)
