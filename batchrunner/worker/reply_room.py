@@ -7,7 +7,7 @@ from batchrunner.core.job import Request
 from batchrunner.core.steps import Send
 from batchrunner.worker.claimed import ClaimedJob
 
-MAX_BYTES = 24 * 2**20  # each is in memory a few times over, on its way to the database
+MAX_BYTES = 12 * 2**20  # each is in memory a few times over, on its way to the database
 _USUAL_BYTES = 50  # of one token with its score
 _TEXT_BYTES = 8  # for a character, while a stream is still in its bits
 _USUAL_TOKENS = 4096
