@@ -34,9 +34,13 @@ def reasons_taken(
         taken |= CUT
     if "max_tokens" in settings or settings.get("on_length") == "expand":
         taken |= {"no_progress"}
-    if settings.get("on_check_failed") == "reask" or "max_reasks" in settings:
+    if asks_again(settings):
         taken |= {"check_failed"}
     return taken or MAY_PASS_UNCHANGED
+
+
+def asks_again(settings: Mapping[str, Any]) -> bool:
+    return settings.get("on_check_failed") == "reask" or "max_reasks" in settings
 
 
 def why_left(reason: Reason) -> str:
@@ -51,18 +55,19 @@ def asks_afresh(old: Job, new: Job) -> bool:
     return same and old.request == new.request
 
 
-def inherits(reason: str, old: Job, new: Job) -> bool:
-    """Whether `new` may carry on from the calls of `old`, which ended for `reason`."""
+def inherits(reason: str | None, old: Job, new: Job, *, asked_again: bool = False) -> bool:
+    """Whether `new` may carry on from the calls of `old`, which is queued or ended for `reason`."""
     if any(old.request.get(key) != new.request.get(key) for key in _QUESTION):
         return False
     if reason == "check_failed":
-        return new.policy.reasks > old.policy.reasks  # the model is to be shown its answer
+        # The model is to be shown its answer.
+        return new.policy.reasks > (0 if asked_again else old.policy.reasks)
     on_length = new.policy.on_length
     # An expansion keeps no text, but knowing of the cut spares buying the same one again.
     same_limit = old.request.get("max_tokens") == new.request.get("max_tokens")
     goes_past_a_cut = on_length == "continue" or (on_length == "expand" and same_limit)
     goes_on_as_before = reason not in CUT and on_length == old.policy.on_length
-    return reason in INHERITED and (goes_past_a_cut or goes_on_as_before)
+    return (reason is None or reason in INHERITED) and (goes_past_a_cut or goes_on_as_before)
 
 
 def starts_again(reason: Reason | None, new: Job) -> bool:

@@ -25,7 +25,7 @@ def retry_jobs(
 
     def revise(job: Job, lane: Lane, reason: Reason | None) -> NextAttempt:
         new, new_lane = drafter.revise(job, lane)
-        inherits = retry.inherits(reason or "dropped", job, new)
+        inherits = retry.inherits(reason, job, new, asked_again=retry.asks_again(given))
         stays = "reuse" not in given and new_lane.endpoint == lane.endpoint
         if reason and stays and not inherits and retry.asks_afresh(job, new):
             new.policy = msgspec.structs.replace(new.policy, reuse=False)

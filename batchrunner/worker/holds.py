@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
@@ -26,6 +26,8 @@ from batchrunner.worker.toolbox import Toolbox
 
 _WORTH_SAYING = 5.0  # seconds of waiting for a rate limit
 
+TrialKey = tuple[str, str, str]  # a batch, an endpoint and a model
+
 
 class Holds:
     def __init__(
@@ -43,7 +45,7 @@ class Holds:
         self._toolbox = toolbox
         self._budgeter = budgeter
         self._stored: dict[int, Hold | None] = {}  # what this worker last wrote or first read
-        self._paused_here: set[int] = set()  # by this run's own trials, which may yet lift it
+        self._open: set[int] = set()  # the lanes at the last look
         self._ended: Counter[str] = Counter()  # by batch
         self._refused: Counter[str] = Counter()
         self.configure(config)
@@ -53,30 +55,33 @@ class Holds:
         self.imposed: dict[int, Hold] = {}  # by a Batch API
         self._unusable: dict[int, Hold | None] = {}
         self._misconfigured: dict[str, Hold] = {}  # by batch
-        self._trials: dict[tuple[str, str, str], Trial] = {}
+        self._trials: dict[TrialKey, Trial] = {}
+        self._own_pauses: dict[TrialKey, Hold | None] = {}  # None once a late success has lifted it
         self._earlier_pauses: dict[int, Hold] = {}
 
-    def update(self, lanes: Iterable[OpenLane]) -> None:
+    def update(self, lanes: Sequence[OpenLane]) -> None:
         """Take in a fresh list of the lanes, with the holds that the database has on them."""
-        self._earlier_pauses = {}
+        # A pause goes with the jobs that it held: mended ones may be in another lane.
+        standing = {trial_key(where.lane) for where in lanes if where.id in self._open}
+        for key in self._trials.keys() - standing:
+            if self._trials[key].streak.proven:
+                del self._trials[key]
+        self._open = {where.id for where in lanes}
+        self._misconfigured, self._earlier_pauses = {}, {}
         for where in lanes:
             lane, stored = where.lane, where.hold
             if where.id not in self._unusable:
                 self._unusable[where.id] = self._admit(lane)
+            if (hold := self._unusable[where.id]) and hold.kind == "config":
+                self._misconfigured.setdefault(lane.batch, hold)
             # Against the stored one only at first: another worker may see things differently.
             if self._stored.setdefault(where.id, stored) and not stored:
                 self._lift(where)
-            lasting = not self._options.keep_going and where.id not in self._paused_here
-            if (
-                lasting
-                and stored
-                and stored.settings
-                and stored.settings == self._settings_of(lane)
-            ):
+            if stored and self._still_stands(stored, lane):
                 self._earlier_pauses[where.id] = stored
 
     def trial_of(self, lane: Lane) -> Trial:
-        key = lane.batch, lane.endpoint, lane.model
+        key = trial_key(lane)
         if key not in self._trials:
             options = self._options
             self._trials[key] = Trial(cautious=not (options.concurrency or options.keep_going))
@@ -96,13 +101,14 @@ class Holds:
 
     def on_lane(self, where: OpenLane) -> Hold | None:
         """What keeps a lane's jobs in the queue, whatever its servers could take."""
-        hold = self._unusable[where.id] or self._misconfigured.get(where.lane.batch)
-        if hold := hold or self.imposed.get(where.id) or self._budgeter.hold_on(where.lane):
-            return hold
-        if (trial := self.trial_of(where.lane)).streak.proven:
-            self._paused_here.add(where.id)
-            return advice.paused(where.lane, trial, self._settings_of(where.lane))
-        return self._earlier_pauses.get(where.id)
+        return (
+            self._misconfigured.get(where.lane.batch)
+            or self._unusable[where.id]
+            or self._own_pause(where.lane)
+            or self._earlier_pauses.get(where.id)
+            or self.imposed.get(where.id)
+            or self._budgeter.hold_on(where.lane)
+        )
 
     def given_up(self, where: OpenLane) -> Hold | None:
         """Why this run does not wait for a lane's jobs."""
@@ -121,7 +127,10 @@ class Holds:
                 holds = self._route_to(where.lane.endpoint).troubles(where.lane.model)
             standing |= {hold.message: hold for hold in holds if hold}
             hold = holds[0] if all(holds) else self._passing_wait(where)
-            if not _alike(hold, self._stored[where.id]):
+            stored = self._stored[where.id]
+            # A worker that cannot run a lane at all must not wipe out the pause that it is under.
+            unfit = self._unusable[where.id] or where.lane.batch in self._misconfigured
+            if not _alike(hold, stored) and not (unfit and stored and stored.settings):
                 changed[where.id] = self._stored[where.id] = hold
         for hold in standing.values():
             if not any(_alike(hold, earlier) for earlier in self.said):
@@ -137,6 +146,20 @@ class Holds:
                     f"Most of batch {batch!r} was refused: {refused:,} of the "
                     f"{self._ended[batch]:,} jobs that this run ended. Read their `detail`.",
                 )
+
+    def _own_pause(self, lane: Lane) -> Hold | None:
+        key, trial = trial_key(lane), self.trial_of(lane)
+        if trial.streak.proven and not self._own_pauses.get(key):
+            self._own_pauses[key] = advice.paused(lane, trial, self._settings_of(lane))
+        elif not trial.streak.proven and key in self._own_pauses:
+            self._own_pauses[key] = None
+        return self._own_pauses.get(key)
+
+    def _still_stands(self, stored: Hold, lane: Lane) -> bool:
+        """Whether it is a pause that another run paid for, and nothing has changed since."""
+        if self._options.keep_going or trial_key(lane) in self._own_pauses:
+            return False
+        return stored.settings is not None and stored.settings == self._settings_of(lane)
 
     def _passing_wait(self, where: OpenLane) -> Hold | None:
         """One that needs nobody, but lasts long enough for the batch to look stuck."""
@@ -154,7 +177,7 @@ class Holds:
         return advice.told_to_wait(where.lane, time.time() + wait) if wait > longer_than else None
 
     def _admit(self, lane: Lane) -> Hold | None:
-        """Why the lane's endpoint cannot be called. A fault of the lane's own holds its batch."""
+        """Why this worker cannot run the lane at all."""
         try:
             route = self._route_to(lane.endpoint)
         except UsageError as error:
@@ -163,8 +186,7 @@ class Holds:
             self._toolbox.load(filter(None, lane.functions.split(",")))
             self._budgeter.vet(lane, route.channels(lane.model)[0])
         except UsageError as error:
-            hold = Hold("config", f"Batch {lane.batch!r} cannot run: {error}.")
-            self._misconfigured.setdefault(lane.batch, hold)
+            return Hold("config", f"Batch {lane.batch!r} cannot run: {error}.")
         return None
 
     def _lift(self, where: OpenLane) -> None:
@@ -172,7 +194,7 @@ class Holds:
         lane = where.lane
         self._stored[where.id] = None
         self.imposed.pop(where.id, None)
-        self._trials.pop((lane.batch, lane.endpoint, lane.model), None)
+        self._trials.pop(trial_key(lane), None)
         if not self._unusable[where.id]:
             for channel in self._route_to(lane.endpoint).channels(lane.model):
                 channel.forgive()
@@ -187,11 +209,12 @@ class Holds:
         return hashlib.blake2b(settings, digest_size=8).hexdigest()
 
 
+def trial_key(lane: Lane) -> TrialKey:
+    return lane.batch, lane.endpoint, lane.model
+
+
 def _alike(one: Hold | None, other: Hold | None) -> bool:
-    """A count or a time in a hold may creep, which is no news."""
-    if not one or not other:
-        return one is other
-    if one.until and other.until:
+    """The time in a hold may creep, which is no news."""
+    if one and other and one.until and other.until:
         return one.kind == other.kind and abs(one.until - other.until) < _WORTH_SAYING
-    same_pause = one.kind == "paused" and one.message.split(": ")[0] == other.message.split(": ")[0]
-    return one.settings == other.settings and (same_pause or one == other)
+    return one == other

@@ -67,7 +67,7 @@ class LiveCalls:
             reply = server.client.reply_so_far(transfer, job.aborted)
             evidence.stopped = not job.timed_out
         evidence.duration_ms = round((now - ticket.sent_at) * 1000)
-        job.unstored = Call(reply, send.kind, job.job.attempt, started_at=evidence.started_at)
+        job.unstored = _as_sent(job, send, reply, evidence.started_at)
 
         if reply.outcome != "finished" and not evidence.stopped:
             await self._look_into(job, reply, evidence)
@@ -100,3 +100,9 @@ class LiveCalls:
             evidence.server_down, evidence.traits = bool(down), channel.traits
         if reply.cause != "down":
             evidence.blame = channel.witnesses.blame(job.id, reply, time.monotonic())
+
+
+def _as_sent(job: ClaimedJob, send: Send, reply: Reply, started_at: float) -> Call:
+    """What is kept if concluding fails: enough that a piece is never taken for a whole answer."""
+    asked = send.kind, job.job.attempt, send.max_tokens, send.method, send.anchor
+    return Call(reply, *asked, started_at=started_at, wording=send.wording, said=send.said)

@@ -53,7 +53,8 @@ class Rechecker:
 
     async def _judge(self, one: Ended) -> Rechecked | None:
         """None if its calls no longer lead to the answer that is stored."""
-        job = replace(one.job, policy=replace(one.job.policy, on_check_failed="fail"))
+        no_more_calls = replace(one.job.policy, on_check_failed="fail", max_expansions=0)
+        job = replace(one.job, policy=no_more_calls)
         latest = one.calls[-1]
         latest.judgement = None
         step = decide(job, one.calls, Traits())

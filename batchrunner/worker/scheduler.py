@@ -16,7 +16,7 @@ from batchrunner.store.lanes import OpenLane
 from batchrunner.worker import host
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.holds import Holds
+from batchrunner.worker.holds import Holds, TrialKey, trial_key
 from batchrunner.worker.options import Options
 from batchrunner.worker.route import Route
 from batchrunner.worker.server import Channel
@@ -52,7 +52,7 @@ class Scheduler:
         self._uploaded: list[OpenLane] = []  # these need no slot at a server
         self._retired: list[Route] = []
         self._in_lane: Counter[int] = Counter()  # this worker's jobs
-        self._in_trial: Counter[tuple[str, str, str]] = Counter()
+        self._in_trial: Counter[TrialKey] = Counter()
         self._jobs = self._bytes = 0
         self._cursors: dict[int, int] = {}
         self._sizes: dict[int, int] = {}  # of each lane's latest requests
@@ -201,14 +201,14 @@ class Scheduler:
 
     def _share(self, route: Route, lanes: Sequence[OpenLane], room: int) -> Iterator[Want]:
         """Share one model's free slots among its lanes. A lower priority gets what is left."""
-        given: Counter[tuple[str, str, str]] = Counter()
+        given: Counter[TrialKey] = Counter()
         suspicion = route.suspicion(lanes[0].lane.model)
         levels = self._ready_by_priority(lanes)
         while room > 0 and (ready := next(levels, None)):
             ready.sort(key=self._last_served)
             for lane_id, share in share_out(room, [w.id for w in ready], self._in_lane).items():
                 where = self.lanes[lane_id]
-                trial, key = self.holds.trial_of(where.lane), _trial_key(where)
+                trial, key = self.holds.trial_of(where.lane), trial_key(where.lane)
                 if streak := suspicion or (trial.streak.suspected_at and trial.streak):
                     wants = self._probes(where, streak, share, given[key])
                 else:
@@ -227,9 +227,9 @@ class Scheduler:
         return (list(equals) for _, equals in groupby(ready, lambda where: where.lane.priority))
 
     def _probes(self, where: OpenLane, streak: Streak, share: int, given: int) -> list[Want]:
-        since, key = streak.suspected_at or 0.0, _trial_key(where)
+        since, key = streak.suspected_at or 0.0, trial_key(where.lane)
         out = given + sum(
-            job.claimed_at >= since and _trial_key(job.where) == key
+            job.claimed_at >= since and trial_key(job.where.lane) == key
             for job in self._running
             if job.probe and not job.left
         )
@@ -243,7 +243,7 @@ class Scheduler:
         self._jobs += change
         self._bytes += change * size
         self._in_lane[where.id] += change
-        self._in_trial[_trial_key(where)] += change
+        self._in_trial[trial_key(where.lane)] += change
 
     def route_to(self, name: str) -> Route:
         if name not in self.routes:
@@ -256,7 +256,3 @@ def _next_of_its_batch(first: OpenLane, levels: Iterable[list[OpenLane]]) -> lis
     """Lanes that one claim may run on into, so that many priorities need no commit each."""
     alone = takewhile(lambda level: [w.batch_id for w in level] == [first.batch_id], levels)
     return [where.id for (where,) in alone]
-
-
-def _trial_key(where: OpenLane) -> tuple[str, str, str]:
-    return where.lane.batch, where.lane.endpoint, where.lane.model
