@@ -80,7 +80,11 @@ def by_mistral(url, server, lines):
 def by_anthropic(url, server, lines):
     import anthropic
 
-    batches = anthropic.Anthropic(base_url=url.removesuffix("/v1"), **STRICT).messages.batches
+    version = {"anthropic-version": "2023-06-01"}  # ours, which unlike the SDK's has temperature
+    client = anthropic.Anthropic(
+        base_url=url.removesuffix("/v1"), default_headers=version, **STRICT
+    )
+    batches = client.messages.batches
     batch = batches.create(requests=json.loads(lines)["requests"])
     assert batches.list().data[0].id == batch.id
     server.run_lines(server.batches[batch.id], 1)
@@ -127,21 +131,19 @@ def shapes(server):
     found = set()
     for route, request, body in server.requests:
         if isinstance(body, dict):
-            body = {name: value if name == "purpose" else value[1] for name, value in body.items()}
+            body = body["purpose"], body["file"][1]
         elif route == "create":
             body = json.dumps(json.loads(body), sort_keys=True)
         elif route != "upload":
             body = None
         headers = {name: request.headers[name] for name in HEADERS if name in request.headers}
+        if request.path.endswith("/session"):  # the SDK lets the session's URL stand for the key
+            headers.pop("x-goog-api-key", None)
         query = {k: v for k, v in request.query.items() if k in ("api-version", "alt")}
-        shape = repr((route, request.method, request.path, query, headers, _sorted(body)))
+        shape = repr((route, request.method, request.path, query, headers, body))
         found.add(re.sub(r"(file|batch)-\d+", r"\1", re.sub(r"batchrunner-\w{20}", "label", shape)))
     server.requests.clear()
     return found
-
-
-def _sorted(body):
-    return sorted(body.items()) if isinstance(body, dict) else body
 
 
 @pytest.mark.parametrize("name", SDKS)
