@@ -11,7 +11,7 @@ from batchrunner.core.errors import BatchrunnerError, DatabaseError, InputError,
 if TYPE_CHECKING:
     from batchrunner.api.browse import Page
     from batchrunner.api.charts import Charts
-    from batchrunner.api.comparison import Answer, ComparedRow, Comparison, Side, SideBySide
+    from batchrunner.api.compare_reports import Answer, ComparedRow, Comparison, Side, SideBySide
     from batchrunner.api.export import ExportReport
     from batchrunner.api.importing import ImportReport
     from batchrunner.api.queue import Queue
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         RunReport,
         StatusReport,
         ToolUse,
+        UploadReport,
         Usage,
         Wait,
         WorkerReport,
@@ -34,7 +35,9 @@ if TYPE_CHECKING:
     from batchrunner.intake.report import SubmitReport
 else:
     _MODULES = {
-        **dict.fromkeys("Answer ComparedRow Comparison Side SideBySide".split(), "api.comparison"),
+        **dict.fromkeys(
+            "Answer ComparedRow Comparison Side SideBySide".split(), "api.compare_reports"
+        ),
         "Charts": "api.charts",
         "ExportReport": "api.export",
         "ImportReport": "api.importing",
@@ -81,6 +84,7 @@ __all__ = [
     "StatusReport",
     "SubmitReport",
     "ToolUse",
+    "UploadReport",
     "Usage",
     "UsageError",
     "Wait",

@@ -13,12 +13,9 @@ from batchrunner.api.scope import Scope
 from batchrunner.core.conversation import conversation
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import storable
-from batchrunner.exports.columns import prompt_of
 from batchrunner.store import browse as store
 from batchrunner.store import reads
 from batchrunner.store.browse import Place
-
-__all__ = ["Page", "beside", "browse", "prompt_of"]
 
 MAX_SIZE = 1000
 SEARCH_SECONDS = 0.4

@@ -9,12 +9,13 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from batchrunner.api.comparison import Answer, ComparedRow, Comparison, Side, SideBySide
+from batchrunner.api.compare_reports import Answer, ComparedRow, Comparison, Side, SideBySide
 from batchrunner.api.reports import Usage
+from batchrunner.core.conversation import prompt_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line
 from batchrunner.exports.agreement import gist
-from batchrunner.exports.columns import Row, as_text, fields_of, prompt_of
+from batchrunner.exports.columns import Row, as_text, fields_of
 from batchrunner.intake.columns import column_named, is_blank
 from batchrunner.store import comparison as store
 from batchrunner.store import reads

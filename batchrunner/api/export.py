@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, TypeVar
@@ -38,7 +39,8 @@ class ExportReport:
 def output_name(path: str | os.PathLike[str]) -> str:
     """With ~, {date} and {time} filled in, as the last two are in a batch's name."""
     name = dated(os.path.expanduser(path))
-    refuse_unfilled(os.path.basename(name.rstrip("/")))
+    for part in (Path(name), *takewhile(lambda folder: not folder.exists(), Path(name).parents)):
+        refuse_unfilled(part.name)
     return name
 
 
@@ -129,13 +131,13 @@ class Export:
 
     def _to_path(self, path: Path, format: str) -> list[str]:
         batches = self._scope.batches
-        with self._scope.database.read() as connection:
-            submitted = reads.last_submitted(connection, [batch.id for batch in batches])
         if format == "files":
             answers = self._counted(self._answers())
-            warnings = files.write(path, answers, by_batch=len(batches) > 1, submitted=submitted)
+            warnings = files.write(path, answers, by_batch=len(batches) > 1)
             self._progress(self._rows)
             return warnings
+        with self._scope.database.read() as connection:
+            submitted = reads.last_submitted(connection, [batch.id for batch in batches])
         may_be_input = self._may_be_input(path, submitted)
         with destination.to_file(path) as stream:
             if format == "csv" and stream.seekable():

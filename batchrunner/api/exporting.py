@@ -11,7 +11,7 @@ from batchrunner.store import reads
 
 if TYPE_CHECKING:
     from batchrunner.api.compare import Comparer
-    from batchrunner.api.comparison import Comparison, SideBySide
+    from batchrunner.api.compare_reports import Comparison, SideBySide
     from batchrunner.api.export import ExportReport
     from batchrunner.api.importing import ImportReport
 

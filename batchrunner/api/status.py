@@ -25,12 +25,12 @@ from batchrunner.api.review import corrected_from
 from batchrunner.core import budget
 from batchrunner.core.hold import Hold
 from batchrunner.core.money import Spend
-from batchrunner.store import forecast, lanes, processes, reads, totals, workers
+from batchrunner.store import forecast, lanes, ledger, processes, reads, totals, workers
 from batchrunner.store.database import Database
 
 
 def status_of(database: Database, names: Sequence[str]) -> StatusReport:
-    me, today = processes.this_process(), budget.today()
+    me, today = processes.this_process(), ledger.today()
     with database.read() as connection:
         found = reads.batches_named(connection, names)
         live = [

@@ -15,7 +15,7 @@ from batchrunner.api.arguments import (
 )
 from batchrunner.api.base import Base
 from batchrunner.core.errors import UsageError
-from batchrunner.intake import steps
+from batchrunner.intake import derived_rows
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.queuing import Queuing
 from batchrunner.intake.report import SubmitReport
@@ -114,12 +114,12 @@ class Submitting(Base):
         if sum(given is not None for given in (jobs, from_batch, query)) != 1:
             raise UsageError("Take the rows from one of these: files, --from BATCH or --query SQL.")
         if query is not None:
-            return [steps.rows_of_query(self._database, query)]
+            return [derived_rows.rows_of_query(self._database, query)]
         if from_batch is None:
             return sources_of(jobs, how)
         if into in (None, earlier := batch_name(from_batch)):
             raise UsageError("--from needs a --batch of another name, for the new jobs.")
-        return [steps.answers_in(self._database, earlier)]
+        return [derived_rows.answers_in(self._database, earlier)]
 
     def _new_name(self, pattern: str) -> str:
         name = batch_name(pattern)

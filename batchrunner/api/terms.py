@@ -9,7 +9,7 @@ from batchrunner.answer.reasons import (
     RETRYABLE,
     without_the_way_out,
 )
-from batchrunner.core.conversation import conversation
+from batchrunner.core.conversation import conversation, prompt_of
 from batchrunner.core.job import Doubt, Status
 from batchrunner.core.text import one_line, printable, storable
 
@@ -23,6 +23,7 @@ __all__ = [
     "conversation",
     "one_line",
     "printable",
+    "prompt_of",
     "storable",
     "without_the_way_out",
 ]

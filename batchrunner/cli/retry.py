@@ -42,8 +42,8 @@ def retry(
 ) -> None:
     """Queue a new attempt for failed jobs. Settings given here beat the job's own.
 
-    By itself it takes the jobs that may pass unchanged: dropped, server_error, busy and
-    worker_lost. With --on-length or --max-tokens it takes the cut answers instead. --reason and
+    By itself it takes the jobs that may pass unchanged: dropped, server_error, busy, worker_lost
+    and unanswered. With --on-length or --max-tokens it takes the cut answers instead. --reason and
     --id name any others. A refusal is never sent again.
 
     It also ends a batch's pause or wait, and gives a paused batch's queued jobs the settings.

@@ -110,8 +110,7 @@ def undo(shell: Shell, jobs: dict[str, Any]) -> None:
 
 
 def _listing(results: Iterable[Result]) -> Iterator[Line]:
-    from batchrunner.api.browse import prompt_of
-    from batchrunner.api.terms import without_the_way_out
+    from batchrunner.api.terms import prompt_of, without_the_way_out
 
     for result in results:
         name: list[Line] = [

@@ -14,8 +14,7 @@ from batchrunner.cli.layout import STATUSES, Cell, Line, Span, count, indented, 
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import BatchReport, StatusReport, Usage, WorkerReport
-    from batchrunner.api.reports import UploadReport
+    from batchrunner import BatchReport, StatusReport, UploadReport, Usage, WorkerReport
 
 _ADVISED = 3  # of many batches, the newest that need something
 _UNFINISHED_CALLS = {

@@ -81,10 +81,6 @@ def grant(accounts: Collection[Account], ask: Spend, *, uploading: bool) -> Gran
     return "stored"
 
 
-def today() -> date:
-    return datetime.now(UTC).date()
-
-
 def first_day(period: Period, day: date) -> date:
     return day.replace(day=1) if period == "month" else day
 

@@ -24,6 +24,26 @@ def conversation(request: Request) -> list[Utterance]:
     return messages
 
 
+def prompt_of(request: Request) -> str:
+    """The text of the last thing that the user said, in any protocol's form."""
+    if later := request.get("turns"):
+        return str(later[-1])
+    body = request.get("native", request)
+    turns = body.get("messages") or body.get("contents") or body.get("input")
+    if not isinstance(turns, list):
+        return _words_in(turns)
+    said = (t for t in reversed(turns) if isinstance(t, dict) and t.get("role", "user") == "user")
+    return next(filter(None, map(_words_in, said)), "")
+
+
+def _words_in(part: Any) -> str:
+    if isinstance(part, list):
+        return "\n".join(filter(None, map(_words_in, part)))
+    if isinstance(part, dict) and part.get("type") != "tool_result":
+        return _words_in(part.get("content") or part.get("parts") or part.get("text"))
+    return part if isinstance(part, str) else ""
+
+
 def _text(part: Any) -> str:
     if isinstance(part, str):
         return part

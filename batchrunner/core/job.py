@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 # conversation are a list of texts under `turns`, which no protocol ever sees.
 Request = dict[str, Any]
 
+MAX_COLUMNS = 2000  # of a row of input
+
 Status = Literal["queued", "running", "succeeded", "failed", "refused", "review", "cancelled"]
 OnLength = Literal["fail", "continue", "expand"]
 Via = Literal["live", "batch"]

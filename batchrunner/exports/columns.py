@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from batchrunner.answer.checks import json_in
-from batchrunner.core.job import Request
 
 Row = Mapping[str, Any]  # of `results`
 
@@ -80,21 +79,3 @@ class Expander:
     def warnings(self) -> list[str]:
         warning = f"Answers that are not JSON objects are only in `output`: {self._others:,}."
         return [warning] if self._others else []
-
-
-def prompt_of(request: Request) -> str:
-    """The text of the last thing that the user said, in any protocol's form."""
-    body = request.get("native", request)
-    turns = body.get("messages") or body.get("contents") or body.get("input")
-    if not isinstance(turns, list):
-        return _text_in(turns)
-    said = (t for t in reversed(turns) if isinstance(t, dict) and t.get("role", "user") == "user")
-    return next(filter(None, map(_text_in, said)), "")
-
-
-def _text_in(part: Any) -> str:
-    if isinstance(part, list):
-        return "\n".join(filter(None, map(_text_in, part)))
-    if isinstance(part, dict) and part.get("type") != "tool_result":
-        return _text_in(part.get("content") or part.get("parts") or part.get("text"))
-    return part if isinstance(part, str) else ""

@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -21,9 +20,7 @@ _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,9}")
 _NOT_TEXT = ".pdf .png .jpg .jpeg .gif .webp .docx .xlsx .pptx .wav .mp3 .mp4".split()
 
 
-def write(
-    folder: Path, answers: Iterable[Row], *, by_batch: bool, submitted: datetime | None
-) -> list[str]:
+def write(folder: Path, answers: Iterable[Row], *, by_batch: bool) -> list[str]:
     """No file takes its place until all are written. Return the warnings."""
     folder.mkdir(parents=True, exist_ok=True)
     root, renamed = folder.resolve(), 0
@@ -31,12 +28,13 @@ def write(
         drafts = Path(scratch)
         for result in answers:
             parts = [result["batch"]] * by_batch + [result["variant"]] * bool(result["variant"])
-            wanted = "/".join([*parts, result["custom_id"] + _added_suffix(result)])
+            folders = [part.replace(":", "_") for part in parts]  # as in llama3:8b
+            wanted = "/".join([*folders, result["custom_id"] + _added_suffix(result)])
             text = result["output"].encode()
             if not (_is_safe(wanted) and _fits(root, wanted) and _create(drafts / wanted, text)):
                 (drafts / _safe_name(wanted, [*parts, result["custom_id"]])).write_bytes(text)
                 renamed += 1
-        kept = _move(drafts, root, submitted)
+        kept = _move(drafts, root)
     warnings = {
         "Ids that are unsafe as paths, or taken, have safe names with a hash": renamed,
         "Files that may have been the input are kept beside the new ones, as .bak": kept,
@@ -82,7 +80,7 @@ def _safe_name(wanted: str, identity: Sequence[str]) -> str:
     return f"{words}~{digest}.{suffix.strip('/.')}"
 
 
-def _move(drafts: Path, root: Path, submitted: datetime | None) -> int:
+def _move(drafts: Path, root: Path) -> int:
     """Return how many files were kept from being lost."""
     kept = 0
     with os.scandir(drafts) as entries:
@@ -90,9 +88,9 @@ def _move(drafts: Path, root: Path, submitted: datetime | None) -> int:
             draft, target = Path(entry), root / entry.name
             if entry.is_dir():
                 target.mkdir(exist_ok=True)
-                kept += _move(draft, target, submitted)
+                kept += _move(draft, target)
                 continue
-            if originals.predates(target, submitted) and not filecmp.cmp(draft, target, False):
+            if target.is_file() and not filecmp.cmp(draft, target, False):
                 originals.keep(target)
                 kept += 1
             draft.replace(target)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, Any
 
+from batchrunner.core.conversation import prompt_of
 from batchrunner.exports import worksheet
 from batchrunner.exports.columns import (
     EXCEL_CELL,
@@ -19,7 +20,6 @@ from batchrunner.exports.columns import (
     as_text,
     excel_length,
     free_names,
-    prompt_of,
 )
 
 Cell = str | int | float | bool | datetime | None

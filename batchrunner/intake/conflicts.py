@@ -25,7 +25,7 @@ class Changes(NamedTuple):
     to_relabel: list[Known]
 
 
-class Comparison:
+class Reconciler:
     """One pass over a submission, counted into a report of its own."""
 
     def __init__(self, submission: Submission, on_conflict: OnConflict, stored: int) -> None:

@@ -3,19 +3,18 @@
 import re
 from typing import Any
 
-import msgspec
-
 from batchrunner.answer import bounds
 from batchrunner.answer.decide import decide
 from batchrunner.config import Config
 from batchrunner.core import money
-from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
+from batchrunner.core.endpoint import Endpoint, Traits
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Draft, Job, Via
 from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.report import SubmitReport
+from batchrunner.intake.targets import target_of
 from batchrunner.protocols import protocol_named
 from batchrunner.store.claims import job_from
 from batchrunner.worker.prices import Prices
@@ -37,7 +36,7 @@ class Estimate:
         self._config = config
         self._drafter = drafter
         self._prices = Prices(config)
-        self._servers: dict[str, tuple[Endpoint, Traits]] = {}
+        self._targets: dict[tuple[str, str], tuple[Endpoint, Traits]] = {}
 
     def write_to(self, report: SubmitReport) -> None:
         report.estimated_input_tokens = self._input_tokens
@@ -75,17 +74,15 @@ class Estimate:
         self._via = job.policy.via
 
     def _first_call(self, draft: Draft) -> tuple[Job, Endpoint, Traits, Send]:
-        name = draft.lane.endpoint
-        if name not in self._servers:
+        name, key = draft.lane.endpoint, (draft.lane.endpoint, draft.lane.model)
+        if key not in self._targets:
             try:
                 self._config.address(name)
             except UsageError as error:
-                self._notes.append(f"Endpoint {name!r} cannot be called from here yet: {error}.")
-            url = self._config.base_url(name)
-            endpoint = msgspec.structs.replace(self._config.endpoint(name), base_url=url)
-            limit = protocol_named(endpoint.protocol).DEFAULT_LIMIT
-            self._servers[name] = endpoint, traits_of(endpoint, Listing(), limit)
-        endpoint, traits = self._servers[name]
+                note = f"Endpoint {name!r} cannot be called from here yet: {error}."
+                self._notes += [note] * (note not in self._notes)
+            self._targets[key] = target_of(self._config, draft.lane)
+        endpoint, traits = self._targets[key]
         job = job_from(draft.request, draft.policy, 1)
         send = decide(job, [], traits)
         assert isinstance(send, Send)

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import msgspec
 
 from batchrunner.config import Config
-from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
+from batchrunner.core.endpoint import Endpoint, Traits
 from batchrunner.core.job import Draft, Lane
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
+from batchrunner.intake.targets import target_of
 from batchrunner.protocols import caching, protocol_named, schemas
 from batchrunner.store.claims import job_from
 from batchrunner.worker.prices import Prices
@@ -64,10 +65,7 @@ class ProviderAdvice:
         ]
 
     def _new_sample(self, lane: Lane) -> _Sample:
-        url = self._config.base_url(lane.endpoint)
-        endpoint = msgspec.structs.replace(self._config.endpoint(lane.endpoint), base_url=url)
-        sample = _Sample(endpoint, traits_of(endpoint, Listing(), None, lane.model))
-        return self._samples.setdefault(lane, sample)
+        return self._samples.setdefault(lane, _Sample(*target_of(self._config, lane)))
 
     def _look_at(self, draft: Draft, sample: _Sample) -> None:
         job = job_from(draft.request, draft.policy, 1)

@@ -6,7 +6,7 @@ from sqlalchemy.engine import Connection
 
 from batchrunner.config import Config
 from batchrunner.core.job import Draft
-from batchrunner.intake.conflicts import Changes, Comparison
+from batchrunner.intake.conflicts import Changes, Reconciler
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.provider_advice import ProviderAdvice
@@ -75,7 +75,7 @@ class Queuing:
                     prefixes.prune(connection, intake.open_batch(connection, name, ())[0])
         return self._concluded(comparison, queued=True)
 
-    def _compare(self, comparison: Comparison) -> Iterator[tuple[list[Draft], Changes]]:
+    def _compare(self, comparison: Reconciler) -> Iterator[tuple[list[Draft], Changes]]:
         """Each chunk and what it would change, by reading alone."""
         for drafts, places in self._submission.chunks():
             known: Sequence[Known] = ()
@@ -86,7 +86,7 @@ class Queuing:
             yield drafts, comparison.count(drafts, places, known)
         comparison.refuse_conflicts("Nothing was queued.")
 
-    def _write(self, comparison: Comparison) -> None:
+    def _write(self, comparison: Reconciler) -> None:
         """In short transactions, so that workers go on meanwhile."""
         submission, report = self._submission, comparison.report
         sampling = submission.sample is not None
@@ -119,15 +119,15 @@ class Queuing:
         )
         return [drafts[job.index] for job in jobs]
 
-    def _comparison(self, stored: int) -> Comparison:
-        return Comparison(self._submission, self._on_conflict, stored)
+    def _comparison(self, stored: int) -> Reconciler:
+        return Reconciler(self._submission, self._on_conflict, stored)
 
     def _count_stored(self) -> int:
         with self._database.read() as connection:
             ids = [intake.batch_id(connection, name) for name in self._submission.report.batches]
             return sum(sum(totals.counts(connection, batch).values()) for batch in ids if batch)
 
-    def _concluded(self, comparison: Comparison, *, queued: bool) -> SubmitReport:
+    def _concluded(self, comparison: Reconciler, *, queued: bool) -> SubmitReport:
         report = comparison.report
         report.notes += self._advice.notes()
         report.reusable = self._savings.jobs

@@ -17,7 +17,7 @@ _DECIMAL = re.compile(r"-?[0-9]{1,15}[.,][0-9]{1,17}")
 _CANONICAL = msgspec.json.Encoder(order="sorted")
 
 
-def hashed_id(row: Mapping[str, Any]) -> str:
+def hash_of_cells(row: Mapping[str, Any]) -> str:
     """The id of a row that has none: the same in any format, however its columns are spelled."""
     cells = [(plain_name(name), cell) for name, value in row.items() if (cell := _as_cell(value))]
     return digest(sorted(cells))

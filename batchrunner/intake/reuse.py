@@ -8,11 +8,11 @@ from sqlalchemy.engine import Connection
 
 from batchrunner.answer.decide import decide
 from batchrunner.config import Config
-from batchrunner.core.endpoint import Listing, Traits, traits_of
-from batchrunner.core.job import Draft
+from batchrunner.core.endpoint import Traits
+from batchrunner.core.job import Draft, Lane
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
-from batchrunner.protocols import protocol_named
+from batchrunner.intake.targets import target_of
 from batchrunner.protocols.request_key import request_keys, server_of
 from batchrunner.store import reuse, reuse_backlog
 from batchrunner.store.claims import job_from, policy_from
@@ -29,7 +29,7 @@ class Savings:
         self.jobs = 0  # that need not be bought
         self._config = config
         self._drafter = drafter
-        self._endpoints: dict[str, tuple[list[bytes], Traits]] = {}
+        self._targets: dict[tuple[str, str], tuple[list[bytes], Traits]] = {}
         self._prepared: set[tuple[str, str]] = set()
         self._seen: set[tuple[str, str]] = set()
         self._added = 0
@@ -81,18 +81,18 @@ class Savings:
         how = "submit again with --reuse --on-conflict update" if queued else "add --reuse"
         return f"{some} could reuse a stored answer, or an equal job's, at no cost: {how}."
 
-    def _ask(self, draft: Draft) -> reuse.Ask:
-        servers, traits = self._endpoint(draft.lane.endpoint)
+    def _ask(self, draft: Draft) -> reuse.Lookup:
+        servers, traits = self._target(draft.lane)
         job = job_from(draft.request, draft.policy, 1)
         send = decide(job, [], traits)
         assert isinstance(send, Send)
-        return reuse.Ask(request_keys(servers, self._drafter.as_offered(job), send, draft.variant))
+        return reuse.Lookup(
+            request_keys(servers, self._drafter.as_offered(job), send, draft.variant)
+        )
 
-    def _endpoint(self, name: str) -> tuple[list[bytes], Traits]:
-        if name not in self._endpoints:
-            config, endpoint = self._config, self._config.endpoint(name)
-            urls = config.base_url(name), *config.other_urls.get(name, ())
-            limit = protocol_named(endpoint.protocol).DEFAULT_LIMIT
-            traits = traits_of(endpoint, Listing(), limit)
-            self._endpoints[name] = [server_of(endpoint, url) for url in urls], traits
-        return self._endpoints[name]
+    def _target(self, lane: Lane) -> tuple[list[bytes], Traits]:
+        if (key := (lane.endpoint, lane.model)) not in self._targets:
+            endpoint, traits = target_of(self._config, lane)
+            urls = endpoint.base_url, *self._config.other_urls.get(lane.endpoint, ())
+            self._targets[key] = [server_of(endpoint, url) for url in urls], traits
+        return self._targets[key]

@@ -11,11 +11,11 @@ from typing import Any, TextIO
 import msgspec
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.text import storable_json
 
 MAX_ROW_SIZE = 64 * 2**20
 MAX_NESTING = 100
-MAX_COLUMNS = 2000
 MAX_PACKING = 500  # how many times its size a file may unpack to
 
 TOO_LONG = f"the row is over the limit of {MAX_ROW_SIZE >> 20} MiB: shorten it"

@@ -11,7 +11,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from batchrunner.intake import runaway
+from batchrunner.intake import template_limits
 from batchrunner.intake.columns import column_named, is_blank, no_field, structure_in
 
 # Filters that would spell a null as "None", and those that would take a list's text apart.
@@ -46,7 +46,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def __init__(self) -> None:
         super().__init__(undefined=Gap, finalize=_as_text, trim_blocks=True, lstrip_blocks=True)
-        self.meter = runaway.Meter()
+        self.meter = template_limits.Meter()
         self.filters |= {"tojson": _as_json, "fromjson": _from_json}
         self.filters = {name: _guarded(name, plain) for name, plain in self.filters.items()}
         self.filters |= {"_each": self._each, "_made": self._made, "_written": self._written}
@@ -73,7 +73,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.meter.tick()
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         own = {key: value for key, value in named.items() if not key.startswith("_")}
-        runaway.vet_call(getattr(function, "__name__", ""), subject, arguments, own)
+        template_limits.vet_call(getattr(function, "__name__", ""), subject, arguments, own)
         return super().call(context, function, *arguments, **named)
 
     def call_filter(self, *arguments: Any, **named: Any) -> Any:
@@ -83,7 +83,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return value
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        runaway.vet_operation(operator, left, right)
+        template_limits.vet_operation(operator, left, right)
         if operator == "%" and isinstance(left, str):
             right = tuple(map(_not_null, right)) if type(right) is tuple else _not_null(right)
         return super().call_binop(context, operator, left, right)
@@ -96,7 +96,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     @jinja2.pass_context
     def _made(self, _: Context, value: Any, as_text: bool = False) -> Any:
-        runaway.vet_value(value)
+        template_limits.vet_value(value)
         return _not_null(value) if as_text else value
 
     @jinja2.pass_context
@@ -148,7 +148,7 @@ def _guarded(name: str, plain: Callable[..., Any]) -> Callable[..., Any]:
         elif name in _OF_TEXT:
             subject, *others = map(_not_null, (subject, *rest))
             rest = tuple(others)
-        runaway.vet_call(name, subject, rest, named)
+        template_limits.vet_call(name, subject, rest, named)
         return plain(*arguments[:at], subject, *rest, **named)
 
     return guarded

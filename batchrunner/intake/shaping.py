@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import checked, plain_name
 from batchrunner.core.settings import Fields, id_from, sort_row, without
-from batchrunner.intake import attachments, conversations, requests, steps
+from batchrunner.intake import attachments, conversations, derived_rows, requests
 from batchrunner.intake.columns import column_named, field_of, from_cells, is_blank, respelled
 from batchrunner.intake.rows import Record, Row, Source
 from batchrunner.protocols import protocol_named
@@ -116,7 +116,7 @@ class Shaper:
                     row = Record(custom_id, row, [column] if column else [])
                 if self._shape.id_field:
                     row.custom_id = id_from(field_of(row.fields, self._shape.id_field))
-                yield from ((number, item) for item in steps.items_in(source, row, field))
+                yield from ((number, item) for item in derived_rows.items_in(source, row, field))
             except UsageError as error:
                 yield number, error
 
@@ -175,7 +175,7 @@ class Shaper:
 def hashed_id(row: dict[str, Any] | Record) -> str:
     if isinstance(row, Record):
         row = row.fields if row.prompt is None else {"prompt": row.prompt}
-    return requests.hashed_id(row)
+    return requests.hash_of_cells(row)
 
 
 def _sorted(row: dict[str, Any], source: Source) -> Fields:

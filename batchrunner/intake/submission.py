@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Draft
+from batchrunner.core.job import MAX_COLUMNS, Draft
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.problems import Problems
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.rows import MAX_COLUMNS, Record, Source
+from batchrunner.intake.rows import Record, Source
 from batchrunner.intake.sampling import Sample
 from batchrunner.intake.shaping import Shaper, hashed_id
 from batchrunner.intake.variants import Variants

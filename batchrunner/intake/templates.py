@@ -12,7 +12,7 @@ from batchrunner.core.text import one_line
 from batchrunner.intake import sandbox
 from batchrunner.intake.columns import column_named, structure_in
 from batchrunner.intake.rows import MAX_ROW_SIZE, TOO_LONG, CommonFault, FatalFault
-from batchrunner.intake.runaway import Runaway
+from batchrunner.intake.template_limits import Runaway
 
 _WHOLE_ROW = "row"
 _IN_SINGLE_BRACES = re.compile(r"(?<!\{)\{\s*(\w[\w -]{0,100}?)\s*\}(?!\})")

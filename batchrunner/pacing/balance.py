@@ -10,7 +10,7 @@ _FIRST_REST, _LONGEST_REST = 1.0, 60.0
 _RECENT_CALLS = 64
 
 
-class Speed:
+class AnswerRate:
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=_RECENT_CALLS + 1)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.call import Call
+from batchrunner.core.conversation import prompt_of
 from batchrunner.core.job import Job, Policy, Request
 from batchrunner.store import sql
 from batchrunner.store.call_rows import calls_that_count
@@ -112,7 +113,9 @@ def add_rows(connection: Connection, by_id: Mapping[int, Job]) -> None:
         fields = sa.select(jobs.c.id, jobs.c.custom_id, sa.cast(jobs.c.metadata, sa.Text))
         query = fields.where(sql.among(sql.is_postgres(connection), jobs.c.id))
         for job_id, custom_id, metadata in connection.execute(query, {"ids": sql.as_json(ids)}):
-            by_id[job_id].row = {"id": custom_id} | msgspec.json.decode(metadata or "{}")
+            job = by_id[job_id]
+            own = {"id": custom_id, "prompt": prompt_of(job.request)}
+            job.row = own | msgspec.json.decode(metadata or "{}")
 
 
 def _next_rows(

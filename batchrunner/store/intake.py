@@ -12,12 +12,11 @@ from sqlalchemy.engine import Connection
 
 from batchrunner.answer import retry
 from batchrunner.core import fingerprint
-from batchrunner.core.job import Draft
-from batchrunner.store import lanes, prefixes, sql, uploads
+from batchrunner.core.job import MAX_COLUMNS, Draft
+from batchrunner.store import lanes, ledger, prefixes, sql, uploads
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
 
-MAX_COLUMNS = 2000
 _NEIGHBOURS = 16  # a batch's last jobs, whose prefixes new ones may share
 
 OnConflict = Literal["error", "skip", "update", "replace"]
@@ -241,13 +240,13 @@ def _takeable(
 
 
 def _win(
-    connection: Connection, job_ids: Iterable[int], only: sa.ColumnElement[bool] | None
-) -> dict[int, str]:
+    connection: Connection, job_ids: Sequence[int], only: sa.ColumnElement[bool] | None
+) -> dict[int, str | None]:
     """Take jobs' queue rows or endings, and so the jobs, from workers and other commands.
 
-    With `only`, leave running jobs and other endings. Return why each stopped: one that waits
-    was, if it has begun at all, broken off as by a drop.
+    With `only`, leave running jobs and other endings. Return why each ended, if it has.
     """
+    ledger.write_off(connection, job_ids)
     postgres = sql.is_postgres(connection)
     ids = {"ids": sql.as_json(sorted(job_ids))}
     waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
@@ -255,12 +254,14 @@ def _win(
     if only is not None:
         waiting = waiting.where(_IDLE)
         ended = ended.where(only)
-    won = dict.fromkeys(connection.scalars(waiting.returning(queue.c.job_id), ids), "dropped")
+    won = dict.fromkeys(connection.scalars(waiting.returning(queue.c.job_id), ids))
     rows = connection.execute(ended.returning(endings.c.job_id, endings.c.reason), ids)
     return won | {row.job_id: row.reason for row in rows}
 
 
-def _inheriting(connection: Connection, won: dict[int, str], new: dict[int, Draft]) -> set[int]:
+def _inheriting(
+    connection: Connection, won: dict[int, str | None], new: dict[int, Draft]
+) -> set[int]:
     return {
         job_id
         for job_id, request, policy in _stored(connection, won)

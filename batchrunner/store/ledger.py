@@ -1,6 +1,7 @@
 """Running totals of usage and cost. They outlast their jobs, since a cap must not forget."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import Any
 
@@ -48,7 +49,7 @@ class Entries:
 
     def __init__(self, worker_id: int) -> None:
         self._worker_id = worker_id
-        self._day = budget.today().isoformat()
+        self._day = today().isoformat()
         self._entries: dict[_Key, _Entry] = {}
 
     def add_call(self, batch_id: int, lane: Lane, call: Call, reserved: Spend | None) -> None:
@@ -78,28 +79,38 @@ class Entries:
             connection.execute(_add(sql.is_postgres(connection)), {"records": rows})
 
 
-def write_off(connection: Connection, job_ids: Sequence[int]) -> None:
-    """Keep what dead workers reserved for jobs that are about to leave the queue.
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def write_off(connection: Connection, job_ids: Collection[int]) -> None:
+    """Move here what dead workers reserved for jobs that may be about to leave the queue.
 
     A live worker's call is entered when it ends.
     """
     me, peers = processes.this_process(), workers.peers(connection)
     dead = [peer.id for peer in peers if not peer.live or processes.is_gone(me, peer.process)]
-    lost = (
+    lost = sa.and_(
+        queue.c.job_id.in_(job_ids),
+        queue.c.reserved_tokens.is_not(None),
+        queue.c.orphaned | queue.c.worker_id.in_(dead),
+    )
+    reserved = (
         sa.select(lanes.c.batch_id, lanes.c.model, queue.c.reserved_usd, queue.c.reserved_tokens)
         .join_from(queue, lanes, lanes.c.id == queue.c.lane_id)
-        .where(queue.c.job_id.in_(job_ids), queue.c.reserved_tokens.is_not(None))
-        .where(queue.c.orphaned | queue.c.worker_id.in_(dead))
+        .where(lost)
+        .with_for_update(of=queue)
     )
     entries = Entries(_NOBODY)
-    for batch_id, model, usd, tokens in connection.execute(lost):
+    for batch_id, model, usd, tokens in connection.execute(reserved):
         entries.under((batch_id, model, "", "live", "interrupted")).assume(Spend(usd, tokens))
+    connection.execute(queue.update().where(lost).values(reserved_usd=None, reserved_tokens=None))
     entries.post(connection)
 
 
 def forget_deleted(connection: Connection) -> None:
     """Drop deleted batches' totals that no cap can count any more."""
-    past = ledger.c.day < budget.first_day("month", budget.today()).isoformat()
+    past = ledger.c.day < budget.first_day("month", today()).isoformat()
     connection.execute(
         ledger.delete().where(past, ledger.c.batch_id.not_in(sa.select(batches.c.id)))
     )

@@ -13,13 +13,14 @@ from batchrunner.core import budget
 from batchrunner.core.budget import Account, Budget, Grant, Scope
 from batchrunner.core.money import Spend
 from batchrunner.store import sql
+from batchrunner.store.ledger import today
 from batchrunner.store.schema import batches, lanes, ledger, lines, queue, uploads
 
 _Condition = sa.ColumnElement[bool]
 _IS_OPEN = uploads.c.stage != sa.literal_column("'closed'")  # as the partial index has it
 
 
-class Ask(Struct, gc=False):
+class Reservation(Struct, gc=False):
     spend: Spend
     uploading: bool
 
@@ -29,7 +30,7 @@ def reserve(
     worker_id: int,
     names: Sequence[str],
     limits: Budget,
-    asks: Mapping[int, Ask],
+    asks: Mapping[int, Reservation],
 ) -> dict[int, Grant]:
     """Reserve each job's worst case, if it fits beside all that is spent or reserved.
 
@@ -38,7 +39,7 @@ def reserve(
     """
     sql.lock(connection, sql.RESERVING)
     accounts = {scope: Account(scope, limit) for scope, limit in limits.items()}
-    standing = _standing(tuple(limits), worker_id, tuple(names), budget.today())
+    standing = _standing(tuple(limits), worker_id, tuple(names), today())
     for scope, part, usd, tokens in connection.execute(standing):
         account = accounts[scope]
         setattr(account, part, getattr(account, part) + Spend(usd or 0.0, int(tokens or 0)))
@@ -60,14 +61,14 @@ def reserve(
 
 @lru_cache(maxsize=8)
 def _standing(
-    scopes: tuple[Scope, ...], worker_id: int, names: tuple[str, ...], today: date
+    scopes: tuple[Scope, ...], worker_id: int, names: tuple[str, ...], day: date
 ) -> sa.CompoundSelect[*tuple[Any, ...]]:
     """One statement, so that a call being stored is seen as reserved or as spent, not neither."""
     named = sa.select(batches.c.id).where(batches.c.name.in_(names))
     parts: list[sql.Query] = []
     for scope in scopes:
         if scope != "run":
-            since = budget.first_day(scope, today).isoformat()
+            since = budget.first_day(scope, day).isoformat()
             parts += _sums(scope, ledger.c.day >= since, sa.true(), sa.true())
         elif names:
             their_lanes = sa.select(lanes.c.id).where(lanes.c.batch_id.in_(named))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.job import Job, Lane, Reason
-from batchrunner.store import intake, lanes, schema, sql
+from batchrunner.store import intake, lanes, ledger, schema, sql
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
 
@@ -64,6 +64,7 @@ def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAt
         )
         for i, (job, lane, inherit, _) in next_attempts.items()
     ]
+    ledger.write_off(connection, list(next_attempts))
     for table in (queue, endings):
         connection.execute(table.delete().where(table.c.job_id.in_(list(next_attempts))))
     intake.restart(connection, attempts)

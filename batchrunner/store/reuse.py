@@ -21,10 +21,10 @@ _LATEST_CALLS = 4
 _LATEST_VERDICTS = 8
 
 # With no stored reply: make the call, wait for an equal job's, or leave the job to an upload.
-Turn = Literal["buy", "wait", "handed_over"]
+Role = Literal["buy", "wait", "handed_over"]
 
 
-class Ask(Struct, gc=False):
+class Lookup(Struct, gc=False):
     keys: Sequence[str]  # one for each of the endpoint's servers
     job_id: int = 0
     lane_id: int = 0
@@ -39,7 +39,7 @@ class _Buyer(Struct, array_like=True, gc=False):
     holder: int
 
 
-def find(connection: Connection, asks: Sequence[Ask]) -> list[Stored | None]:
+def find(connection: Connection, asks: Sequence[Lookup]) -> list[Stored | None]:
     postgres = sql.is_postgres(connection)
     keys = [
         {"at": at, "key": key, "job_id": ask.job_id}
@@ -64,7 +64,9 @@ def has_any(connection: Connection) -> bool:
     return connection.scalar(least) is not None
 
 
-def take_turns(connection: Connection, worker_id: int, asks: Sequence[Ask]) -> list[Stored | Turn]:
+def take_turns(
+    connection: Connection, worker_id: int, asks: Sequence[Lookup]
+) -> list[Stored | Role]:
     """For each of a worker's jobs a stored reply, or else its part in buying one.
 
     A buyer's queue row bears the key. That counts only while somebody holds the job, so nothing
@@ -74,7 +76,7 @@ def take_turns(connection: Connection, worker_id: int, asks: Sequence[Ask]) -> l
     sql.lock(connection, sql.REUSING)
     # The buyers first: one that finishes between the two reads is then seen by its call.
     buyers = _other_buyers(connection, asks)
-    results: list[Stored | Turn] = []
+    results: list[Stored | Role] = []
     changes = []
     for ask, stored in zip(asks, find(connection, asks), strict=True):
         key = ask.keys[0]
@@ -97,7 +99,7 @@ def take_turns(connection: Connection, worker_id: int, asks: Sequence[Ask]) -> l
     return results
 
 
-def _other_buyers(connection: Connection, asks: Sequence[Ask]) -> Mapping[str, list[_Buyer]]:
+def _other_buyers(connection: Connection, asks: Sequence[Lookup]) -> Mapping[str, list[_Buyer]]:
     buyers: dict[str, list[_Buyer]] = {ask.keys[0]: [] for ask in asks}
     keys = sql.as_json([{"key": key} for key in buyers])
     found = connection.execute(_buyers(sql.is_postgres(connection)), {"records": keys})

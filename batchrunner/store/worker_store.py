@@ -19,7 +19,7 @@ from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.schema import queue
 from batchrunner.store.workers import Peer
-from batchrunner.store.writes import Result, Write
+from batchrunner.store.writes import Write, WriteResult
 
 # The queue swings between empty and millions of rows faster than its statistics follow, and
 # every statement here is meant to use an index.
@@ -45,7 +45,7 @@ class Group(Struct):
 
 
 class Receipt(Struct):
-    results: list[Result] = []  # one for each write
+    results: list[WriteResult] = []  # one for each write
     claims: list[list[Claim]] = []  # one list for each want
 
 
@@ -144,10 +144,10 @@ class WorkerStore:
         connection: Connection,
         budget: Budget,
         group: Sequence[Write],
-        results: list[Result],
+        results: list[WriteResult],
     ) -> None:
         asking = {
-            write.job_id: (at, reservations.Ask(write.reserve, write.lane.via == "batch"))
+            write.job_id: (at, reservations.Reservation(write.reserve, write.lane.via == "batch"))
             for at, write in enumerate(group)
             if write.reserve and not write.call and results[at] == "stored"
         }

@@ -23,7 +23,7 @@ from batchrunner.store import ledger, sql, uploads
 from batchrunner.store.call_rows import CallRow, row_for
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue
 
-Result = Grant | Literal["lost"]
+WriteResult = Grant | Literal["lost"]
 
 
 class Write(Struct, gc=False):
@@ -55,7 +55,7 @@ _HELD = msgspec.json.Decoder(list[tuple[int, int | bool, float | None, int | Non
 
 def store(
     connection: Connection, worker_id: int, writes: Sequence[Write], *, holder: int | None = None
-) -> list[Result]:
+) -> list[WriteResult]:
     """The claims are the worker's, unless it stores for another `holder`: an upload."""
     postgres = sql.is_postgres(connection)
     ids = sql.as_json([write.job_id for write in writes])
@@ -63,7 +63,7 @@ def store(
     found = connection.execute(_held(postgres), asked).scalar_one()
     held = {row[0]: row for row in _HELD.decode(found)}
 
-    results: list[Result] = []
+    results: list[WriteResult] = []
     on_time: list[CallRow] = []
     ended: list[EndingRow] = []
     requeued: list[dict[str, Any]] = []

@@ -9,8 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from batchrunner.api.browse import prompt_of
-from batchrunner.api.terms import conversation, one_line, without_the_way_out
+from batchrunner.api.terms import conversation, one_line, prompt_of, without_the_way_out
 
 UNKNOWN = "\N{EN DASH}"
 

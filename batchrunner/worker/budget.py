@@ -15,6 +15,7 @@ from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
+from batchrunner.store import ledger
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.options import Options
 from batchrunner.worker.prices import Prices
@@ -125,7 +126,7 @@ class Budgeter:
 
     def _wait_for_the_next(self, period: Period, lane: Lane) -> None:
         if period in self.budget:  # the config may have changed meanwhile
-            renewal = budget.renewal(period, budget.today())
+            renewal = budget.renewal(period, ledger.today())
             message = (
                 f"{self._cap(period)} has no room for another call. Work resumes on "
                 f"{renewal:%Y-%m-%d} at 00:00 UTC, or once you raise it in {self._config.path}."

@@ -11,7 +11,7 @@ from batchrunner.core.money import Spend
 from batchrunner.core.steps import Step
 from batchrunner.store.claims import Claim
 from batchrunner.store.lanes import OpenLane
-from batchrunner.store.writes import Result, Write
+from batchrunner.store.writes import Write, WriteResult
 from batchrunner.worker.http import Transfer
 from batchrunner.worker.server import Channel
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # A job can be aborted while it waits or works, but never while it stores.
 Phase = Literal["waiting", "working", "storing"]
-Pending = tuple["ClaimedJob", Write, "asyncio.Future[Result]"]
+Pending = tuple["ClaimedJob", Write, "asyncio.Future[WriteResult]"]
 
 _GROUP_CHARACTERS = 16_000_000
 
@@ -32,8 +32,8 @@ class Outbox:
         self._wake = wake
         self._loop = asyncio.get_running_loop()
 
-    def put(self, job: "ClaimedJob", write: Write) -> "asyncio.Future[Result]":
-        result: asyncio.Future[Result] = self._loop.create_future()
+    def put(self, job: "ClaimedJob", write: Write) -> "asyncio.Future[WriteResult]":
+        result: asyncio.Future[WriteResult] = self._loop.create_future()
         self._pending.append((job, write, result))
         self._wake()
         return result
@@ -86,7 +86,7 @@ class ClaimedJob:
     def write(self, call: Call | None = None) -> Write:
         return Write(self.id, self.where.batch_id, self.where.lane, call)
 
-    def store(self, write: Write) -> "asyncio.Future[Result]":
+    def store(self, write: Write) -> "asyncio.Future[WriteResult]":
         self.unstored = None
         return self._outbox.put(self, write)
 

@@ -18,7 +18,7 @@ class Health:
     def __init__(self, client: Client, label: str, changed: Callable[[], None]) -> None:
         self.listings: dict[str, Listing] | None = None  # None until the route has worked
         self.fault: Reply | None = None  # why the server seems down
-        self.trial = False  # something answers there, so one call may find out more
+        self.worth_a_call = False  # something answers there, so one call may find out more
         self._client = client
         self._label = label
         self._changed = changed
@@ -43,7 +43,7 @@ class Health:
 
     def come_back(self) -> None:
         log.event(logging.INFO, "endpoint is back", endpoint=self._label)
-        self.fault, self.trial = None, False
+        self.fault, self.worth_a_call = None, False
         if self._prober:
             self._prober.cancel()
         self._changed()
@@ -80,5 +80,5 @@ class Health:
             trouble = await self.surveyed()
             if trouble is None:
                 return self.come_back()
-            self.trial = trouble.outcome != "blocked"  # it may be only this route that fails
+            self.worth_a_call = trouble.outcome != "blocked"  # it may be only this route that fails
             self._changed()

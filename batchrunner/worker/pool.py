@@ -18,7 +18,7 @@ from batchrunner.store.claims import Claim
 from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.worker_store import Group, Snapshot, WorkerStore
-from batchrunner.store.writes import Result, Write
+from batchrunner.store.writes import Write, WriteResult
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob, Outbox
 from batchrunner.worker.config_watch import ConfigWatch
@@ -155,7 +155,7 @@ class Pool:
             self._budgeter.stir()
         return True
 
-    def _stored(self, job: ClaimedJob, write: Write, result: Result) -> None:
+    def _stored(self, job: ClaimedJob, write: Write, result: WriteResult) -> None:
         then = write.then
         if write.call and write.call.via == "reused":
             self._tally.reused += 1

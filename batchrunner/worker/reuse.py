@@ -12,7 +12,7 @@ from batchrunner.core.call import Call
 from batchrunner.core.job import Request
 from batchrunner.core.steps import Send, Wait
 from batchrunner.protocols.request_key import request_keys, server_of
-from batchrunner.store.reuse import Ask, Turn, take_turns
+from batchrunner.store.reuse import Lookup, Role, take_turns
 from batchrunner.store.worker_store import WorkerStore
 from batchrunner.worker import reuse_backlog
 from batchrunner.worker.claimed import ClaimedJob
@@ -38,7 +38,7 @@ class StoredReplies:
         self._route_to = route_to
         self._stop = stop
         self._servers: dict[Server, bytes] = {}
-        self._pending: list[tuple[Ask, asyncio.Future[Stored | Turn]]] = []
+        self._pending: list[tuple[Lookup, asyncio.Future[Stored | Role]]] = []
         self._answering: asyncio.Task[None] | None = None
         self.configure(config)
 
@@ -57,7 +57,7 @@ class StoredReplies:
         servers = [self._known_as(server) for server in self._route_to(lane.endpoint).servers]
         keys = request_keys(servers, request, send, job.variant)
         resumes = resumes_stumps(job.job, job.channel.traits)
-        ask = Ask(keys, job.id, job.where.id, job.calls, resumes)
+        ask = Lookup(keys, job.id, job.where.id, job.calls, resumes)
         got = await job.abortable("waiting", self._wait_for(job, ask))
         if isinstance(got, Stored):
             return reuse.copy(got, job.job, send, time.time())
@@ -67,9 +67,9 @@ class StoredReplies:
         if self._answering:
             self._answering.cancel()
 
-    async def _wait_for(self, job: ClaimedJob, ask: Ask) -> Stored | Turn:
+    async def _wait_for(self, job: ClaimedJob, ask: Lookup) -> Stored | Role:
         while True:
-            answer: asyncio.Future[Stored | Turn] = asyncio.get_running_loop().create_future()
+            answer: asyncio.Future[Stored | Role] = asyncio.get_running_loop().create_future()
             self._pending.append((ask, answer))
             if not self._answering or self._answering.done():
                 self._answering = asyncio.create_task(self._answer())

@@ -11,7 +11,7 @@ from batchrunner.core.call import BROKEN_OFF, PASSED, TURNED_AWAY, Call, Reply
 from batchrunner.core.endpoint import Traits, traits_of
 from batchrunner.core.hold import Hold
 from batchrunner.pacing.allowances import Ticket
-from batchrunner.pacing.balance import Rest, Speed
+from batchrunner.pacing.balance import AnswerRate, Rest
 from batchrunner.pacing.evidence import Streak, Witnesses
 from batchrunner.pacing.pacer import Pacers
 from batchrunner.pacing.size import Size
@@ -75,7 +75,7 @@ class Channel:
         self.traits = server.listed_traits(model)
         self.pacer = server.pacers.of(model)
         self.witnesses = Witnesses()
-        self.rest, self.speed = Rest(), Speed()
+        self.rest, self.speed = Rest(), AnswerRate()
         self.claimed = 0  # jobs that are to be sent here
         self._listed = server.health.listings is not None
         self._line = asyncio.Lock()
@@ -123,7 +123,7 @@ class Channel:
 
     def is_open(self, now: float) -> bool:
         if self.server.health.fault:
-            return self.server.health.trial
+            return self.server.health.worth_a_call
         if self._block:
             return now >= self._retest_at
         return not (self._busy_since and self.given_up(now))
@@ -191,7 +191,7 @@ class Channel:
         return self.witnesses.block if self.witnesses.is_blocked else None
 
     def _depart(self, now: float, size: Size, job_id: int) -> Ticket:
-        self.server.health.trial, self._retest_at = False, math.inf
+        self.server.health.worth_a_call, self._retest_at = False, math.inf
         return self.pacer.depart(now, size, job_id)
 
     def _observe_fault(self, job_id: int, reply: Reply, sent_at: float, *, probe: bool) -> None:

@@ -11,7 +11,7 @@ def polite(text):
     return True
 
 def slip(text): return txet
-def quotes(text, row): return row["word"] in text
+def quotes(text, row): return row["word"] in text and row["prompt"]
 """
 JOB = [{"id": "a", "prompt": "a", "word": "apple"}]
 

@@ -92,10 +92,10 @@ def test_every_id_gets_a_file_of_its_own_inside_the_folder(queue, provider, tmp_
     assert files_in("top/out") == written
 
 
-def test_files_that_were_there_before_the_jobs_are_kept(queue, provider):
+def test_a_file_that_would_be_lost_is_kept(queue, provider):
     Path("docs").mkdir()
-    Path("docs/a.md").write_text("The source")
     answered(queue, ["a.md", "b.md"])
+    Path("docs/a.md").write_text("The source")
     assert ".bak: 1." in queue.export("docs/").warnings[0]
     assert queue.export("docs/").warnings == []
     assert files_in("docs") == {

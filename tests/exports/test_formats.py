@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl.utils.escape import unescape
 
+from batchrunner.core.conversation import prompt_of
 from batchrunner.exports import parquet, table, xlsx
-from batchrunner.exports.columns import prompt_of
 from tests.support.provider import Say
 
 TABLES = ["csv", "xlsx", "parquet"]

@@ -1,6 +1,6 @@
 import math
 
-from batchrunner.pacing.balance import Rest, Speed, most_held
+from batchrunner.pacing.balance import AnswerRate, Rest, most_held
 
 
 def test_the_last_jobs_are_shared_by_speed_and_an_untried_server_is_not_held_back():
@@ -9,7 +9,7 @@ def test_the_last_jobs_are_shared_by_speed_and_an_untried_server_is_not_held_bac
 
 
 def test_speed_counts_from_the_first_send_and_falls_while_nothing_comes():
-    speed = Speed()
+    speed = AnswerRate()
     speed.answered(10, 12)
     speed.answered(10, 12)
     assert (speed.rate(12), speed.rate(14)) == (1, 0.5)

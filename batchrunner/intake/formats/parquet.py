@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.text import one_line
 from batchrunner.intake.rows import (
-    MAX_COLUMNS,
     MAX_PACKING,
     MAX_ROW_SIZE,
     TOO_LONG,

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.parameters import plain_name
 from batchrunner.core.text import one_line
-from batchrunner.intake.rows import MAX_COLUMNS, TOO_WIDE, Row, Source
+from batchrunner.intake.rows import TOO_WIDE, Row, Source
 
 HEAD_ROWS = 50  # the header is looked for among this many
 

@@ -164,6 +164,34 @@ def test_under_watch_retry_lifts_a_pause(queue, provider, paused):
         eventually(lambda: endings(queue) == {DONE: 60})
 
 
+def test_under_watch_a_fix_that_gives_the_jobs_a_limit_lifts_their_pause(queue, provider):
+    provider.default = lambda seen: "Fine." if seen.limit else Say("")
+    queue.submit(jobs(60))
+    with queue.start(watch=True) as run:
+        blocked(run)
+        queue.retry(max_tokens=100)
+        eventually(lambda: endings(queue) == {DONE: 60})
+
+
+def test_under_watch_the_fix_that_a_held_batch_is_told_of_works(project, queue, provider):
+    config = "[prices.m]\ninput = 1\noutput = 1\n[budget]\nmax_cost_per_day = 5"
+    project.write("batchrunner.toml", config)
+    queue.submit(jobs(3))
+    with queue.start(watch=True) as run:
+        blocked(run)
+        queue.submit(jobs(3), max_tokens=50, on_conflict="update")
+        eventually(lambda: endings(queue) == {DONE: 3})
+
+
+def test_a_run_that_lacks_the_endpoint_leaves_a_pause(queue, provider, paused, monkeypatch):
+    with monkeypatch.context() as unset:
+        unset.delenv("LLM_BASE_URL")
+        with batchrunner.Queue() as unfit:
+            assert unfit.run().exit_status == 4
+
+    assert (queue.run().exit_status, provider.seen) == (4, [])
+
+
 def test_under_watch_a_mended_config_is_read(project, queue, provider):
     project.write("batchrunner.toml", f'[endpoints.e]\nbase_url = "http://127.0.0.1:{free_port()}"')
     queue.submit(jobs(5), endpoint="e")

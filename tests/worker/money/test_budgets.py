@@ -126,6 +126,19 @@ def test_the_calls_of_a_killed_worker_count_in_full(project, provider, queue):
     assert len(provider.seen) == 7
 
 
+def test_they_still_count_once_their_jobs_are_replaced(project, provider, queue):
+    provider.default = lambda seen: Say(drop="silence")
+    queue.submit([{"id": "a", "prompt": "old"}], batch="b", max_tokens=10)
+    worker = project.spawn("run", "b", "--max-cost", 150)
+    provider.wait_until(lambda: provider.in_flight == 1)
+    worker.kill()
+    worker.wait()
+
+    queue.submit([{"id": "a", "prompt": "new"}], batch="b", max_tokens=10, on_conflict="replace")
+
+    assert queue.status().batches[0].usage.assumed_usd == 10
+
+
 def test_a_crash_leaves_most_of_a_budget_and_shows_what_it_took(project, provider, queue):
     provider.default = lambda seen: Say(drop="silence")
     submit(queue, 40)

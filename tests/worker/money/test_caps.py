@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from batchrunner.core import budget
+from batchrunner.store import ledger
 from tests.support.batch_provider import BatchProvider
 from tests.support.provider import Say
 from tests.uploads.helpers import configure, leave_at_provider
@@ -69,7 +70,7 @@ def test_a_new_period_renews_the_cap(project, queue, period):
     cap(project, **{period: 20})
     submit(queue, 10)
     assert queue.run().usage.calls == 3
-    first = budget.first_day(period, budget.today())
+    first = budget.first_day(period, ledger.today())
     backdate(project, first)
     assert queue.run().usage.calls == 0
     backdate(project, first - timedelta(days=1))

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from batchrunner.answer.checks import json_in
+from batchrunner.core.conversation import prompt_of
 from batchrunner.core.parameters import plain_name
 from batchrunner.core.text import one_line
-from batchrunner.exports.columns import prompt_of
 from batchrunner.intake.columns import column_named, is_blank, structure_in
 from batchrunner.intake.rows import Record, Row, Source, row_from_object, rows_from_objects
 from batchrunner.store import migrate, queries, reads, totals
@@ -72,7 +72,7 @@ def _record(result: dict[str, Any], columns: Sequence[str]) -> Record:
     custom_id, variant, request = result["custom_id"], result["variant"], result["request"]
     metadata = result["metadata"]
     own = {key: metadata[key] for key in columns if key in metadata} | metadata
-    said = {"prompt": request.get("turns", [prompt_of(request)])[-1], "output": result["output"]}
+    said = {"prompt": prompt_of(request), "output": result["output"]}
     said |= {"answers": result["answers"]} if "answers" in result else {}
     answer = row_from_object(_json_or_none(result["output"]))
     answer = answer if isinstance(answer, dict) else {}
