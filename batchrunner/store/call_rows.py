@@ -63,7 +63,7 @@ class CallRow(Struct, omit_defaults=True, gc=False):
     duration_ms: int | None = None
     error: str | None = None
     notes: str | None = None
-    extra: dict[str, Any] | None = None
+    extra: str | None = None  # as text, or SQLite would parse it: log-probabilities are huge
     text: str | None = None
     reasoning: str | None = None
     via: str | None = None
@@ -117,7 +117,7 @@ def row_for(job_id: int, lane: Lane, call: Call, *, late: bool) -> CallRow:
         call.duration_ms,
         reply.error,
         notes,
-        reply.extra,
+        None if reply.extra is None else sql.as_json(reply.extra),
         reply.text or None,
         reply.reasoning or None,
         None if call.via == "live" else call.via,

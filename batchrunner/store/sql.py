@@ -142,10 +142,12 @@ def records(postgres: bool, **columns: TypeEngine[Any]) -> sa.FromClause:
         rows = sa.func.json_to_recordset(sa.cast(parameter, _PlainJson()))
         typed = (sa.column(name, kind) for name, kind in columns.items())
         return rows.table_valued(*typed).render_derived("records", with_types=True)
-    # Without the OFFSET, SQLite flattens this, and writes a record out anew for each column.
-    (record,) = sa.select(_each(parameter)).offset(sa.literal_column("0")).subquery().c
+    # Without the OFFSET, SQLite writes a record out anew for each column. With a constant path,
+    # it keeps a copy of the record for each.
+    each = sa.select(_each(parameter), sa.literal_column("'$.'", sa.Text).label("root"))
+    record, root = each.offset(sa.literal_column("0")).subquery().c
     fields = (
-        sa.func.json_extract(record, sa.literal_column(f"'$.{name}'"), type_=kind).label(name)
+        sa.func.json_extract(record, root + sa.literal_column(f"'{name}'"), type_=kind).label(name)
         for name, kind in columns.items()
     )
     return sa.select(*fields).subquery("records")

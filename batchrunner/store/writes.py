@@ -174,11 +174,12 @@ def _held(postgres: bool) -> sql.Query:
 @cache
 def _append_calls(postgres: bool, late: bool) -> sa.Insert:
     types = {name: calls.c[name].type for name in CallRow.__struct_fields__}
-    new = sql.records(postgres, **types | {"started_at": sa.Double()})
+    new = sql.records(postgres, **types | {"started_at": sa.Double(), "extra": sa.Text()})
     latest = sa.select(sa.func.max(calls.c.seq)).where(calls.c.job_id == new.c.job_id)
     values = {
         **{column.name: column for column in new.c},
         "started_at": sql.TimeAt(new.c.started_at),
+        "extra": sa.cast(new.c.extra, calls.c.extra.type),
         "seq": sa.func.coalesce(latest.scalar_subquery(), 0) + 1,
     }
     rows = sa.select(*values.values())

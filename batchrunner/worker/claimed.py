@@ -45,8 +45,7 @@ class Outbox:
                 break
             if call := write.call:
                 size += len(call.reply.text) + len(call.reply.reasoning)
-                # A database parses these, and so holds many more copies than of a text.
-                size += 8 * len((call.reply.extra or {}).get("logprobs", ()))
+                size += len((call.reply.extra or {}).get("logprobs", ()))
             count += 1
         taken, self._pending = self._pending[:count], self._pending[count:]
         return taken
