@@ -185,7 +185,7 @@ REASONS: dict[Reason, Rule] = {
         "reword the prompt, or use `batchrunner retry --reason empty`",
         retry="named",
         setting="A `stop` may match before the answer begins, as inside the reasoning: drop it "
-        "with `{retry} --set stop=[]`, or give that command another `--system` or `--model`",
+        "with `{retry} --set 'stop=[]'`, or give that command another `--system` or `--model`",
     ),
     "unexpected_tool_use": Rule(
         "failed",

@@ -30,7 +30,7 @@ def typo(project):
         (Say(), CHECKED, "NameError", "batchrunner recheck"),
         (Say("Prose."), OBJECT | {"on_check_failed": "reask"}, "not JSON", "response_format"),
         (Say(""), {}, "empty", "--model"),
-        (Say("", reasoning="Hm"), {"stop": "\n"}, "empty", "--set stop=[]"),
+        (Say("", reasoning="Hm"), {"stop": "\n"}, "empty", "--set 'stop=[]'"),
         (error(400, "maximum context length is 9"), {}, "context_full", "lower `--max-tokens`"),
         (error(500, "Context size has been exceeded."), {}, "Context size", "--concurrency"),
         (error(422, ""), {}, "HTTP 422", "--reason rejected"),
