@@ -44,7 +44,7 @@ class Model:
             self._cuts += 1
             kept = self._random.randrange(echo + 1, len(say.text))
             say = Say(say.text[:kept], drop=self._random.choice(["reset", "eof"]))
-        elif say.ending == "finished":
+        elif say.ending in ("finished", "refused"):
             self.answered.add(seen.prompt)
         start = len(seen.so_far)
         end = start + len(say.text[echo:].rstrip()) if answer else 1
