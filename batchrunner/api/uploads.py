@@ -37,14 +37,14 @@ def after_cancel(scope: Scope, config: Callable[[], Config]) -> None:
         log.event(logging.WARNING, f"{problem} It may be billing until a run cancels it.")
     log.event(
         logging.WARNING,
-        "Some of those jobs were at a provider. `batchrunner run` stores the lines that it had "
-        "finished, which are paid for, and sends any other jobs of the same upload again.",
+        "Some of those jobs were at a provider. `batchrunner run` stores whatever answers it "
+        "gives back, and finishes any other jobs of the same upload.",
     )
 
 
 def before_delete(scope: Scope, config: Callable[[], Config], *, everything: bool) -> None:
     """Raise UsageError rather than lose sight of an upload that may be billing."""
-    billing = [(upload, 0 if everything else held) for upload, held in _billing(scope)]
+    billing = [(upload, 0 if everything else n) for upload, n in _billing(scope)]
     if not (doomed := [one for one in billing if one[1] < one[0].notes.size]):
         return
     from batchrunner.worker.uploads.cancelling import cancel_at_providers
@@ -59,10 +59,10 @@ def before_delete(scope: Scope, config: Callable[[], Config], *, everything: boo
 
 
 def _billing(scope: Scope) -> list[tuple[Upload, int]]:
-    """Each with the number of jobs that it holds."""
+    """Each with the number of its lines that are still wanted."""
     with scope.database.read() as connection:
         return [
-            (upload, uploads.count_held(connection, upload.id))
+            (upload, uploads.count_wanted(connection, upload.id))
             for upload in _open(connection, [batch.id for batch in scope.batches])
             if upload.stage in ("unconfirmed", "created")
             if not (upload.notes.remote and upload.notes.remote.over)

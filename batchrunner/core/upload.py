@@ -24,7 +24,7 @@ Stage = Literal[
     "deleting",  # it holds no more jobs, only files at the provider
     "closed",
 ]
-Phase = Literal["checking", "running", "cancelling", "ended", "failed"]
+RemotePhase = Literal["checking", "running", "cancelling", "ended", "failed"]
 
 
 class FileError(Struct, omit_defaults=True):
@@ -40,7 +40,7 @@ class Remote(Struct, omit_defaults=True):
 
     id: str
     state: str  # in the provider's word
-    phase: Phase
+    phase: RemotePhase
     labels: tuple[str, ...] = ()  # what its creator gave it: a name, or a file's id
     total: int = 0
     done: int = 0

@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.core.call import Call
 from batchrunner.core.job import Job
 from batchrunner.core.upload import Sent, Upload
-from batchrunner.store import sql, writes
+from batchrunner.store import ledger, sql, uploads, writes
 from batchrunner.store.call_rows import calls_that_count
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import calls, endings, jobs, lines, queue, whole_request
@@ -47,11 +47,22 @@ def store(
     job_ids: Collection[int],
     settle: Callable[[Line], Write],
     text_of: Callable[[Job, list[Call]], str],
+    *,
+    lost: bool,
 ) -> list[Write]:
-    """Store what `settle` makes of those lines that are still out, and return that."""
+    """Store what `settle` makes of those lines that are still out, and return that.
+
+    Lines whose results are `lost` may have been billed, so budgets go on counting them.
+    """
     out = _take(connection, upload.id, job_ids)
     settled = [settle(line) for line in out]
     writes.store(connection, upload.worker_id, settled, holder=-upload.id)
+    if lost:
+        entries = ledger.Entries(upload.worker_id)
+        for reserved in filter(None, (line.sent.reserved for line in out)):
+            entry = entries.under((upload.batch_id, upload.lane.model, "", "batch", "busy"))
+            entry.assume(reserved)
+        entries.post(connection)
     for line, write in zip(out, settled, strict=True):
         if line.job and write.call and not line.held:
             _keep_for_retry(connection, line.job_id, text_of(line.job, [*line.calls, write.call]))
@@ -65,6 +76,7 @@ def _take(connection: Connection, upload_id: int, job_ids: Collection[int]) -> l
     ids = {"ids": sql.as_json([job_id for job_id, _ in sent])}
     connection.execute(lines.delete().where(sql.among(postgres, lines.c.job_id)), ids)
     holders = dict(msgspec.json.decode(connection.execute(_holders(postgres), ids).scalar_one()))
+    connection.execute(uploads.to_own_lanes().where(sql.among(postgres, queue.c.job_id)), ids)
     found = {
         job_id: job_from(*job)
         for job_id, *job in msgspec.json.decode(

@@ -16,6 +16,7 @@ from batchrunner.store.schema import batches, endings, jobs, lanes, lines, queue
 
 # Spelled out, since SQLite uses a partial index only for the very words that define it.
 _OPEN = sa.text("stage <> 'closed'")
+_OBSOLETE = 0  # as a line's number: its job has begun afresh since
 
 
 def open_uploads(connection: Connection) -> list[Upload]:
@@ -70,10 +71,15 @@ def mark_overdue(connection: Connection, upload_ids: Collection[int]) -> None:
 
 
 def count_held(connection: Connection, upload_id: int) -> int:
-    """Fewer than its lines, once jobs have been cancelled, deleted or collected."""
-    has_line = sa.exists().where(lines.c.job_id == queue.c.job_id)  # others await an equal job's
-    held = sa.select(sa.func.count()).where(queue.c.worker_id == -upload_id, has_line)
+    held = sa.select(sa.func.count()).where(queue.c.worker_id == -upload_id)
     return int(connection.scalar(held) or 0)
+
+
+def count_wanted(connection: Connection, upload_id: int) -> int:
+    """Fewer than its lines, once jobs have been cancelled, replaced, deleted or collected."""
+    has_line = sa.exists().where(lines.c.job_id == queue.c.job_id, lines.c.number != _OBSOLETE)
+    wanted = sa.select(sa.func.count()).where(queue.c.worker_id == -upload_id, has_line)
+    return int(connection.scalar(wanted) or 0)
 
 
 def hand_over(connection: Connection, worker_id: int, handed: Mapping[int, HandOver]) -> None:
@@ -99,18 +105,44 @@ def hand_over(connection: Connection, worker_id: int, handed: Mapping[int, HandO
 
 
 def hold_again(connection: Connection, job_ids: Sequence[int]) -> None:
-    """A cancelled job that is queued again waits for the line it has out, which may be paid for."""
+    """A job that is queued again waits for the line it has out, which may be paid for.
+
+    It waits in the upload's lane, so that whatever holds the upload is seen to hold the job.
+    """
     postgres, ids = sql.is_postgres(connection), {"ids": sql.as_json(job_ids)}
     out = sa.select(lines.c.job_id).where(sql.among(postgres, lines.c.job_id))
-    if found := connection.scalars(out.with_for_update(), ids).all():
-        connection.execute(_follow_lines(postgres), {"ids": sql.as_json(found)})
+    if not (found := connection.scalars(out.with_for_update(), ids).all()):
+        return
+    ids = {"ids": sql.as_json(found)}
+    connection.execute(_follow_lines(postgres), ids)
+    lane = sa.select(uploads.c.lane_id).where(uploads.c.id == -queue.c.worker_id).scalar_subquery()
+    connection.execute(
+        queue.update().where(sql.among(postgres, queue.c.job_id)).values(lane_id=lane), ids
+    )
+    afresh = sa.exists().where(jobs.c.id == lines.c.job_id, jobs.c.inherits_from == jobs.c.attempt)
+    obsolete = lines.update().where(sql.among(postgres, lines.c.job_id), afresh)
+    connection.execute(obsolete.values(number=_OBSOLETE), ids)
+
+
+def to_own_lanes() -> sa.Update:
+    """Undoes what `hold_again` did to jobs' lanes."""
+    own = sa.select(jobs.c.lane_id).where(jobs.c.id == queue.c.job_id).scalar_subquery()
+    return queue.update().where(queue.c.lane_id != own).values(lane_id=own)
 
 
 def release(connection: Connection, upload: Upload) -> None:
-    """Queue again, with no call, all the jobs that the upload still holds."""
+    """Queue again, with no call, all the jobs that the upload holds: live, if it is overdue."""
     connection.execute(lines.delete().filter_by(upload_id=upload.id))
-    held = queue.update().where(queue.c.worker_id == -upload.id)
-    connection.execute(held.values(worker_id=None, reserved_usd=None, reserved_tokens=None))
+    held = queue.c.worker_id == -upload.id
+    if upload.overdue and count_held(connection, upload.id):
+        twin = lane_id(
+            connection, upload.batch_id, msgspec.structs.replace(upload.lane, via="live")
+        )
+        its_jobs = jobs.update().where(jobs.c.id.in_(sa.select(queue.c.job_id).where(held)))
+        connection.execute(its_jobs.filter_by(lane_id=upload.lane_id).values(lane_id=twin))
+    connection.execute(to_own_lanes().where(held))
+    freed = queue.update().where(held)
+    connection.execute(freed.values(worker_id=None, reserved_usd=None, reserved_tokens=None))
 
 
 def caps(connection: Connection, lane_ids: Collection[int]) -> dict[int, int]:
@@ -122,17 +154,25 @@ def set_cap(connection: Connection, capped: int, cap: int | None) -> None:
     connection.execute(lanes.update().filter_by(id=capped).values(upload_cap=cap))
 
 
-def is_untried(connection: Connection, batch_id: int, larger_than: int) -> bool:
-    """Whether a large batch has had no upload, and has yet to give a whole answer."""
-    its_lanes = sa.select(lanes.c.id).filter_by(batch_id=batch_id)
-    whole = endings.c.status.in_(["succeeded", "review"])
-    answered = sa.select(endings.c.job_id).filter_by(batch_id=batch_id).where(whole)
-    uploaded = sa.select(uploads.c.id).where(uploads.c.lane_id.in_(its_lanes))
-    beyond = sa.select(jobs.c.id).filter_by(batch_id=batch_id).offset(larger_than)
-    found = (
-        connection.scalar(query.limit(1)) is not None for query in (answered, uploaded, beyond)
+def is_untried(connection: Connection, where: OpenLane, small: int) -> bool:
+    """Whether a large batch has had no whole answer from a model, nor staked much on it."""
+    batch_id, lane = where.batch_id, where.lane
+    alike = sa.select(lanes.c.id).filter_by(
+        batch_id=batch_id, endpoint=lane.endpoint, model=lane.model
     )
-    return tuple(found) == (False, False, True)
+    beyond = sa.select(jobs.c.id).filter_by(batch_id=batch_id).offset(small)
+    answered = (
+        sa.select(endings.c.job_id)
+        .join(jobs, jobs.c.id == endings.c.job_id)
+        .where(endings.c.batch_id == batch_id, endings.c.status.in_(["succeeded", "review"]))
+        .where(jobs.c.lane_id.in_(alike))
+    )
+    if not connection.scalar(beyond.limit(1)) or connection.scalar(answered.limit(1)):
+        return False
+    made = map(
+        _upload, connection.execute(uploads.select().where(uploads.c.lane_id.in_(alike))).all()
+    )
+    return not any(one.stage != "closed" or one.notes.size > small for one in made)
 
 
 def try_live(connection: Connection, where: OpenLane, count: int) -> int:

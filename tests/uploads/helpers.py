@@ -4,6 +4,7 @@ from pathlib import Path
 # For each provider: its base URL's path, and the rest of its endpoint.
 PROVIDERS = {
     "openai": ("/v1", 'dialect = "openai"'),
+    "unknown": ("/v1", ""),
     "responses": ("/v1", 'protocol = "responses"'),
     "azure": ("/openai/deployments/m", 'query = { api-version = "2025-04-01-preview" }'),
     "groq": ("/groq/openai/v1", 'dialect = "groq"'),

@@ -121,6 +121,35 @@ def test_a_job_that_is_retried_before_its_line_is_collected_waits_for_it(server,
     assert server.bought == once_each(3)
 
 
+def test_a_job_that_is_retried_live_is_held_with_the_upload_that_has_its_line(server, queue):
+    leave_at_provider(queue, server, 2)
+    queue.cancel("b")
+    queue.retry("b", reason="cancelled", via="live")
+    server.fail("get", error(401))
+
+    assert queue.run().exit_status == 4
+
+    assert (queue.run().statuses, len(server.seen)) == ({"succeeded": 2}, 2)
+
+
+@pytest.mark.both_databases
+def test_replacing_uploaded_jobs_cancels_the_upload(server, queue):
+    batch = leave_at_provider(queue, server, 2)
+    submit(queue, 2, via="live", system="Be brief.", on_conflict="replace")
+
+    assert queue.run(no_wait=True).statuses == {"succeeded": 2}
+    assert (batch.state, len(server.seen)) == ("cancelled", 2)
+
+
+def test_live_after_also_hurries_jobs_that_wait_for_an_equal_line(server, queue):
+    server.running = False
+    queue.submit([{"id": name, "prompt": "same"} for name in "ab"], via="batch", reuse=True)
+    queue.run(no_wait=True)
+
+    assert queue.run(live_after=0).statuses == {"succeeded": 2}
+    assert (server.sizes, len(server.seen)) == ([1], 1)
+
+
 @pytest.mark.parametrize(("name", "sizes"), [("openai", [4, 1]), ("gemini", [4])])
 def test_cancelling_one_job_loses_no_other(name, sizes, server, queue):
     """Gemini gives nothing back of a cancelled batch, so there it is left to run."""

@@ -7,7 +7,7 @@ import pytest
 from batchrunner.protocols.batches.openai import OpenAI
 from batchrunner.worker.uploads import rejections
 from tests.support.provider import Raw, error
-from tests.uploads.helpers import configure, endings, once_each, prompts, submit
+from tests.uploads.helpers import configure, endings, leave_at_provider, once_each, prompts, submit
 
 FULL = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached."}
 
@@ -129,6 +129,65 @@ def test_a_budget_counts_what_is_at_the_provider_across_runs(server, queue):
 
     assert (report.exit_status, report.stopped_by, server.sizes) == (4, "budget", [3])
     assert report.usage.cost_usd == pytest.approx(3 * 1010 / 1000 / 2)
+
+
+def test_a_provider_with_no_room_at_all_holds_the_batch(server, queue):
+    server.fail("create", *[error(429)] * 9)
+    submit(queue, 2)
+
+    report = queue.run()
+
+    assert (report.exit_status, report.statuses, server.count("create")) == (4, {}, 4)
+    assert "no room for even one line" in report.holds[0]
+
+
+def test_a_cap_that_another_batch_has_reserved(server, queue):
+    configure(server, tables="[budget]\nmax_cost_per_month = 0.8")
+    batch = leave_at_provider(queue, server, 1, max_tokens=1000)
+    submit(queue, ["later"], batch="c", max_tokens=1000)
+    assert queue.run("c", no_wait=True).exit_status == 4
+
+    server.running = True
+
+    assert (queue.run("c").exit_status, batch.state) == (0, "completed")
+
+
+def test_a_budget_goes_on_counting_lines_whose_results_are_lost(server, queue, no_lag):
+    server.edit_results = lambda rows: []
+    submit(queue, 1, max_tokens=1000)
+
+    report = queue.run("b", max_cost=0.8)
+
+    assert (report.stopped_by, server.sizes) == ("budget", [1])
+
+
+def test_a_cap_that_holds_the_live_trial_holds_the_upload(server, queue):
+    configure(server, tables="[budget]\nmax_cost_per_day = 0.001")
+    submit(queue, 101, max_tokens=1000)
+
+    assert (queue.run().exit_status, server.seen, server.sizes) == (4, [], [])
+
+
+def test_neither_a_small_upload_nor_another_model_stands_for_the_trial(server, queue):
+    server.default = lambda seen: "OK" if seen.body["model"] == "good" else error(400)
+    submit(queue, 101)
+    assert queue.run(limit=2).statuses == {"failed": 2}
+    submit(queue, ["other"], model="good", via="live")
+
+    report = queue.run()
+
+    assert (report.statuses, server.sizes) == ({"failed": 20, "succeeded": 1}, [2])
+
+
+def test_an_upload_that_gives_nothing_usable_pauses_the_batch(server, queue):
+    server.default = error(400, "Too hot.")
+    server.plans.append((20, "expired"))
+    submit(queue, 25)
+
+    report = queue.run()
+
+    assert (report.exit_status, report.statuses, server.sizes) == (4, {"failed": 20}, [25])
+    assert "is paused" in report.holds[0]
 
 
 def test_a_large_batch_is_first_tried_live(server, queue, caplog):

@@ -130,3 +130,13 @@ def test_lines_mark_the_start_that_they_share(server, queue):
 
     assert queue.run().statuses == {"succeeded": 3}
     assert all("cache_control" in seen.body["system"][0] for seen in server.sold[1:])
+
+
+def test_a_field_that_the_model_does_not_take_is_mended_in_the_next_upload(server, queue):
+    said = "Unsupported parameter: 'max_tokens' is not supported with this model. "
+    said += "Use 'max_completion_tokens' instead."
+    server.default = lambda seen: error(400, said) if "max_tokens" in seen.body else "OK"
+    configure(server, "unknown")
+    submit(queue, 2, max_tokens=50)
+
+    assert (queue.run().statuses, server.sizes) == ({"succeeded": 2}, [2, 2])

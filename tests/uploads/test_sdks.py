@@ -137,8 +137,9 @@ def shapes(server):
         elif route != "upload":
             body = None
         headers = {name: request.headers[name] for name in HEADERS if name in request.headers}
-        if request.path.endswith("/session"):  # the SDK lets the session's URL stand for the key
+        if request.path.endswith("/session"):  # its URL stands for these
             headers.pop("x-goog-api-key", None)
+            headers.pop("x-goog-upload-protocol", None)
         query = {k: v for k, v in request.query.items() if k in ("api-version", "alt")}
         shape = repr((route, request.method, request.path, query, headers, body))
         found.add(re.sub(r"(file|batch)-\d+", r"\1", re.sub(r"batchrunner-\w{20}", "label", shape)))
@@ -161,4 +162,5 @@ def test_every_request_of_ours_is_one_that_the_sdk_makes(name, server, queue):
 
     assert "Answer to p0" in answers
     assert len(ours) >= 6
-    assert ours - shapes(server) == set()
+    theirs = shapes(server)
+    assert ours <= theirs, "\n".join(["ours:", *sorted(ours - theirs), "theirs:", *sorted(theirs)])

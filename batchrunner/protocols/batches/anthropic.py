@@ -4,19 +4,19 @@ import re
 from collections.abc import AsyncGenerator
 from typing import IO
 
-from batchrunner.core.upload import DAY, Phase, Remote, Upload
+from batchrunner.core.parameters import Object
+from batchrunner.core.upload import DAY, Remote, RemotePhase, Upload
 from batchrunner.protocols.batches.api import (
     MB,
     BatchApi,
-    Object,
     Page,
-    Result,
+    ResultLine,
     StoredFile,
     part,
     seconds,
 )
 
-_PHASES: dict[str, Phase] = {"canceling": "cancelling", "ended": "ended"}
+_PHASES: dict[str, RemotePhase] = {"canceling": "cancelling", "ended": "ended"}
 _STATUSES = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -41,15 +41,15 @@ class Anthropic(BatchApi):
     def line(self, line_id: str, path: str, body: Object) -> Object:
         return {"custom_id": line_id, "params": body}
 
-    def result(self, line: Object) -> Result:
+    def result(self, line: Object) -> ResultLine:
         line_id, result = line["custom_id"], line["result"]
         if result["type"] == "succeeded":
-            return Result(line_id, 200, result["message"])
+            return ResultLine(line_id, 200, result["message"])
         if result["type"] != "errored":
-            return Result(line_id, None, result["type"])
+            return ResultLine(line_id, None, result["type"])
         body = result["error"]
         status = _STATUSES.get(body.get("error", body).get("type"), 500)
-        return Result(line_id, status, body, body.get("request_id"))
+        return ResultLine(line_id, status, body, body.get("request_id"))
 
     def line_named_in(self, message: str) -> int | None:
         found = re.match(r"requests\.([0-9]{1,6})\b", message)

@@ -8,14 +8,13 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from batchrunner.core.parameters import Object
 from batchrunner.core.upload import DAY, Remote, Upload
-
-Object = dict[str, Any]
 
 MB = 10**6
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     body: Any
     headers: Mapping[str, str]
 
@@ -30,14 +29,14 @@ class Http(Protocol):
         file: IO[bytes] | None = None,
         form: tuple[Mapping[str, str], str] | None = None,
         headers: Mapping[str, str] = {},
-    ) -> Answer:
+    ) -> HttpResponse:
         """One request. `file` is the body, or with `form` (fields, its name) a part of it."""
 
     def lines(self, url: str) -> AsyncGenerator[bytes]:
         """A download, line by line."""
 
 
-class Result(Struct, gc=False):
+class ResultLine(Struct, gc=False):
     """A line of results, as the response that a live call would have had."""
 
     line_id: str
@@ -74,7 +73,7 @@ class BatchApi(ABC):
         """The line for what a live call would post to `path`."""
 
     @abstractmethod
-    def result(self, line: Object) -> Result: ...
+    def result(self, line: Object) -> ResultLine: ...
 
     def should_cancel(self, size: int, wanted: int) -> bool:
         """A batch is cancelled whole, so not where that would lose the paid lines of others."""

@@ -4,20 +4,20 @@ from collections.abc import AsyncGenerator
 from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
-from batchrunner.core.upload import DAY, FileError, Phase, Remote, Upload
+from batchrunner.core.parameters import Object
+from batchrunner.core.upload import DAY, FileError, Remote, RemotePhase, Upload
 from batchrunner.protocols.batches.api import (
     MB,
     BatchApi,
-    Object,
     Page,
-    Result,
+    ResultLine,
     StoredFile,
     named,
     part,
     seconds,
 )
 
-_PHASES: dict[str, Phase] = {
+_PHASES: dict[str, RemotePhase] = {
     "SUCCEEDED": "ended",
     "CANCELLED": "ended",
     "EXPIRED": "ended",
@@ -38,13 +38,13 @@ class Gemini(BatchApi):
     def line(self, line_id: str, path: str, body: Object) -> Object:
         return {"key": line_id, "request": body}
 
-    def result(self, line: Object) -> Result:
+    def result(self, line: Object) -> ResultLine:
         if response := line.get("response"):
-            return Result(line["key"], 200, response)
+            return ResultLine(line["key"], 200, response)
         error = line.get("error") or line["status"]
         if error.get("code") == _CANCELLED:
-            return Result(line["key"], None, "cancelled")
-        return Result(line["key"], _status(error), {"error": error})
+            return ResultLine(line["key"], None, "cancelled")
+        return ResultLine(line["key"], _status(error), {"error": error})
 
     async def send_file(self, upload: Upload, file: IO[bytes]) -> StoredFile:
         opening = {

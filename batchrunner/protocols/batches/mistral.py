@@ -1,10 +1,11 @@
 """Mistral's Batch API: OpenAI's files and results, under jobs of its own."""
 
-from batchrunner.core.upload import DAY, FileError, Phase, Remote, Upload
-from batchrunner.protocols.batches.api import MB, Object, Page, named, seconds
+from batchrunner.core.parameters import Object
+from batchrunner.core.upload import DAY, FileError, Remote, RemotePhase, Upload
+from batchrunner.protocols.batches.api import MB, Page, named, seconds
 from batchrunner.protocols.batches.openai import OpenAI, label_of
 
-_PHASES: dict[str, Phase] = {
+_PHASES: dict[str, RemotePhase] = {
     "CANCELLATION_REQUESTED": "cancelling",
     "SUCCESS": "ended",
     "TIMEOUT_EXCEEDED": "ended",

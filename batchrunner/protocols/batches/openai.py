@@ -4,21 +4,21 @@ import re
 from collections.abc import AsyncGenerator
 from typing import IO, Any, ClassVar
 
-from batchrunner.core.upload import DAY, FileError, Phase, Remote, Upload
+from batchrunner.core.parameters import Object
+from batchrunner.core.upload import DAY, FileError, Remote, RemotePhase, Upload
 from batchrunner.protocols.batches.api import (
     MB,
     BatchApi,
     Http,
-    Object,
     Page,
-    Result,
+    ResultLine,
     StoredFile,
     named,
     part,
     seconds,
 )
 
-_PHASES: dict[str, Phase] = {
+_PHASES: dict[str, RemotePhase] = {
     "validating": "checking",
     "cancelling": "cancelling",
     "completed": "ended",
@@ -39,15 +39,15 @@ class OpenAI(BatchApi):
     def line(self, line_id: str, path: str, body: Object) -> Object:
         return {"custom_id": line_id, "method": "POST", "url": f"/v1{path}", "body": body}
 
-    def result(self, line: Object) -> Result:
+    def result(self, line: Object) -> ResultLine:
         response, error = line.get("response") or {}, line.get("error")
         code = str(error.get("code")) if isinstance(error, dict) else ""
         body = response.get("body")
         if _NOT_RUN.search(code) or not (body or error):
-            return Result(line["custom_id"], None, code or "empty")
+            return ResultLine(line["custom_id"], None, code or "empty")
         status = int(response.get("status_code") or 200)
         request_id = response.get("request_id")
-        return Result(line["custom_id"], status, body or {"error": error}, request_id)
+        return ResultLine(line["custom_id"], status, body or {"error": error}, request_id)
 
     async def send_file(self, upload: Upload, file: IO[bytes]) -> StoredFile:
         form = {"purpose": "batch"}, _file_name(upload)

@@ -50,6 +50,14 @@ def unreadable(lane: Lane, batch_id: str) -> Hold:
     )
 
 
+def no_room(lane: Lane, reply: Reply) -> Hold:
+    return Hold(
+        "blocked",
+        f"Endpoint {lane.endpoint!r} has no room for even one line{reply.evidence}, so batch "
+        f"{lane.batch!r} is held. Check its quota for batches, then run again.",
+    )
+
+
 def files_rejected(lane: Lane, count: int, reply: Reply) -> Hold:
     return Hold(
         "paused",

@@ -10,16 +10,20 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
+from batchrunner.answer import cuts, fallbacks
 from batchrunner.answer.chain import replay
 from batchrunner.answer.conclude import Evidence, conclude
 from batchrunner.answer.decide import decide
+from batchrunner.answer.reasons import CUT, REASONS
 from batchrunner.core import money
-from batchrunner.core.call import Reply
+from batchrunner.core.call import Call, Reply
+from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.core.text import storable
 from batchrunner.core.upload import Remote, Upload
-from batchrunner.protocols.batches.api import Result
+from batchrunner.pacing.pauses import FIRST_JOBS, Failure
+from batchrunner.protocols.batches.api import ResultLine
 from batchrunner.protocols.reader import decode
 from batchrunner.store import upload_lines, uploads
 from batchrunner.store.upload_lines import Line
@@ -32,6 +36,7 @@ from batchrunner.worker.uploads.provider import MALFORMED, Provider
 _PAGE_LINES = 500
 _PAGE_BYTES = 4 * 2**20
 _ACCOUNTS = ("key", "credit")  # faults that no line can cause
+_CUT = (*CUT, "context_full")
 _ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 
 
@@ -52,6 +57,7 @@ class Collector:
         self._provider = provider
         self._channel = context.scheduler.route_to(lane.endpoint).channels(lane.model)[0]
         self._upload = upload
+        self._gave_something = False
 
     async def collect(self, remote: Remote) -> Downloaded:
         files = []
@@ -66,13 +72,12 @@ class Collector:
         whole = lines >= remote.written and all(file.whole for file in files)
         return Downloaded(lines, sum(file.ours for file in files), whole)
 
-    async def store_the_rest(self, reply: Reply) -> None:
-        while left := await self._context.database.read(
-            upload_lines.left, self._upload.id, _PAGE_LINES
-        ):
-            await self.store(dict.fromkeys(left, reply))
+    async def store_the_rest(self, reply: Reply, *, lost: bool = False) -> None:
+        database = self._context.database
+        while left := await database.read(upload_lines.left, self._upload.id, _PAGE_LINES):
+            await self.store(dict.fromkeys(left, reply), lost=lost)
 
-    async def store(self, replies: Mapping[int, Reply]) -> None:
+    async def store(self, replies: Mapping[int, Reply], *, lost: bool = False) -> list[Write]:
         """By job. A line that is stored already is passed over."""
         context, upload = self._context, self._upload
         evidence = {job_id: self._evidence(reply) for job_id, reply in replies.items()}
@@ -81,21 +86,43 @@ class Collector:
             return self._settle(line, replies[line.job_id], evidence[line.job_id])
 
         def store(connection: Connection) -> list[Write]:
-            stored = upload_lines.store(
-                connection, upload, replies, settle, lambda job, calls: replay(job, calls).answer
-            )
+            stored = upload_lines.store(connection, upload, replies, settle, _text_of, lost=lost)
             if upload.overdue:
                 rest = [i for i, reply in replies.items() if reply.cause == "unanswered"]
                 uploads.move_live(connection, upload.batch_id, upload.lane, rest)
             return stored
 
-        for write in await context.database.write(store):
+        writes = await context.database.write(store)
+        for write in writes:
             if write.call:
                 context.tally.count_call(write.call.reply)
+                self._channel.traits = _learn(self._channel.traits, write.call)
             if isinstance(write.then, Ending):
                 context.tally.count_ending(write.job_id, upload.lane.batch, write.then)
                 context.scheduler.ended(write.job_id)
         context.changed(upload.lane_id)
+        return writes
+
+    async def _store_results(self, page: Mapping[int, Reply]) -> None:
+        """Pause the batch if they show a bad setting. An upload's lines are their own probes."""
+        writes, now = await self.store(page), time.monotonic()
+        trial = self._context.scheduler.holds.trial_of(self._upload.lane)
+        self._gave_something |= len(writes) < len(page)  # for all that is known of those
+        for write in writes:
+            reply, then = write.call and write.call.reply, write.then
+            if reply is None:
+                continue
+            if not isinstance(then, Ending):
+                self._gave_something |= reply.has_output
+            elif then.status != "failed" or (then.reason in _CUT and then.text.strip()):
+                self._gave_something = True
+            elif REASONS[then.reason].setting and not self._context.options.keep_going:
+                failure = Failure(then.reason, then.detail or "", bool(reply.output_tokens))
+                trial.failed(failure, now, now, probe=False)
+        if self._gave_something:
+            trial.usable(now)
+        elif trial.streak.length >= FIRST_JOBS:
+            trial.streak.probes_left = 0
 
     async def _download(self, name: str, remote: Remote) -> Downloaded:
         page: dict[int, Reply] = {}
@@ -114,12 +141,12 @@ class Collector:
                     got.ours += 1
                     size += len(line)
                 if len(page) >= _PAGE_LINES or size >= _PAGE_BYTES:
-                    await self.store(page)
+                    await self._store_results(page)
                     page, size = {}, 0
-        await self.store(page)
+        await self._store_results(page)
         return got
 
-    def _reply(self, result: Result, remote: Remote) -> Reply:
+    def _reply(self, result: ResultLine, remote: Remote) -> Reply:
         if result.status is None:
             return unanswered(f"the provider's batch did not run it: {result.body}")
         reply = self._provider.http.reply(result.status, result.body)
@@ -156,7 +183,15 @@ class Collector:
         job = replace(line.job or Job({}), attempt=sent.attempt)
         write.call = conclude(job, line.calls, sent.send, reply, evidence)
         if line.held and line.job and line.job.attempt == sent.attempt:
-            step = decide(job, [*line.calls, write.call], evidence.traits)
+            step = decide(job, [*line.calls, write.call], _learn(evidence.traits, write.call))
             # Anything else is for the next claim. An unanswered job lets the others go first.
             write.then = step if isinstance(step, Ending) else Wait(to_back=reply.unbilled)
         return write
+
+
+def _learn(traits: Traits, call: Call) -> Traits:
+    return fallbacks.learn(cuts.learn(traits, call), call)
+
+
+def _text_of(job: Job, calls: list[Call]) -> str:
+    return replay(job, calls).answer

@@ -33,6 +33,7 @@ class Context:
     looked_at: float = 0.0
     changed_at: dict[int, float] = field(default_factory=dict)  # by lane
     rejected: Counter[int] = field(default_factory=Counter)  # files in a row, by lane
+    no_room: Counter[int] = field(default_factory=Counter)  # for one line, in a row, by lane
     _providers: dict[Server, Provider] = field(default_factory=dict)
     _held_at: dict[int, float] = field(default_factory=dict)
 

@@ -36,7 +36,7 @@ async def create(task: UploadTask, lines: LineFile) -> None:
         if failure.reply.outcome != "rejected":
             return task.hold_lane(failure.reply)
         return await rejections.handle(task, failure.reply)
-    if context.stop.is_leaving or await task.count_held() < lines.count:
+    if context.stop.is_leaving or await task.count_wanted() < lines.count:
         return None
 
     term = context.lease.term

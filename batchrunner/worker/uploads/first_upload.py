@@ -9,6 +9,7 @@ from batchrunner import log
 from batchrunner.core.call import Reply
 from batchrunner.store import uploads
 from batchrunner.store.lanes import OpenLane
+from batchrunner.worker.holds import TrialKey, trial_key
 from batchrunner.worker.uploads import advice
 from batchrunner.worker.uploads.context import Context
 from batchrunner.worker.uploads.http import Failed
@@ -24,7 +25,7 @@ class FirstUploads:
         self.allowed: set[int] = set()
         self._context = context
         self._probes: dict[Provider, asyncio.Task[Reply | None]] = {}
-        self._tried: Counter[tuple[str, str, str]] = Counter()
+        self._tried: Counter[TrialKey] = Counter()
 
     async def consider(self, where: OpenLane) -> None:
         context = self._context
@@ -50,12 +51,14 @@ class FirstUploads:
         context, lane, scheduler = self._context, where.lane, self._context.scheduler
         if context.options.keep_going or 0 < (context.options.limit or 0) <= SMALL_BATCH:
             return True
-        if not await context.database.read(uploads.is_untried, where.batch_id, SMALL_BATCH):
+        if not await context.database.read(uploads.is_untried, where, SMALL_BATCH):
             return True
-        ours = (other for other in scheduler.lanes.values() if other.batch_id == where.batch_id)
-        if any(o.lane.via == "live" and not scheduler.holds.given_up(o) for o in ours):
-            return False
-        key = lane.batch, lane.endpoint, lane.model
+        key = trial_key(lane)
+        for twin in scheduler.lanes.values():
+            if twin.lane.via == "live" and trial_key(twin.lane) == key:
+                if hold := scheduler.holds.given_up(twin):
+                    context.hold(where.id, hold)
+                return False
         if self._tried[key] >= MOST_LIVE:
             streak = scheduler.holds.trial_of(lane).streak
             if streak.length < AT_A_TIME:  # cut or refused, which pauses no batch

@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from batchrunner.core.call import Reply
-from batchrunner.protocols.batches.api import Answer
+from batchrunner.protocols.batches.api import HttpResponse
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import MAX_REPLY_BYTES, as_json
 from batchrunner.worker.http import Client, Unreachable
@@ -39,7 +39,7 @@ class BatchHttp:
         file: IO[bytes] | None = None,
         form: tuple[Mapping[str, str], str] | None = None,
         headers: Mapping[str, str] = {},
-    ) -> Answer:
+    ) -> HttpResponse:
         def body() -> Any:
             if file:
                 return _multipart(file, *form) if form else _whole(file)
@@ -50,7 +50,9 @@ class BatchHttp:
                 content = await self._read(response)
         except Unreachable as error:
             raise Failed(error.reply) from None
-        return Answer(msgspec.json.decode(content) if content.strip() else {}, response.headers)
+        return HttpResponse(
+            msgspec.json.decode(content) if content.strip() else {}, response.headers
+        )
 
     async def lines(self, url: str) -> AsyncGenerator[bytes]:
         try:

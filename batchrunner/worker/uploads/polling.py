@@ -74,14 +74,14 @@ async def _if_possible(task: UploadTask, request: Callable[[], Awaitable[T]]) ->
 
 async def _hold(task: UploadTask, hold: Hold) -> None:
     """Its lines may be paid for, so its jobs are never sent again unasked."""
-    if await task.count_held():
+    if await task.count_wanted():
         raise advice.Held(hold)
     await task.release()
 
 
 async def _is_unwanted(task: UploadTask) -> bool:
-    upload, held = task.upload, await task.count_held()
-    return upload.overdue or task.provider.api.should_cancel(upload.notes.size, held)
+    upload, wanted = task.upload, await task.count_wanted()
+    return upload.overdue or task.provider.api.should_cancel(upload.notes.size, wanted)
 
 
 async def _cancel(task: UploadTask, remote: Remote) -> None:
@@ -113,7 +113,7 @@ async def _collect(task: UploadTask, remote: Remote) -> None:
         if not got.whole:
             task.say(logging.WARNING, "results are missing or have expired, so jobs are sent again")
         why = f"the provider's batch ended as {remote.state}, with no line for it"
-        await collector.store_the_rest(unanswered(why))
+        await collector.store_the_rest(unanswered(why), lost=not got.whole)
     task.say(logging.INFO, "collected", state=remote.state, jobs=upload.notes.size)
     if remote.done:
         task.context.rejected.pop(upload.lane_id, None)

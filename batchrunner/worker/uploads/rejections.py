@@ -18,6 +18,7 @@ from batchrunner.worker.uploads.provider import FIRST_POLL, NO_ROUTE
 from batchrunner.worker.uploads.task import UploadTask
 
 MAX_REJECTED = 20  # files in a row that fail jobs, after which a setting is the likelier cause
+MAX_NO_ROOM = 3  # for a single line, with none of ours in the queue
 
 
 async def handle(task: UploadTask, reply: Reply, named: Mapping[int, Reply] = {}) -> None:
@@ -53,6 +54,7 @@ async def note_acceptance(task: UploadTask) -> None:
     context, lane_id, size = task.context, task.upload.lane_id, task.upload.notes.size
     if cap := (await context.database.read(uploads.caps, [lane_id])).get(lane_id):
         await context.database.write(uploads.set_cap, lane_id, 2 * size if size >= cap else None)
+    context.no_room.pop(lane_id, None)
     context.changed(lane_id)
 
 
@@ -81,13 +83,19 @@ async def _wait_or_split(task: UploadTask, reply: Reply) -> None:
     elif size > 1:
         wait, cap = min(FIRST_POLL, task.provider.slowest_poll), _half(size)
     else:
-        wait, cap = task.provider.slowest_poll, 1
+        wait, cap = min(task.provider.slowest_poll, context.options.patience_for(), 60.0), 1
+        # The line itself may be too large, so the next try is another's.
         await task.collector.store_the_rest(unanswered(reply.error or "its queue is full"))
+        context.no_room[upload.lane_id] += 1
+        if context.no_room[upload.lane_id] >= MAX_NO_ROOM:
+            del context.no_room[upload.lane_id]
+            context.hold(upload.lane_id, advice.no_room(upload.lane, reply))
+            return await task.release()
     if 0 < cap < size:
         await context.database.write(uploads.set_cap, upload.lane_id, cap)
     until = time.time() + max(wait, reply.retry_after or 0)
     await task.save("no_room", until=until, ahead=tuple(one.id for one in ahead))
-    context.changed(upload.lane_id)
+    return context.changed(upload.lane_id)
 
 
 def _is_over_quota(reply: Reply) -> bool:

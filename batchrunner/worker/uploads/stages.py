@@ -44,7 +44,8 @@ class UploadTasks:
             if task.running.done():
                 del self.by_id[upload_id]
                 task.running.result()  # a fault of ours, or the database's, stops the run
-        covered = [u for u in context.open.values() if not batches or u.lane.batch in batches]
+        everything = not batches or self._waits_for_a_cap()
+        covered = [u for u in context.open.values() if everything or u.lane.batch in batches]
         usable = [upload for upload in covered if self._is_usable(upload)]
         if overdue := [upload for upload in usable if self._is_newly_overdue(upload)]:
             await context.database.write(uploads.mark_overdue, [upload.id for upload in overdue])
@@ -82,6 +83,12 @@ class UploadTasks:
         finally:
             self._context.changed(upload.lane_id)
 
+    def _waits_for_a_cap(self) -> bool:
+        """All batches share a day's and a month's, so any upload may give back what is needed."""
+        budgeter, lanes = self._context.budgeter, self._context.scheduler.lanes.values()
+        is_capped = bool(budgeter.budget.keys() - {"run"})
+        return is_capped and any(budgeter.shortage(where.lane, 0) for where in lanes)
+
     def _is_usable(self, upload: Upload) -> bool:
         if (left_at := self._left_at.get(upload.id)) is not None:
             if not self._context.options.watch or time.monotonic() < left_at + RETEST_AFTER:
@@ -96,8 +103,10 @@ class UploadTasks:
         return True
 
     def _is_newly_overdue(self, upload: Upload) -> bool:
-        after = self._context.options.live_after
-        if after is None or upload.overdue or upload.stage in ("preparing", "deleting"):
+        after, batches = self._context.options.live_after, self._context.options.batches
+        if after is None or (batches and upload.lane.batch not in batches):
+            return False
+        if upload.overdue or upload.stage in ("preparing", "deleting"):
             return False
         batch_only = self._context.provider(upload.lane.endpoint).endpoint.batch_only
         return time.time() - upload.created_at > after and not batch_only

@@ -14,7 +14,7 @@ from batchrunner.core.call import Reply
 from batchrunner.core.upload import Remote, Stage, Upload
 from batchrunner.store import uploads
 from batchrunner.worker.uploads import advice
-from batchrunner.worker.uploads.collector import Collector, unanswered
+from batchrunner.worker.uploads.collector import Collector
 from batchrunner.worker.uploads.context import Context
 
 
@@ -45,9 +45,6 @@ class UploadTask:
     async def release(self) -> None:
         """Give back the jobs that it still holds. None of their lines may yet be run."""
         upload = self.upload
-        if upload.overdue:
-            await self.save(cancelled=True)
-            await self.collector.store_the_rest(unanswered("overdue"))
 
         def release(connection: Connection) -> bool:
             if mine := uploads.save(connection, upload, "deleting", upload.notes):
@@ -59,8 +56,8 @@ class UploadTask:
         upload.stage = "deleting"
         self.context.changed(upload.lane_id)
 
-    async def count_held(self) -> int:
-        return await self.context.database.read(uploads.count_held, self.upload.id)
+    async def count_wanted(self) -> int:
+        return await self.context.database.read(uploads.count_wanted, self.upload.id)
 
     async def has_waited_out_lag(self) -> bool:
         """The wait begins when this is first asked, by whichever worker."""
