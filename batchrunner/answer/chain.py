@@ -123,7 +123,7 @@ def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
             used.own_faults += reply.cause == "own"
             used.unanswered += reply.cause == "unanswered"
             continue
-        used.busy_in_a_row = used.passed_over = used.own_faults = 0
+        used.busy_in_a_row = used.passed_over = used.own_faults = used.unanswered = 0
         if reply.cause == "field":
             continue
         if call.said and chain.last:
@@ -206,12 +206,15 @@ def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
     stump = chain.stump if call.method == "prefill" else None
     opening = stump.opened_by if stump else call
     if opening.method is None:
-        chain.limit, chain.reasoning, chain.doubts, chain.written = opening.max_tokens, [], (), 0
+        chain.limit, chain.reasoning, chain.written = opening.max_tokens, [], 0
+        if not (chain.turns and chain.turns[-1].reply.outcome == "paused"):  # whose text stays
+            chain.doubts = ()
     used.drops_in_a_row = 0
     used.continuations += opening.kind == "continuation" and not _goes_to_the_limit(call, previous)
     used.expansions += opening.kind == "expansion"
 
-    joined = pieces.join(before, call, previous)
+    stops = stop_sequences(job.request)
+    joined = pieces.join(before, call, previous, stops)
     chain.last, chain.text, chain.stump, chain.misses = call, joined.text, None, 0
     chain.stalled, chain.only_reasoned, chain.stopped = joined.stalled, joined.only_reasoned, False
     chain.reasoning.append(joined.reasoning)
@@ -222,7 +225,7 @@ def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
             afresh = any(seams.answers_afresh(text[:at], text[at:]) for at in stump.seams)
             chain.doubts = _with(chain.doubts, "broken_seam" if afresh else None)
         chain.doubts = _with(chain.doubts, joined.doubt)
-        _cut_at_stop(chain, stop_sequences(job.request), joined.around)
+        _cut_at_stop(chain, stops, joined.around)
 
     # A token belongs to the request that it came with, and only the job's own is sent again.
     chain.token = reply.token if call.method in (None, "token") else None

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from batchrunner.answer import checks, continuation, reuse, waits
+from batchrunner.answer import checks, continuation, waits
 from batchrunner.answer.chain import Chain, replay
 from batchrunner.answer.doubts import doubts_about
-from batchrunner.answer.reasons import REASONS, detail
+from batchrunner.answer.reasons import CORRECTED, REASONS, detail
 from batchrunner.core.call import NATURAL, Call, Judgement
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Doubt, Job, Reason, offers_tools
@@ -30,21 +30,38 @@ def decide(job: Job, calls: Sequence[Call], traits: Traits, *, waited: bool = Tr
     if judgement and judgement.attempt != job.attempt:
         judgement = None  # a retry may have changed the checks
 
-    if verdict := reuse.approved(job, chain, latest, judgement):
-        return verdict
-    step = _follow(job, chain, traits, judgement)
+    step = _approved(job, chain, calls, judgement) or _follow(job, chain, traits, judgement)
     if isinstance(step, Ending):
         return step
     if reason := waits.worn_out(job, chain.used, latest):
         return _end(chain, reason, latest)
     if not waited and (wait := waits.after(latest.reply, chain.used)):
         return wait
-    return continuation.of_stump(job, chain, traits) or step
+    return (isinstance(step, Send) and continuation.of_stump(job, chain, traits)) or step
 
 
 def given_up(job: Job, calls: Sequence[Call], reason: Reason, note: str = "") -> Ending:
     """An ending for a cause outside the job's calls. It keeps the text so far."""
     return _end(replay(job, calls), reason, None, note)
+
+
+def _approved(
+    job: Job, chain: Chain, calls: Sequence[Call], judgement: Judgement | None
+) -> Judge | Ending | None:
+    """The step after a reused answer that a person approved, unless this job goes on from it."""
+    copy = next((call for call in reversed(calls) if call.reply.cause != "worker_lost"), calls[-1])
+    verdict = copy.verdict
+    if not verdict or verdict.text is None or job.request.get("turns", ())[len(chain.answers) :]:
+        return None
+    if copy.reply.tool_calls and job.policy.use_tools:
+        return None
+    text, own_checks = verdict.text, checks.checks_of(job.request, job.policy)
+    if own_checks and not judgement:
+        return Judge(text, own_checks, None)
+    if judgement and (miss := judgement.miss) and miss != verdict.miss:
+        return Ending("failed", "check_failed", text, detail("check_failed", note=miss))
+    said = detail("approved") if text == chain.settle().answer else CORRECTED
+    return Ending("succeeded", "approved", text, said, "".join(chain.reasoning), verdict.doubts)
 
 
 def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None) -> Step:

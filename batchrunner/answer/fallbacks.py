@@ -30,9 +30,21 @@ def reread(job: Job, earlier: Sequence[Call], send: Send, call: Call) -> Reply:
     elif send.partial and reply.outcome in PASSED:
         if send.method == "token":
             return _resumed(send, send.partial, reply)
-        if send.method == "prompt" and _misses(job, send.partial, call):
-            return replace(reply, cause="missed")
+        if send.method == "prompt":
+            return judge_seam(job, send.partial, call)
     return reply
+
+
+def judge_seam(job: Job, partial: Turn, call: Call) -> Reply:
+    """A prompted piece, marked as missed if this job will not have it joined."""
+    reply = call.reply
+    if reply.tool_calls or reply.outcome not in PASSED:
+        return reply  # the turn is no answer
+    joined = pieces.join(LongText(partial.text), call, stops=stop_sequences(job.request))
+    # For a piece that only reasoned no wording will help, but a higher limit may.
+    if not joined.only_reasoned and (joined.stalled or joined.doubt in job.policy.review_on):
+        return replace(reply, cause="missed")
+    return replace(reply, cause=None) if reply.cause == "missed" else reply
 
 
 def learn(traits: Traits, call: Call) -> Traits:
@@ -69,17 +81,3 @@ def _resumed(send: Send, partial: Turn, reply: Reply) -> Reply:
     earlier = before.native or {}
     native = {name: earlier.get(name, []) + its for name, its in (reply.native or {}).items()}
     return replace(reply, native=native or None, tool_calls=before.tool_calls + reply.tool_calls)
-
-
-def _misses(job: Job, partial: Turn, call: Call) -> bool:
-    reply = call.reply
-    if reply.tool_calls or reply.outcome == "paused":
-        return False  # the turn is no answer yet
-    joined = pieces.join(LongText(partial.text), call)
-    if joined.only_reasoned:
-        return False  # no wording will help, but a higher limit may
-    # Some models finish the line that they were shown, and stop.
-    ends_itself = reply.outcome == "finished" and not stop_sequences(job.request)
-    too_early = ends_itself and seams.is_left_open(str(joined.text))
-    doubt = joined.doubt or ("broken_seam" if too_early else None)
-    return joined.stalled or doubt in job.policy.review_on

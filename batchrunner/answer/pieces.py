@@ -1,5 +1,7 @@
 """What one call adds to the text before it, by whichever method it was asked."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from batchrunner.answer import seams
@@ -19,8 +21,10 @@ class Joined(Struct, gc=False):
     only_reasoned: bool = False  # it was the limit that left no room for text
 
 
-def join(before: LongText, call: Call, previous: Reply | None = None) -> Joined:
-    """`previous` is the reply with which `before` ends."""
+def join(
+    before: LongText, call: Call, previous: Reply | None = None, stops: Sequence[str] = ()
+) -> Joined:
+    """`previous` is the reply with which `before` ends, and `stops` the job's stop sequences."""
     reply = call.reply
     if call.method is None:
         thinking, answer = split_thinking(reply.text)
@@ -47,6 +51,10 @@ def join(before: LongText, call: Call, previous: Reply | None = None) -> Joined:
     if not before.middle or closes_thinking(piece):
         thinking, answer = split_thinking(str(text))
         reasoning, text = reasoning + thinking, LongText().grown_to(answer)
+    # Some models finish the line that they were shown, and stop.
+    ends_itself = call.method == "prompt" and reply.outcome == "finished" and not stops
+    if ends_itself and not doubt and seams.is_left_open(str(text)):
+        doubt = "broken_seam"
     return Joined(text, reasoning, seam.text, doubt, seam.started_over, stalled, only_reasoned)
 
 

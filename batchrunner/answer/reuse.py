@@ -1,16 +1,14 @@
-"""Which stored reply an equal request may take, the copy that it gets, and a person's say in it."""
+"""Which stored reply an equal request may take, and the copy that it gets."""
 
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from batchrunner.answer.chain import Chain
-from batchrunner.answer.checks import checks_of
-from batchrunner.answer.reasons import CORRECTED, detail
-from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, Call, Judgement, KeptVerdict
+from batchrunner.answer import fallbacks
+from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, Call, KeptVerdict
 from batchrunner.core.job import Job
-from batchrunner.core.steps import Ending, Judge, Send
+from batchrunner.core.steps import Send
 
 # The model had its say. A fault of the server may not come again, so it is never reused.
 ANSWERED = PASSED | {"refused"}
@@ -43,8 +41,10 @@ def choose(
 
 
 def copy(stored: Stored, job: Job, send: Send, now: float) -> Call:
-    """The job runs its own tools and meets its own checks, so neither's results come along."""
+    """The job runs its own tools, meets its own checks and judges a seam by its own `review_on`."""
     call = stored.call
+    if send.partial and call.method == "prompt":
+        call = replace(call, reply=fallbacks.judge_seam(job, send.partial, call))
     outcome = "interrupted" if call.reply.outcome in BROKEN_OFF else call.reply.outcome
     return replace(
         call,
@@ -74,25 +74,6 @@ def as_answered(call: Call) -> Call:
         reply = call.reply
         reply.input_tokens, reply.output_tokens, reply.reasoning_tokens = call.unbilled_usage
     return call
-
-
-def approved(
-    job: Job, chain: Chain, latest: Call, judgement: Judgement | None
-) -> Judge | Ending | None:
-    """The step after a copy that a person has approved, unless this job goes on from there."""
-    verdict = latest.verdict
-    unsaid = job.request.get("turns", ())[len(chain.answers) :]
-    if not verdict or verdict.text is None or unsaid:
-        return None
-    if latest.reply.tool_calls and job.policy.use_tools:
-        return None
-    text, checks = verdict.text, checks_of(job.request, job.policy)
-    if checks and not judgement:
-        return Judge(text, checks, None)
-    if judgement and (miss := judgement.miss) and miss != verdict.miss:
-        return Ending("failed", "check_failed", text, detail("check_failed", note=miss))
-    said = detail("approved") if text == chain.settle().answer else CORRECTED
-    return Ending("succeeded", "approved", text, said, "".join(chain.reasoning), verdict.doubts)
 
 
 def _identity(call: Call) -> tuple[object, ...]:

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from batchrunner.answer.decide import decide
-from batchrunner.core.call import Call, Judgement, Reply, ToolCall, ToolResult
+from batchrunner.core.call import Call, Judgement, KeptVerdict, Reply, ToolCall, ToolResult
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Check, Confidence, Job, Policy
 from batchrunner.core.steps import Ending, Judge, Send, UseTools, Wait
@@ -71,6 +71,7 @@ CHECKS = (Check(pattern="yes"),)
 CHECKED, REASKED = job(checks=CHECKS), job(checks=CHECKS, on_check_failed="reask", max_reasks=1)
 MISS = Judgement(1, "it says no")
 NO = call("finished", "no", judgement=MISS)
+APPROVED = call("finished", "no", verdict=KeptVerdict(kind="approve", at=1.0, text="yes"))
 SCRIPT = job(turns=["And?"], on_length="continue", max_continuations=1)
 
 # fmt: off
@@ -109,6 +110,7 @@ TABLE = {
     "an empty piece without proof": (GO_ON, [cut(), prefilled("finished", "")], PREFILL, doubted("broken_seam", OPENING)),
     "an empty prompted piece": (GO_ON, [cut(), prompted("finished", "", output_tokens=1)], PROMPT, doubted("broken_seam", OPENING)),
     "a repeated anchor": (GO_ON, [cut(), prompted("finished", f"Sure!\n{OPENING} so.")], PROMPT, whole(f"{OPENING} so.")),
+    "a piece that leaves a code block open": (job(review_on=()), [cut(), prompted("finished", f"{OPENING}:\n```\na")], PROMPT, whole(f"{OPENING}:\n```\na", "broken_seam")),
     "an overlap": (GO_ON, [cut(), prompted("finished", "answer, which goes on so.")], PROMPT, whole(f"{OPENING} so.")),
     "no anchor": (GO_ON, [cut(), prompted("finished", " so.")], PROMPT, doubted("unverified_seam", f"{OPENING} so.")),
     "an apology": (GO_ON, [cut(), prompted("finished", "Sorry, so.")], PROMPT, doubted("broken_seam", f"{OPENING}Sorry, so.")),
@@ -173,6 +175,7 @@ TABLE = {
     "the answer after tools": (TOOLS, [ROUND, call("finished", "Hi", kind="turn")], PROMPT, whole("Hi")),
     "a pause": (job(), [call("paused", "One")], PROMPT, sends("turn", 20)),
     "a paused turn leads the answer": (job(), [call("paused", "One"), call("finished", " two", kind="turn")], PROMPT, whole("One two")),
+    "and keeps its doubt": (GO_ON, [cut(), prompted("paused", " so"), call("finished", ".", kind="turn")], PROMPT, doubted("unverified_seam", f"{OPENING} so.")),
     "too many pauses": (job(max_turns=1), [call("paused", "a")] * 2, PROMPT, ends("failed", "turn_limit", "aa")),
     "a tool that was never offered": (CHECKED, [call("tool_use", tool_calls=LOOKUP)], PROMPT, ends("failed", "unexpected_tool_use", msgspec.json.encode([LOOKUP[0].in_chat_form()]).decode())),
 
@@ -184,6 +187,7 @@ TABLE = {
     },
     "too large for the account": (job(), [call("busy", cause="own")] * 5, PROMPT, ends("failed", "busy")),
     "lines that never ran": (job(on_busy="fail"), [call("busy", cause="unanswered")] * 4, PROMPT, sends("first", 20)),
+    "an answer between them resets the count": (GO_ON, [*[call("busy", cause="unanswered")] * 4, cut(), call("busy", cause="unanswered")], PREFILL, sends("continuation", 20, OPENING, "prefill")),
     "too many of them": (job(), [call("busy", cause="unanswered")] * 5, PROMPT, ends("failed", "unanswered")),
 
     "an answer is judged": (CHECKED, [call("finished", "no")], PROMPT, ("judge", "no")),
@@ -191,6 +195,8 @@ TABLE = {
     "or misses": (CHECKED, [NO], PROMPT, ends("failed", "check_failed", "no")),
     "a retry judges anew": (job(2, checks=CHECKS), [NO], PROMPT, ("judge", "no")),
     "a check that kills workers": (CHECKED, [call("finished", "no"), *[LOST] * 5], PROMPT, ends("failed", "worker_lost", "no")),
+    "a reused correction outlives a lost worker": (CHECKED, [APPROVED, LOST], PROMPT, ("judge", "yes")),
+    "but not five": (CHECKED, [APPROVED, *[LOST] * 5], PROMPT, ends("failed", "worker_lost", "no")),
     "a low score": (job(confidence=Confidence(0.5, "p")), [call("finished", "a", judgement=Judgement(1, score=0.4))], PROMPT, doubted("low_confidence", "a")),
     "a miss is asked again": (REASKED, [NO], PROMPT, sends("reask", 20)),
     "also after a drop": (REASKED, [NO, call("dropped", kind="reask", said="Again")], PROMPT, sends("reask", 20)),

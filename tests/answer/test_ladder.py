@@ -5,11 +5,13 @@ from itertools import product
 
 import pytest
 
+from batchrunner.answer import reuse
 from batchrunner.answer.bounds import longest_chain
 from batchrunner.answer.seams import stem
-from batchrunner.core.call import Reply
+from batchrunner.core.call import Call, Reply
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job, Policy
+from batchrunner.core.steps import Send, Turn
 from tests.answer.playing import play
 from tests.support.provider import Say, error, write
 
@@ -23,6 +25,7 @@ REPLIES = {
     "goes on": lambda send: Reply("output_limit", f"{send.anchor} saw {len(send.partial.text)}"),
     "skips": lambda send: Reply("finished", REST),
     "skips, cut": lambda send: Reply("output_limit", REST),
+    "skips, paused": lambda send: Reply("paused", REST),
     "repeats": lambda send: Reply("finished", f"{send.anchor}{REST} {FIRST}"),
     "restarts": lambda send: Reply("finished", FIRST[:51] + " Nobody lived there."),
     "restarts, cut": lambda send: Reply("output_limit", FIRST[:51] + " Nobody"),
@@ -41,7 +44,7 @@ LADDER = {
     "the first wording": ({}, ["obeys"], [1], WHOLE),
     **{
         f"the second, after one that {miss}": ({}, [miss, "obeys"], [1, 2], WHOLE)
-        for miss in ("skips", "skips, cut", "repeats", "restarts", "restarts, cut", "echoes")
+        for miss in ("skips", "skips, cut", "skips, paused", "repeats", "restarts", "echoes")
     },
     "a drop is no miss": ({}, ["skips", "drops", "obeys"], [1, 2, 2], WHOLE),
     "each seam has both wordings": (
@@ -108,6 +111,15 @@ def test_a_conversation_goes_on_from_an_answer_without_proof_and_keeps_the_doubt
     ending, sends = play(job, Traits(), lambda send: REPLIES[next(script)](send))
     assert sends[-1].turns[0].text == FIRST + REST
     assert (ending.reason, ending.text) == ("unverified_seam", "A new story.")
+
+
+@pytest.mark.parametrize("stored", [None, "missed"])
+@pytest.mark.parametrize(("policy", "cause"), [(Policy(), "missed"), (Policy(review_on=()), None)])
+def test_a_reused_piece_is_judged_by_the_job_that_takes_it(stored, policy, cause):
+    call = Call(Reply("finished", REST, cause=stored), method="prompt", anchor=FIRST)
+    send = Send("continuation", partial=Turn(FIRST, Reply("output_limit")), method="prompt")
+    copy = reuse.copy(reuse.Stored(1, "a/b", True, call), Job({}, policy), send, 0.0)
+    assert copy.reply.cause == cause
 
 
 def capped_at(cap, words):
