@@ -192,7 +192,8 @@ class Run:
             remaining, uploaded, flawed = self._standing(judged=bool(self._options.batches))
             flawed = flawed or "failed" in statuses or "review" in statuses
             exit_status = 5 if uploaded and self._options.no_wait else 3 if flawed else 0
-            exit_status = 4 if remaining and stopped_by else exit_status
+            left_queued = self._options.no_wait and not uploaded  # for want of money, or of room
+            exit_status = 4 if remaining and (stopped_by or left_queued) else exit_status
             exit_status = 0 if stopped_by == "exclusive" else exit_status
             if wrong := [hold.message for hold in holds if hold.kind == "config"]:
                 if len(wrong) == len(holds) and not (tally.calls or statuses):

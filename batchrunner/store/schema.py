@@ -240,7 +240,7 @@ lines = Table(
     metadata,
     Column("job_id", Id, primary_key=True, autoincrement=False),
     Column("upload_id", BigInteger, nullable=False),
-    Column("number", Integer, nullable=False),  # in the file, from 1
+    Column("number", Integer, nullable=False),  # in the file, from 1; 0 once its job begins afresh
     Column("sent", Text, nullable=False),  # `core.upload.Sent`
     # Its worst case counts against budgets until it is stored, though its job be cancelled.
     Column("reserved_usd", Double),
