@@ -125,8 +125,9 @@ REASONS: dict[Reason, Rule] = {
         "`batchrunner retry` tries again",
         retry="plain",
         inherits=True,
-        setting="Once the server is mended, use `{retry} --reason server_error`; if its calls "
-        "share one context or too little memory, add a lower `--concurrency`",
+        setting="If the server's calls share one context or too little memory, send fewer at "
+        "once, with `{retry} --reason server_error --run --concurrency N`. Otherwise mend the "
+        "server first",
     ),
     "worker_lost": Rule(
         "failed",
@@ -184,8 +185,8 @@ REASONS: dict[Reason, Rule] = {
         "The model stopped without writing an answer",
         "reword the prompt, or use `batchrunner retry --reason empty`",
         retry="named",
-        setting="A `stop` may match before the answer begins, as inside the reasoning: drop it "
-        "with `{retry} --set 'stop=[]'`, or give that command another `--system` or `--model`",
+        setting="Try `{retry} --reason empty` with another `--system` or `--model`. If the jobs "
+        "have a `stop`, it may match inside the reasoning: use `{retry} --set 'stop=[]'`",
     ),
     "unexpected_tool_use": Rule(
         "failed",

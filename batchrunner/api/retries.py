@@ -48,14 +48,15 @@ def retry_jobs(
         with database.write() as connection:
             attempts = retries.revised(connection, page, which, revise)
             retries.start(connection, batch_id, attempts)
+            going_on = [i for i, one in attempts.items() if one.inherits and not one.starts_again]
+            inheriting += len(retries.with_pieces(connection, going_on)) if which.reasons else 0
         queued += len(attempts)
         names |= {attempt.lane.batch: None for attempt in attempts.values()}
-        inheriting += sum(one.inherits for one in attempts.values()) if which.reasons else 0
         starting_again += sum(one.starts_again for one in attempts.values())
     return RetryReport(
         batches=list(names),
         queued=queued,
-        inheriting=inheriting - starting_again,
+        inheriting=inheriting,
         starting_again=starting_again,
         left=_left(scope, taken),
         resumed=_resume(scope, {where.batch_id for where in held}),

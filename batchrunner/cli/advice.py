@@ -45,6 +45,8 @@ def on_endings(
 ) -> Iterator[Step]:
     from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED
 
+    if _is_paused(shell, report, batches):  # the pause has named the one way out
+        return
     run = [] if left else ["--run"]  # or finishing one answer would set off all that is queued
     failed = report.reasons.get("failed", {})
     if cut := sum(failed.get(reason, 0) for reason in CUT):
@@ -67,6 +69,10 @@ def on_endings(
             f"If the check is at fault, mend it and judge {_them(missed)} again for nothing:",
             shell.command("recheck", batches),
         )
+        yield Step(
+            "If the model is, show it the check's message and ask again:",
+            shell.command("retry", batches, "--set", "on_check_failed=reask", *run),
+        )
     if waiting := report.statuses.get("review"):
         yield Step(
             f"{count(waiting, 'answer needs', 'answers need')} a person's review:",
@@ -75,6 +81,11 @@ def on_endings(
     if report.doubts:
         doubts = ", ".join(f"{number:,} {doubt}" for doubt, number in report.doubts.items())
         yield Step(f"Some answers succeeded with a doubt ({doubts}): see their `doubts` column.")
+
+
+def _is_paused(shell: Shell, report: BatchReport | RunReport, batches: Sequence[str]) -> bool:
+    held = shell.queue.status(batches or None).batches if report.holds else []
+    return any(wait.kind == "paused" for batch in held for wait in batch.waits)
 
 
 def _by_example(shell: Shell, batches: Sequence[str], reason: str, number: int) -> Iterator[Step]:

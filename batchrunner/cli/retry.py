@@ -48,6 +48,11 @@ def retry(
 
     It also ends a batch's pause or wait, and gives a paused batch's queued jobs the settings.
     """
+    if key := next((key for key, value in settings.items() if value is None), None):
+        raise click.UsageError(
+            f"retry cannot remove {key}: give it another value, as in --set 'stop=[]', or submit "
+            "the jobs again without it, with --on-conflict update."
+        )
     for key in ("model", "endpoint"):
         if isinstance(settings.get(key), list):
             raise click.UsageError(f"A retry takes one --{key}. To compare several, use `submit`.")
@@ -66,7 +71,8 @@ def retry(
 
 
 def _lines(report: RetryReport) -> list[Line]:
-    head = f"Queued {count(report.queued, 'job')} again" if report.queued else "Nothing to retry"
+    nothing = "No failed job to retry" if report.resumed else "Nothing to retry"
+    head = f"Queued {count(report.queued, 'job')} again" if report.queued else nothing
     kept = f"; {report.inheriting:,} will go on from stored calls" if report.inheriting else ""
     lines: list[Line] = [[Span(head, "bold"), f"{kept}."]]
     if report.starting_again:

@@ -81,7 +81,10 @@ def messages_from(settings: Settings, usual_system: str | None = None) -> list[d
     prompt = settings.get("prompt")
     if messages is None:
         if prompt is None:
-            raise UsageError('no prompt: add "prompt" or "messages", or build one with --template')
+            raise UsageError(
+                'no prompt: add "prompt" or "messages", build one with --template, or name a '
+                "conversation's field with --messages-field"
+            )
         messages = [{"role": "user", "content": prompt}]
     elif not _says_nothing(prompt):
         raise UsageError('both "prompt" and "messages": keep one of them')

@@ -9,7 +9,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.core.job import Job, Lane, Reason
 from batchrunner.store import intake, lanes, ledger, schema, sql
 from batchrunner.store.claims import job_from
-from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
+from batchrunner.store.schema import batches, calls, endings, jobs, queue, whole_request
 
 
 class NextAttempt(NamedTuple):
@@ -68,6 +68,17 @@ def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAt
     for table in (queue, endings):
         connection.execute(table.delete().where(table.c.job_id.in_(list(next_attempts))))
     intake.restart(connection, attempts)
+
+
+def with_pieces(connection: Connection, job_ids: Collection[int]) -> set[int]:
+    """Those of the jobs whose current attempt has text or a round of tools to go on from."""
+    found = (
+        sa.select(jobs.c.id)
+        .join_from(jobs, calls, calls.c.job_id == jobs.c.id)
+        .where(jobs.c.id.in_(job_ids), calls.c.attempt >= jobs.c.inherits_from, ~calls.c.late)
+        .where(calls.c.text.is_not(None) | (calls.c.outcome == "tool_use"))
+    )
+    return set(connection.scalars(found))
 
 
 def end_waits(connection: Connection, batch_id: int, job_ids: Sequence[int] | None) -> int:

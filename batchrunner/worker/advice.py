@@ -13,7 +13,7 @@ from batchrunner.pacing.pauses import Trial
 _RESTART = " A running worker sees a changed variable only after a restart."
 _FIXES: dict[Cause | None, str] = {
     "key": "did not accept the key{said}. Check {key}." + _RESTART,
-    "credit": "says that the account is out of credit or quota{said}. Top it up, then run again.",
+    "credit": "says that the account is out of credit or quota{said}. Top it up.",
     "path": "has no such path{said}. Check that {url} ends with the API's version, such as /v1.",
     "certificate": "has a certificate that cannot be verified{said}. Point SSL_CERT_FILE at the "
     "certificate of its authority." + _RESTART,
@@ -44,8 +44,8 @@ def told_to_wait(lane: Lane, until: float) -> Hold:
     when = f"{datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M:%S} UTC"
     return Hold(
         "rate_limit",
-        f"Batch {lane.batch!r} waits until {when} for the rate limit of {lane.endpoint!r}. A run "
-        f"after that goes on, and `{_retry(lane)}` ends the wait.",
+        f"What is left of batch {lane.batch!r} waits until {when} for the rate limit of "
+        f"{lane.endpoint!r}. A run after that goes on, and `{_retry(lane)}` ends the wait.",
         until,
     )
 

@@ -22,7 +22,7 @@ from batchrunner.worker.route import Route
 from batchrunner.worker.server import Channel
 from batchrunner.worker.toolbox import Toolbox
 
-MAX_BYTES = 32 * 2**20  # of the requests in hand; each is in memory a few times over
+MAX_BYTES = 24 * 2**20  # of the requests in hand; each is in memory a few times over
 
 _PROBE_AT = (1.0, 0.5, 0.75, 0.25, 0.9)  # how far down the queue
 

@@ -118,6 +118,17 @@ def test_what_lifts_a_pause(project, queue, provider, paused, lift):
     assert (report.remaining == 0) == (lift == "keep going")
 
 
+def test_a_pause_is_given_one_way_out_and_a_setting_that_mends_nothing_leaves_it(
+    project, provider, paused
+):
+    said = project.cli("run", "b", status=4).stderr
+    assert "--max-tokens N" in " ".join(said.split())
+    assert "--on-length" not in said
+
+    assert "cannot remove stop" in project.cli("retry", "--set", "stop=null", status=2).stderr
+    assert "stored calls" not in project.cli("retry", "--on-length", "continue").stderr
+
+
 def test_a_pause_that_cost_nothing_ends_with_its_run(queue, provider):
     provider.default = lambda seen: error(500)
     queue.submit(jobs(60))
