@@ -1,4 +1,4 @@
-"""How well a real model continues: `make bench ARGS=seams`. It spends about 20,000 tokens.
+"""How well a real model continues: `make bench ARGS=seams`. It makes real calls.
 
 It runs where it is started, on the endpoint that batchrunner would use there. The calls stay in
 `SEAMS_DB`, so a second run buys nothing again, and every join goes to a file to be read.
