@@ -137,6 +137,8 @@ def shapes(server):
         elif route != "upload":
             body = None
         headers = {name: request.headers[name] for name in HEADERS if name in request.headers}
+        if key := headers.pop("x-api-key", None):  # Anthropic takes either, and its SDK the other
+            headers = {"authorization": f"Bearer {key}", **headers}
         if request.path.endswith("/session"):  # its URL stands for these
             headers.pop("x-goog-api-key", None)
             headers.pop("x-goog-upload-protocol", None)
