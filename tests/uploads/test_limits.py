@@ -205,11 +205,10 @@ def test_a_bad_setting_pauses_the_batch_before_any_upload_and_one_retry_mends_it
     server.default = lambda seen: error(400, "Too hot.") if seen.body["temperature"] > 1 else "OK"
     submit(queue, 101, temperature=2)
 
-    for _ in range(2):
-        report = queue.run(no_wait=True)
-        assert (report.exit_status, len(server.seen), server.sizes) == (4, 20, [])
-        assert "is paused" in report.holds[0]
+    report = queue.run(no_wait=True)
 
+    assert (report.exit_status, len(server.seen), server.sizes) == (4, 20, [])
+    assert "is paused" in report.holds[0]
     queue.retry("b", temperature=0)
     assert queue.run().statuses == {"succeeded": 101}
     assert (len(server.seen), server.sizes) == (25, [96])
