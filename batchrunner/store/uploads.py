@@ -176,7 +176,10 @@ def is_untried(connection: Connection, where: OpenLane, small: int) -> bool:
 
 
 def try_live(connection: Connection, where: OpenLane, count: int) -> int:
-    """Move jobs from all over the lane, unless another worker has just done so."""
+    """Queue jobs from all over the lane as live ones, unless another worker has just done so.
+
+    They remain the lane's own, so that a retry which mends it takes those that failed.
+    """
     connection.execute(sa.select(batches.c.id).filter_by(id=where.batch_id).with_for_update())
     twin = msgspec.structs.replace(where.lane, via="live")
     if any(other.lane == twin for other in open_lanes(connection, [where.lane.batch])):
@@ -185,10 +188,12 @@ def try_live(connection: Connection, where: OpenLane, count: int) -> int:
     total = connection.scalar(sa.select(sa.func.count()).where(*waiting)) or 0
     in_order = sa.select(queue.c.job_id).where(*waiting).order_by(queue.c.rank).limit(1)
     chosen = {connection.scalar(in_order.offset(total * n // count)) for n in range(count)}
-    return move_live(connection, where.batch_id, where.lane, [i for i in chosen if i])
+    moving = queue.update().where(queue.c.job_id.in_(chosen), *waiting)
+    live = lane_id(connection, where.batch_id, twin)
+    return connection.execute(moving.values(lane_id=live)).rowcount
 
 
-def move_live(connection: Connection, batch_id: int, lane: Lane, job_ids: Collection[int]) -> int:
+def move_live(connection: Connection, batch_id: int, lane: Lane, job_ids: Collection[int]) -> None:
     """Move those of the jobs that wait to the lane's live twin. A retry moves them back."""
     ours = sa.select(lanes.c.id).filter_by(batch_id=batch_id, via="batch", model=lane.model)
     waiting = sa.select(queue.c.job_id).where(
@@ -198,7 +203,6 @@ def move_live(connection: Connection, batch_id: int, lane: Lane, job_ids: Collec
         twin = lane_id(connection, batch_id, msgspec.structs.replace(lane, via="live"))
         connection.execute(queue.update().where(queue.c.job_id.in_(moved)).values(lane_id=twin))
         connection.execute(jobs.update().where(jobs.c.id.in_(moved)).values(lane_id=twin))
-    return len(moved)
 
 
 def _upload(row: sa.Row[*tuple[Any, ...]]) -> Upload:
