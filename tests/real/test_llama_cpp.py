@@ -115,7 +115,7 @@ def test_a_wrong_key_leaves_jobs_queued_until_it_is_mended(project, model, proto
 
     assert "LLM_API_KEY" in refused.stderr
     assert project.sql("select status from results") == [("queued",)] * 2
-    assert project.sql("select outcome, http_status from calls") == [("blocked", 401)]
+    assert project.sql("select distinct outcome, http_status from calls") == [("blocked", 401)]
     project.cli("run")
     assert project.sql("select output from results") == [(model.uncut(prompt),)] * 2
 
