@@ -140,7 +140,8 @@ def _job(server, batch):
 
 
 def _results(server, batch):
-    if not (batch.open or batch.state == "failed" or batch.files):
+    has_files = bool(batch.order)  # one list shows every API's batches, and Anthropic's have none
+    if has_files and not (batch.open or batch.state == "failed" or batch.files):
         for kind in ("output", "error"):
             lines = [line for line in batch.lines if (line.status == 200) == (kind == "output")]
             if rows := [_row(batch, line) for line in lines]:
