@@ -100,9 +100,10 @@ class Channel:
     def given_up(self, now: float) -> Hold | None:
         """Why this run does not wait for it."""
         server, options = self.server, self.server.options
-        if server.health.fault:
+        if fault := server.health.fault:
+            may_pass = fault.cause == "down" or options.watch  # a key or a certificate will not
             waited = now - (server.down_since or now)
-            return self.hold if waited > options.patience_for() else None
+            return None if may_pass and waited <= options.patience_for() else self.hold
         if self._block:
             return None if options.watch else self.hold
         patience = options.patience_for(busy=True)

@@ -58,7 +58,10 @@ def test_results_make_a_data_frame(queue, provider):
     assert len(pd.DataFrame(queue.start())) == 250
     frame = pd.DataFrame(queue.results())
     assert list(frame["output"]) == [f"Answer to p{n}" for n in range(250)]
-    assert list(frame.columns) == list(batchrunner.Result.__annotations__)
+    always = batchrunner.Result.__required_keys__
+    assert list(frame.columns) == [
+        key for key in batchrunner.Result.__annotations__ if key in always
+    ]
     assert str(frame["finished_at"].dt.tz) == "UTC"
 
 

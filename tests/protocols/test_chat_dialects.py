@@ -126,7 +126,8 @@ def test_what_is_kept_beside_the_text():
         {"usage": COUNTS | details | {"cost": 0.25}},
     )
     logprobs = [token | {"top_logprobs": [token]}]
-    assert reply.extra == {"model": "m-1", "logprobs": logprobs, "cache_write_tokens": 2}
+    assert reply.logprobs == logprobs
+    assert reply.extra | {"logprobs": 0} == {"model": "m-1", "logprobs": 0, "cache_write_tokens": 2}
     assert (reply.cached_tokens, reply.cost_usd) == (4, 0.25)
 
 

@@ -10,6 +10,7 @@ from tests.support import wire_anthropic, wire_gemini, wire_responses
 from tests.support.provider import Raw, Say, error
 
 STORY = " ".join(f"Sentence {n} of the story.\n" for n in range(12)) + "```\nThe end. 終 🎉\n```"
+OFFERED = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 ADD = ("add", '{"a": 1, "b": 2}')
 TOOLS = '''
 def add(a: int, b: int) -> int:
@@ -106,7 +107,8 @@ def test_every_ending(queue, provider, configure, protocol, stream):
     scripts = {name: case[0] for name, case in cases.items()}
     scripts["tool call"] = [Say("", "tool_use", tool_calls=[ADD])]
 
-    results = run(queue, provider, scripts, endpoint=protocol, max_tokens=50, max_retries=1)
+    settings = {"max_tokens": 50, "max_retries": 1, "tools": OFFERED}
+    results = run(queue, provider, scripts, endpoint=protocol, **settings)
 
     assert {(seen.protocol, seen.stream) for seen in provider.seen} == {(protocol, stream)}
     asked = results.pop("tool call")
@@ -255,7 +257,7 @@ def test_awkward_replies_are_stored_and_harm_no_other_job(queue, provider, confi
     provider.script("big", Raw(200, f"data: {json.dumps(chunk)}\n\n", {}, "text/event-stream"))
     prompts = ("odd", "odd call", "odd error", "plain")
     rows = [{"id": f"{to} {p}", "prompt": p, "endpoint": to} for to in PROTOCOLS for p in prompts]
-    queue.submit([*rows, {"id": "big", "prompt": "big", "endpoint": "chat"}])
+    queue.submit([*rows, {"id": "big", "prompt": "big", "endpoint": "chat"}], tools=OFFERED)
 
     queue.run()
 

@@ -90,7 +90,8 @@ def test_translate_a_folder(provider):
     follow("Translate")
     assert Path("manual-fr/start.md").read_text() == long.upper()
     assert Path("manual-fr/care/descaling.md").read_text().startswith("# DESCALING")
-    assert sorted(path.name for path in Path("manual-fr").iterdir()) == ["care", "start.md"]
+    names = {path.name for path in Path("manual-fr").iterdir()}
+    assert names == {"care", "start.md", "start.md.bak"}
     assert sum("Descaling" in seen.prompt for seen in provider.seen) == 1
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.support.provider import Provider, Raw, Say
-from tests.worker.faults.helpers import STORY, endings, jobs
+from tests.worker.faults.helpers import STORY, await_line, ended, endings, jobs
 
 DONE = ("succeeded", "finished")
 
@@ -63,13 +63,16 @@ def test_a_server_that_dies_costs_only_its_calls_in_flight_and_rejoins(servers, 
 
 
 def test_a_server_that_is_down_from_the_start_is_named_and_stops_nobody(servers, project):
+    go = threading.Event()
     servers[0].stop()
+    servers[1].default = Say(hold=go)
     project.write("jobs.jsonl", jobs(30))
 
-    said = project.cli("submit", "jobs.jsonl", "--endpoint", "gpus", "--run").stderr
+    run = project.spawn("submit", "jobs.jsonl", "--endpoint", "gpus", "--run")
+    await_line(run, f"at {servers[0].url} is not answering")
+    go.set()
 
-    assert project.sql("SELECT status, count(*) FROM results GROUP BY 1") == [("succeeded", 30)]
-    assert f"at {servers[0].url} is not answering" in said
+    ended(run, 0)
 
 
 def test_a_server_that_fails_every_call_does_not_draw_the_work(servers, queue):
