@@ -48,7 +48,6 @@ class Attempt(Struct, gc=False):
     request: str
     policy: str
     inherit: bool = False
-    prefix_id: int | None = None  # set only here, as `request` is cut to what follows it
 
 
 class _NewJob(Struct, omit_defaults=True, gc=False):
@@ -204,16 +203,15 @@ def relabel(connection: Connection, drafts: Sequence[Draft], known: Sequence[Kno
 
 def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
     """Queue the next attempt of a batch's jobs, whose queue rows or endings are removed."""
-    postgres = sql.is_postgres(connection)
     job_ids = [attempt.job_id for attempt in attempts]
     theirs = jobs.c.id.in_(job_ids)
     batch = connection.scalar(sa.select(jobs.c.batch_id).filter_by(id=job_ids[0]))
     splits = prefixes.share(connection, batch, [attempt.request for attempt in attempts], theirs)
     records = [
-        msgspec.structs.replace(attempt, prefix_id=prefix_id, request=rest)
+        msgspec.structs.asdict(attempt) | {"prefix_id": prefix_id, "request": rest}
         for attempt, (prefix_id, rest) in zip(attempts, splits, strict=True)
     ]
-    connection.execute(_next_attempt(postgres), {"records": sql.as_json(records)})
+    connection.execute(_next_attempt(), records)
     connection.execute(_enqueue(theirs))
     uploads.hold_again(connection, job_ids)
 
@@ -317,27 +315,15 @@ def _add_jobs(postgres: bool) -> sa.Insert:
 
 
 @cache
-def _next_attempt(postgres: bool) -> sa.Update:
-    big, text = sa.BigInteger(), sa.Text()
-    new = sql.records(
-        postgres,
-        job_id=big,
-        lane_id=big,
-        request=text,
-        policy=text,
-        inherit=sa.Boolean(),
-        prefix_id=big,
-    )
+def _next_attempt() -> sa.Update:
+    """Row by row: as one JSON value, a photo would be in memory several times more."""
+    inherit = sa.bindparam("inherit", type_=sa.Boolean)
     return (
         jobs.update()
-        .where(jobs.c.id == new.c.job_id)
+        .where(jobs.c.id == sa.bindparam("job_id"))
         .values(
-            lane_id=new.c.lane_id,
-            request=new.c.request,
-            prefix_id=new.c.prefix_id,
-            policy=new.c.policy,
             attempt=jobs.c.attempt + 1,
-            inherits_from=sa.case((new.c.inherit, jobs.c.inherits_from), else_=jobs.c.attempt + 1),
+            inherits_from=sa.case((inherit, jobs.c.inherits_from), else_=jobs.c.attempt + 1),
         )
     )
 
