@@ -91,8 +91,7 @@ class Holds:
         lane, status = job.where.lane, ending.status
         self._ended[lane.batch] += 1
         self._refused[lane.batch] += status == "refused"
-        cut_with_text = ending.reason in (*CUT, "context_full") and ending.text.strip()
-        if status != "failed" or cut_with_text:
+        if is_an_answer(ending):
             self.trial_of(lane).usable(job.claimed_at)
         elif REASONS[ending.reason].setting and not self._options.keep_going:
             paid = any(call.reply.has_output or call.reply.output_tokens for call in job.calls)
@@ -207,6 +206,12 @@ class Holds:
         code = [self._toolbox.version(table) for table in lane.functions.split(",")]
         settings = msgspec.json.encode([endpoint, code, self._options.concurrency])
         return hashlib.blake2b(settings, digest_size=8).hexdigest()
+
+
+def is_an_answer(ending: Ending) -> bool:
+    """A refusal is one, and so is a cut that has text: neither speaks of a bad setting."""
+    cut_with_text = ending.reason in (*CUT, "context_full") and bool(ending.text.strip())
+    return ending.status != "failed" or cut_with_text
 
 
 def trial_key(lane: Lane) -> TrialKey:

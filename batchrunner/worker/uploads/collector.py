@@ -14,7 +14,7 @@ from batchrunner.answer import cuts, fallbacks
 from batchrunner.answer.chain import replay
 from batchrunner.answer.conclude import Evidence, conclude
 from batchrunner.answer.decide import decide
-from batchrunner.answer.reasons import CUT, REASONS
+from batchrunner.answer.reasons import REASONS
 from batchrunner.core import money
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.endpoint import Traits
@@ -28,6 +28,7 @@ from batchrunner.protocols.reader import decode
 from batchrunner.store import upload_lines, uploads
 from batchrunner.store.upload_lines import Line
 from batchrunner.store.writes import Write
+from batchrunner.worker.holds import is_an_answer
 from batchrunner.worker.uploads import advice
 from batchrunner.worker.uploads.context import Context
 from batchrunner.worker.uploads.http import Failed
@@ -36,7 +37,6 @@ from batchrunner.worker.uploads.provider import MALFORMED, Provider
 _PAGE_LINES = 500
 _PAGE_BYTES = 4 * 2**20
 _ACCOUNTS = ("key", "credit")  # faults that no line can cause
-_CUT = (*CUT, "context_full")
 _ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 
 
@@ -109,12 +109,12 @@ class Collector:
         trial = self._context.scheduler.holds.trial_of(self._upload.lane)
         self._gave_something |= len(writes) < len(page)  # for all that is known of those
         for write in writes:
-            reply, then = write.call and write.call.reply, write.then
-            if reply is None:
+            if write.call is None:
                 continue
+            reply, then = write.call.reply, write.then
             if not isinstance(then, Ending):
                 self._gave_something |= reply.has_output
-            elif then.status != "failed" or (then.reason in _CUT and then.text.strip()):
+            elif is_an_answer(then):
                 self._gave_something = True
             elif REASONS[then.reason].setting and not self._context.options.keep_going:
                 failure = Failure(then.reason, then.detail or "", bool(reply.output_tokens))
