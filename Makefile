@@ -2,14 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Without it, each of the tests' processes would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint test-real chaos bench
 .NOTPARALLEL:
 
 demo: .venv/has-runtime
 	@$(BIN)/python -m scripts.demo
 
+# Two processes to a core, since the tests spend a third of their time waiting.
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest --numprocesses $$((2 * $$(getconf _NPROCESSORS_ONLN))) --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks [NAME...]. With none, all but `seams` run: about half an hour."""
+"""Usage: python -m benchmarks [NAME...]. With none, all but `seams` run: about an hour and a half."""
 
 import subprocess
 import sys

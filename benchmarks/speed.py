@@ -8,7 +8,7 @@ from statistics import median
 from benchmarks.rig import HERE, IN_FLIGHT
 from tests.support.project import COMMAND
 
-PAIRS = 5
+PAIRS = 3
 PEERS = {"flexllm": "0.17.10", "lm-deluge": "0.0.168", "openai": "3.76.1"}
 
 
