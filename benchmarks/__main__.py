@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks [NAME...]. With none, all but `seams` run: about an hour and a half."""
+"""Usage: python -m benchmarks [NAME...]. With none, all but `seams` run, for over an hour."""
 
 import subprocess
 import sys
