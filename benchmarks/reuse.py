@@ -4,7 +4,7 @@ from statistics import median
 
 from tests.support.project import COMMAND
 
-SMALL, LARGE = 20_000, 1_000_000
+SMALL, LARGE = 5_000, 1_000_000
 
 
 def reuse(rig):
