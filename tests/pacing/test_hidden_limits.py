@@ -62,6 +62,14 @@ def test_first_calls_that_overtake_each_other_do_not_hide_a_slow_limit(seed):
     assert run.share_turned_away < 0.15
 
 
+@each_limit
+@pytest.mark.parametrize("seed", [2, 5, 8, 11, 23])
+def test_calls_that_overtake_one_turned_away_give_no_false_measure(limit, seed):
+    run = Simulation(limit(15, 60), 200, 0.05, jitter=0.02, seed=seed)
+    assert run.rate >= 0.9 * 15 / 60
+    assert run.share_turned_away < 0.15
+
+
 @each_retry_after
 @pytest.mark.parametrize("span", [10, 60])
 @pytest.mark.parametrize("quotas", [(1000, 25_000), (25_000, 1000)])

@@ -43,7 +43,8 @@ class BusySpells:
         self._jitter = jitter
         self._sent: deque[Ticket] = deque(maxlen=4096)
         self._burst_ends = 0  # the last call that left before the latest bad news came
-        self._turned_away = self._last_turned_away = 0
+        self._counted = 0  # the last call that a spell has accounted for
+        self._turned_away = 0
         self._believed = 0.0  # the longest Retry-After that proved to bind every job
 
     @property
@@ -74,20 +75,20 @@ class BusySpells:
 
     def admitted_before(self, ticket: Ticket) -> int:
         """Since the latest burst. A call that left during it proves nothing by getting through."""
-        return self._admitted_between(max(self._last_turned_away, self._burst_ends), ticket.number)
+        return self._admitted_between(max(self._counted, self._burst_ends), ticket.number)
 
     def note(self, ticket: Ticket, now: float) -> bool:
         """Take in a call turned away. Return whether it is news, and not the rest of a burst."""
         self.disregard(ticket)
         if news := ticket.number > self._burst_ends:
+            self._count_admitted(self._burst_ends + 1)  # they left before the latest spell ended
             if self.admitted_before(ticket) or not self.latest.bursts:
                 self.earlier += [self.latest] * bool(self.latest.bursts)
                 self.latest = Spell(now, max(now, self.latest.ends), 0)
             self.latest.bursts += 1
             self._burst_ends = self._sent[-1].number
         self.latest.calls += 1
-        self.latest.admitted += self._admitted_between(self._last_turned_away, ticket.number)
-        self._last_turned_away = max(self._last_turned_away, ticket.number)
+        self._count_admitted(ticket.number)
         return news
 
     def disregard(self, ticket: Ticket) -> None:
@@ -124,6 +125,10 @@ class BusySpells:
                 break
             count += not ticket.turned_away
         return count
+
+    def _count_admitted(self, before: int) -> None:
+        self.latest.admitted += self._admitted_between(self._counted, before)
+        self._counted = max(self._counted, before - 1)
 
     def _admitted_between(self, after: int, before: int) -> int:
         """By the calls' numbers. They are counted one by one, since some overtake others."""

@@ -4,14 +4,14 @@ import math
 
 from batchrunner.pacing.allowances import Ticket
 
-_ROUNDS_END = (2, 4, 8)  # with these calls
+_ROUNDS_END = (2, 4, 8, 16, 24, 32)  # with these calls
 _FIRST_GAP = 0.06
 _SHORTEST_GAP, _LONGEST_GAP = 0.01, 0.25
 _PROOF = 8  # calls admitted; a slow limit would have shown by then
 
 
 class FirstCalls:
-    """They leave in rounds that double, and start again from one if a call is turned away."""
+    """They leave in small rounds, and start again from one if a call is turned away."""
 
     def __init__(self, *, stagger: bool) -> None:
         self.due = -math.inf

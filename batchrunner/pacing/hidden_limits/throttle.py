@@ -77,16 +77,19 @@ class Throttle:
         if not earlier:
             # One spell may be an outage, unless it looks like a limit on the gap between calls.
             if 0 < spell.admitted <= 2 and not self._proven:
-                guess = spell.admitted / (spell.ends - spell.began)
-                self.rate = min(self.rate, max(guess, _SLOWEST_GUESS))
-                self._calm = _ROUGH_CALM
+                self._guess(spell.admitted / (spell.ends - spell.began))
             return
         span = span_of([*earlier, spell], max(_ENOUGH_TO_MEASURE, 2 * self.rate))
         telling = span.admitted >= _ENOUGH_TO_MEASURE or (spell.bursts > 1 and not self._proven)
         if telling and span.busy > _MUCH_BUSY * span.seconds and self.rate < 2 * _FAST:
-            self.rate = min(self.rate, span.admitted / span.seconds)
             if span.admitted < _ENOUGH_TO_MEASURE:
-                self._calm = _ROUGH_CALM
+                self._guess(span.admitted / span.seconds)
+            else:
+                self.rate = min(self.rate, span.admitted / span.seconds)
+
+    def _guess(self, rate: float) -> None:
+        """From a few calls, which may only have overtaken one that was turned away."""
+        self.rate, self._calm = min(self.rate, max(rate, _SLOWEST_GUESS)), _ROUGH_CALM
 
     def _start_again_if_in_vain(self) -> None:
         """Calls turned away at half a rate that got through fail by chance, or by a new limit."""
