@@ -11,7 +11,7 @@ from pathlib import Path
 import batchrunner
 from benchmarks.seams_prompts import HELD_OUT
 
-LIMIT = 60
+LIMIT = 200
 SEAM = "⟦seam⟧"
 ENDINGS = ("continued", "expanded", "review", "failed")
 
@@ -26,7 +26,7 @@ def seams(rig):
     ]
     with batchrunner.Queue(str(db)) as queue:
         queue.submit(rows, batch="seams", max_tokens=LIMIT, temperature=0, on_length="continue")
-        queue.run("seams", concurrency=8)
+        queue.run("seams")
         reports = [queue.job(row["id"], batch="seams") for row in rows]
     cut = [job for job in reports if any(call.outcome == "output_limit" for call in job.calls)]
     joins = db.with_suffix(".txt")

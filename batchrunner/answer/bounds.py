@@ -10,10 +10,7 @@ from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job
 
 # No character takes more than four bytes, and no token less than one.
-_DEAREST_ANCHOR = "\U0001f600" * wordings.MAX_ANCHOR
-_INSTRUCTION_TOKENS = max(map(len, wordings.WORDINGS.values())) + 4 * (
-    wordings.MAX_ANCHOR + wordings.MAX_LEAD
-)
+_INSTRUCTION_TOKENS = max(map(len, wordings.WORDINGS.values())) + wordings.longest_quote(None)
 _REASK_TOKENS = len(REASK) + 4 * MAX_MISS
 _LEAST_REQUEST_CAP = 32_768  # Gemini's, when it does not stream
 
@@ -46,7 +43,7 @@ def _past_cuts(job: Job, traits: Traits, limit: int) -> list[int]:
         higher := limits.expanded(job, limit, traits, limits.Cap())
     ):
         expansions.append(limit := higher)
-    continued = limits.continued(limit, _DEAREST_ANCHOR, traits, limits.Cap())
+    continued = limits.continued(limit, "#" * wordings.longest_quote(limit), traits, limits.Cap())
     allowed = takewhile(lambda so_far: continuation.may_continue(job.policy, so_far), count())
     return expansions + [continued for _ in allowed]
 

@@ -1,8 +1,9 @@
 """Replaying a job's stored calls into the answer so far and the counters that bound it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Self
+
+from msgspec import Struct, field
 
 from batchrunner.answer import limits, pieces, seams
 from batchrunner.answer.doubts import doubts_about
@@ -16,8 +17,7 @@ _FAULTS = ("server_error", "rejected", "context_full")
 _NO_TEXT = LongText()
 
 
-@dataclass(slots=True)
-class Counters:
+class Counters(Struct, gc=False):
     """What one attempt has used up."""
 
     continuations: int = 0
@@ -35,8 +35,7 @@ class Counters:
     workers_lost: int = 0
 
 
-@dataclass(slots=True)
-class Stump:
+class Stump(Struct):
     """The text up to where a call broke off, which prefill can finish."""
 
     text: LongText
@@ -46,8 +45,7 @@ class Stump:
     seams: tuple[int, ...]  # those that it has made, which are judged once the text is whole
 
 
-@dataclass(slots=True)
-class Unproven:
+class Unproven(Struct):
     """A missed piece that reached a natural stop, and the text that it was to go on from."""
 
     call: Call
@@ -55,8 +53,7 @@ class Unproven:
     seams: list[int]
 
 
-@dataclass(slots=True)
-class Chain:
+class Chain(Struct):
     used: Counters
     last: Call | None = None  # the latest call that the server saw through, and that is kept
     limit: int | None = None  # the limit at which the answer was begun
@@ -65,8 +62,8 @@ class Chain:
     answers: tuple[str, ...] = ()  # to the earlier turns of a scripted conversation
     earlier_doubts: tuple[Doubt, ...] = ()  # about those
     text: LongText = _NO_TEXT
-    reasoning: list[str] = field(default_factory=list)
-    seams: list[int] = field(default_factory=list)  # offsets into `text`, or into the stump
+    reasoning: list[str] = []
+    seams: list[int] = []  # offsets into `text`, or into the stump
     doubts: tuple[Doubt, ...] = ()
     stump: Stump | None = None
     stalled: bool = False

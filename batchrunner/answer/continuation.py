@@ -112,7 +112,7 @@ def _continuation(
     """The next piece by the best method that is left, if any is."""
     reply, text = last.reply, str(chain.text)
     send = Send("continuation", None, chain.turns, Turn(text, reply))
-    sent = seams.stem(text)
+    sent, quote = seams.stem(text), ""
     prefills = traits.method == "prefill" and not chain.prefill_rejected
     restarts = wants_json(job.request) and not (prefills and traits.resumes_json)
     if chain.token and traits.resumption != "never":
@@ -123,12 +123,13 @@ def _continuation(
     elif prefills:
         send.method = "prefill"
     elif chain.misses < wordings.TRIES:
-        wording = wordings.choose_wording(sent, chain.misses)
-        send.method, send.wording, send.anchor = "prompt", wording, wordings.choose_anchor(sent)
-        send.instruction = wordings.instruction(wording, sent, send.anchor)
+        send.method, send.wording = "prompt", wordings.choose_wording(sent, chain.misses)
+        send.anchor = wordings.choose_anchor(wordings.held_back(sent), limit)
+        quote = wordings.quote(seams.shown(text, send.anchor), send.anchor, limit)
+        send.instruction = wordings.WORDINGS[send.wording].format(quote=quote)
     else:
         return None
-    send.max_tokens = limit and limits.continued(limit, send.anchor, traits, chain.cap)
+    send.max_tokens = limit and limits.continued(limit, quote, traits, chain.cap)
     return send
 
 

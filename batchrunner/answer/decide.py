@@ -87,7 +87,7 @@ def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None)
         return ending
     if step == "tool_use":
         return _tool_calls_as_output(job, chain, last)
-    if not chain.answer or chain.answer.isspace():
+    if not chain.answer.strip():
         return _end(chain, "empty", last)
     if unsaid := job.request.get("turns", ())[len(chain.answers) :]:
         return continuation.begin(job, traits, chain, "follow_up", chain.then(unsaid[0]))

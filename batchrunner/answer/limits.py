@@ -1,7 +1,8 @@
 """The output limits of a job's later calls, kept under a cap that the model may never have told."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from batchrunner.core.call import Call
 from batchrunner.core.endpoint import Traits
@@ -11,8 +12,7 @@ from batchrunner.core.text import estimate_tokens
 _NUMBER = re.compile(r"\b\d{1,3}(?:,\d{3}){1,2}\b|\b\d{1,9}\b")
 
 
-@dataclass(slots=True)
-class Cap:
+class Cap(Struct):
     """What a job's calls have shown of the highest limit that its server takes."""
 
     accepted: int = 0
@@ -50,9 +50,9 @@ def own_limit(job: Job, traits: Traits) -> int | None:
     return job.request.get("max_tokens") or traits.default_limit
 
 
-def continued(limit: int, anchor: str, traits: Traits, cap: Cap) -> int:
-    """The commonest cut is at the cap, so only a limit that the anchor would crowd is raised."""
-    cost = max(estimate_tokens(anchor), len(anchor.encode()) // 3)
+def continued(limit: int, quote: str, traits: Traits, cap: Cap) -> int:
+    """The commonest cut is at the cap, so only a limit that the quote would crowd is raised."""
+    cost = max(estimate_tokens(quote), len(quote.encode()) // 3)
     limit = _capped(limit + cost if 4 * cost > limit else limit, traits)
     return min(limit, cap.accepted) if cap.rejected and limit > cap.under(limit) else limit
 

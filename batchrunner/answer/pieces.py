@@ -43,7 +43,7 @@ def join(
         reasoning += thinking
         seam = seams.join_prompt(before.ends, piece, call.anchor, whole=not before.middle)
 
-    idle = seams.stem(seam.text) == seams.stem(before.ends)
+    idle = len(seams.stem(seam.text)) <= len(seams.stem(before.ends))
     stalled = seam.started_over or _stalls(call, previous, idle=idle and not reasoning)
     only_reasoned = bool(reasoning) and not piece and reply.outcome == "output_limit"
     doubt = _doubt_of_nothing(call) if idle and not seam.started_over else seam.doubt

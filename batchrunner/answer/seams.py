@@ -1,18 +1,18 @@
 """Joining a new piece to the text so far. docs/continuation.md gives the rules in prose."""
 
 import re
-from itertools import islice
 
 from msgspec import Struct
 
 from batchrunner.core.job import Doubt
 from batchrunner.core.text import REPLACEMENT, THINKING_MARKERS, split_thinking
 
-ANCHOR_REACH = 300  # how far into a piece its anchor may start
+ANCHOR_REACH = 400  # how far into a piece its anchor may start
+REPEAT_REACH = 600  # and how far past the seam a repeat
 MIN_OVERLAP = 16
 MIN_RESTART = 32
 MIN_REPEAT = 64
-MIN_REPEAT_OF_CODE = 160  # in which a line or two often come again
+MIN_LONG_REPEAT = 160  # in code, or away from the seam, where a line or two often come again
 # Where a line or a sentence begins.
 BOUNDARY = re.compile(r"\n\s*|(?<=[^\d\s][.!?]) +|(?<=[\u3002\uff01\uff1f])")
 
@@ -28,7 +28,7 @@ _CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
 _ITEM_NUMBER = re.compile(r"^\d+[.)] ")
 _TABLE_RULE = re.compile(r"\n\| *:?---")
 _JSON_OPENING = re.compile(r'\s*(?:```\w*\s+)?[{\[]\s*["{\[]')
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_QUOTED = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
 _FENCE = re.compile(r"^ {0,3}(```\w*)", re.MULTILINE)
 _FENCE_OPENING = re.compile(r"\s*```(?:\w|[ \t]*\n.*```)", re.DOTALL)
 
@@ -46,6 +46,12 @@ def stem(text: str) -> str:
     the model writes both again.
     """
     return text.rstrip(REPLACEMENT).rstrip()
+
+
+def shown(text: str, anchor: str) -> str:
+    """What is sent back with an anchor, which may stop short of the text's end."""
+    before, found, _ = stem(text).rpartition(anchor) if anchor else ("", "", "")
+    return before + found or stem(text)
 
 
 def thinking_apart(piece: str, anchor: str) -> tuple[str, str]:
@@ -68,10 +74,12 @@ def answers_afresh(text: str, piece: str) -> bool:
 
 def join_prompt(text: str, piece: str, anchor: str, *, whole: bool = True) -> Seam:
     """What follows a good anchor is judged too, but that takes the `whole` text."""
-    seam, sent = _match(text, piece, anchor), stem(text)
+    sent = shown(text, anchor)
+    seam = _match(text if sent == stem(text) else sent, piece, anchor)
     if whole and not seam.started_over:
         added = seam.text[len(sent) :]
-        if _repeats(sent, added) or _has_own_markup(sent, added, piece, anchor):
+        marked_up = _has_own_markup(sent, added, piece, anchor)
+        if marked_up or _repeats(sent, added) or _ends_code_unpaired(sent, added):
             seam.doubt = "broken_seam"
     return seam
 
@@ -80,7 +88,7 @@ def is_left_open(text: str) -> bool:
     """Whether the text ends inside a code block or a JSON document."""
     if has_open_fence(text):
         return True
-    bare = _JSON_STRING.sub("", text) if _JSON_OPENING.match(text) else ""
+    bare = _QUOTED.sub("", text) if _JSON_OPENING.match(text) else ""
     return bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
 
 
@@ -128,21 +136,23 @@ def _match(text: str, piece: str, anchor: str) -> Seam:
 
 
 def _repeats(text: str, added: str) -> bool:
-    """Whether `added` goes back over `text`, at once or after it has ended a sentence or two.
+    """Whether `added` goes back over `text`, at once or within a few lines or sentences.
 
     What the text already says twice is its own refrain, and proves nothing.
     """
     opening = text.lstrip()[:MIN_REPEAT]
     if len(opening) == MIN_REPEAT and opening in added and occurs_once(opening, text):
         return True
-    length = MIN_REPEAT_OF_CODE if has_open_fence(text) else MIN_REPEAT
-    for start in (0, *(match.end() for match in islice(BOUNDARY.finditer(added), 2))):
+    starts = [0, *(match.end() for match in BOUNDARY.finditer(added, 0, REPEAT_REACH))]
+    length = MIN_LONG_REPEAT if has_open_fence(text) else MIN_REPEAT
+    for start in starts[:3]:
         rest = added[start:].lstrip()
         passage = _ITEM_NUMBER.sub("", rest[:length]).rstrip()
         told_once = len(passage.encode()) >= length // 2 and text.count(passage) == 1
         if told_once or _starts_over(text, rest, MIN_RESTART):
             return True
-    return False
+    passages = (added[start : start + MIN_LONG_REPEAT] for start in starts[3:])
+    return any(len(one) == MIN_LONG_REPEAT and text.count(one) == 1 for one in passages)
 
 
 def _has_own_markup(text: str, added: str, piece: str, anchor: str) -> bool:
@@ -151,13 +161,21 @@ def _has_own_markup(text: str, added: str, piece: str, anchor: str) -> bool:
     fenced_alone = rest and has_open_fence(lead + anchor) and not has_open_fence(text)
     # A second rule in a table makes a heading of the row above it, unless every row has one.
     table = text.rpartition("\n\n")[2]
-    ruled_once = len(_TABLE_RULE.findall(table)) == 1
+    rules = [len(_TABLE_RULE.findall(t)) for t in (table, table + added.partition("\n\n")[0])]
     return bool(
         (fenced_alone and "```" in added)
-        or (ruled_once and _TABLE_RULE.search(added.partition("\n\n")[0]))
+        or rules[0] == 1 < rules[1]
         or (_TAG.search(added) and not _TAG.search(text))
         or _CLOSED_QUOTE.match(rest)
     )
+
+
+def _ends_code_unpaired(text: str, added: str) -> bool:
+    """Whether the code block around the seam closes with a brace too few or too many."""
+    if not (fence := open_fence(text)) or not (closing := _FENCE.search(added)):
+        return False
+    code = _QUOTED.sub("", text.rpartition(fence)[2] + added[: closing.start()])
+    return code.count("{") != code.count("}")
 
 
 def _append(text: str, piece: str) -> str:

@@ -13,12 +13,18 @@ WORDINGS = {
     3: "Repeat the following text exactly, then keep writing from there:\n\n{quote}",
 }
 TRIES = 2  # at one seam
-MAX_ANCHOR = 200
-MAX_LEAD = 60
 
-_MAX_TWO_LINES = 120
-_LINE = re.compile(r"\n\s*(?=\S.*\n)")  # but the last
+_MAX_ANCHOR, _MAX_LEAD, _LEAST_ROOM = 300, 200, 4 * MIN_OVERLAP  # bytes
+_LINE = re.compile(r"\n([ \t]*)(?=\S)")
 _WORD = re.compile(r"\s+")
+_LAST_VALUE = re.compile(r"""(?<=[,:|=(\[])\s*["']?[-$]?\d[\d.:/-]{0,24}\Z""")
+_TABLE_HEADING = re.compile(r"^\|.*\n\|[ :|-]+$", re.MULTILINE)
+
+
+def held_back(sent: str) -> str:
+    """Without a last value in figures, which may be half a number: a model takes it for whole."""
+    value = _LAST_VALUE.search(sent, max(0, len(sent) - _LEAST_ROOM))
+    return sent[: value.start()] if value else sent
 
 
 def choose_wording(sent: str, misses: int) -> int:
@@ -27,25 +33,49 @@ def choose_wording(sent: str, misses: int) -> int:
     return 1 + bool(in_a_table or open_fence(sent)) + misses
 
 
-def instruction(wording: int, sent: str, anchor: str) -> str:
-    """A model starts over unless the quote looks like a good start: fenced and indented."""
-    fence, indent = open_fence(sent), sent.removesuffix(anchor).rpartition("\n")[2]
-    lead = (fence and f"{fence}\n") + (indent if indent.isspace() else "")
-    return WORDINGS[wording].format(quote=lead[:MAX_LEAD] + anchor)
+def choose_anchor(sent: str, limit: int | None = None) -> str:
+    """A tail that proves a place, and from which a reply could well begin.
 
-
-def choose_anchor(sent: str) -> str:
-    """The shortest tail that proves a place: two lines, else a sentence, else words.
-
-    A row that stands alone is taken for a table's heading.
+    That is the latest of the least indented lines, such as opens an item, an object or a
+    function; else a sentence; else words. From the middle of one, a model tends to start over.
     """
-    for boundary, most in ((_LINE, _MAX_TWO_LINES), (BOUNDARY, MAX_ANCHOR), (_WORD, MAX_ANCHOR)):
-        tail = sent[-most:]
-        starts = [match.end() for match in boundary.finditer(tail)]
-        if boundary is BOUNDARY and tail == sent:
-            starts.insert(0, 0)
-        for start in reversed(starts):
-            anchor = tail[start:].lstrip()
-            if len(anchor) >= MIN_OVERLAP and occurs_once(anchor, sent):
-                return anchor
-    return sent[-MAX_ANCHOR:].lstrip()
+    tail = f"\n{sent}".encode()[-_room(limit, _MAX_ANCHOR) :].decode(errors="ignore")
+    lines = sorted(_LINE.finditer(tail), key=lambda line: (-len(line[1]), line.start()))
+    for start in reversed([*_WORD.finditer(tail), *BOUNDARY.finditer(tail), *lines]):
+        anchor = tail[start.end() :].lstrip()
+        if len(anchor) >= MIN_OVERLAP and occurs_once(anchor, sent):
+            return anchor
+    return tail.lstrip()
+
+
+def quote(sent: str, anchor: str, limit: int | None = None) -> str:
+    """The anchor as a reply would open with it: under what it stands in, or else the model
+    starts over, or forgets to close that."""
+    above, _, indent = sent.removesuffix(anchor).rpartition("\n")
+    indent = indent if indent.isspace() else ""
+    fence = [open_fence(above)] if open_fence(above) else []
+    if fence:
+        outer = _enclosing(above.rpartition(fence[0])[2], len(indent))
+    else:
+        heading = _TABLE_HEADING.search(above.rpartition("\n\n")[2])
+        outer = [heading[0]] if heading and anchor.startswith("|") else []
+    leads = ("\n".join([*lines, indent]) for lines in (fence + outer, fence))
+    return next((one for one in leads if len(one.encode()) <= _room(limit, _MAX_LEAD)), "") + anchor
+
+
+def longest_quote(limit: int | None) -> int:
+    return _room(limit, _MAX_ANCHOR) + _room(limit, _MAX_LEAD)
+
+
+def _enclosing(code: str, depth: int) -> list[str]:
+    """The lines that opened the blocks in which a line of this indentation stands."""
+    found: list[str] = []
+    for line in reversed(code.splitlines()):
+        if line.strip() and (indent := len(line) - len(line.lstrip())) < depth:
+            found, depth = [line, *found], indent
+    return found
+
+
+def _room(limit: int | None, most: int) -> int:
+    """In bytes, so that what is repeated leaves most of a low limit for new text."""
+    return min(most, max(_LEAST_ROOM, limit * 3 // 2)) if limit else most

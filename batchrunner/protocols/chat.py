@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchrunner.answer.seams import stem
+from batchrunner.answer.seams import shown
 from batchrunner.core.dialects import NEW_LIMIT_NAME, Habits
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Request
@@ -64,7 +64,7 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, dict[str,
 def _later_messages(send: Send, habits: Habits) -> list[dict[str, Any]]:
     messages = [message for turn in send.turns for message in _turn_messages(turn)]
     if send.partial:
-        messages.append({"role": "assistant", "content": stem(send.partial.text)})
+        messages.append({"role": "assistant", "content": shown(send.partial.text, send.anchor)})
         if send.method == "prompt":
             messages.append({"role": "user", "content": send.instruction})
         else:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from batchrunner.answer.seams import stem
+from batchrunner.answer.seams import shown
 from batchrunner.core.call import ToolCall, ToolResult
 from batchrunner.core.endpoint import ProtocolName
 from batchrunner.core.errors import UsageError
@@ -99,7 +99,7 @@ def later_messages(send: Send, protocol: ProtocolName) -> list[Message]:
     ]
     if send.partial and not send.token:
         # Providers demand reasoning back only beside tool calls, so the text goes alone.
-        messages.append(Message("assistant", [Text(stem(send.partial.text))]))
+        messages.append(Message("assistant", [Text(shown(send.partial.text, send.anchor))]))
         if send.method == "prompt":
             messages.append(Message("user", [Text(send.instruction)]))
     return messages

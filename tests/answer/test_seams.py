@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from batchrunner.answer import long_text
 from batchrunner.answer.chain import replay
-from batchrunner.answer.seams import join_prompt, stem
+from batchrunner.answer.seams import join_prompt, shown, stem
 from batchrunner.answer.wordings import choose_anchor
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.endpoint import Traits
@@ -25,7 +25,7 @@ MODELS = {
     "prefill": ("prefill", lambda send: ""),
     "repeats the anchor": ("prompt", lambda send: send.anchor),
     "adds a preamble": ("prompt", lambda send: f"Sure, here it is:\n{send.anchor}"),
-    "starts over and gets there": ("prompt", lambda send: stem(send.partial.text)),
+    "starts over and gets there": ("prompt", lambda send: shown(send.partial.text, send.anchor)),
 }
 
 
@@ -35,7 +35,7 @@ def run_chain(text, cuts, method, opening):
     def model(send):
         so_far = send.partial.text if send.partial else ""
         end = next((at for at in cuts if len(stem(text[:at])) > len(stem(so_far))), None)
-        piece = (opening(send) if so_far else "") + text[len(stem(so_far)) : end]
+        piece = (opening(send) if so_far else "") + text[len(shown(so_far, send.anchor)) : end]
         return Reply("output_limit" if end else "finished", piece, output_tokens=1)
 
     return play(JOB, Traits(method), model)
