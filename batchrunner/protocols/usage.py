@@ -21,9 +21,8 @@ def tokens_in(usage: Object, input_name: str, output_name: str) -> Tokens:
     used, made = usage.get(input_name), usage.get(output_name)
     details = usage.get(f"{input_name}_details") or {}
     cached = details.get("cached_tokens")
-    if cached is None:
-        names = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens")
-        cached = next((usage[name] for name in names if name in usage), None)
+    for name in ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens"):
+        cached = usage.get(name) if cached is None else cached
     written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
     reasoning = (usage.get(f"{output_name}_details") or {}).get("reasoning_tokens")
     # Some count the cache or the reasoning only in the total.

@@ -22,6 +22,7 @@ Phase = Literal["waiting", "working", "storing"]
 Pending = tuple["ClaimedJob", Write, "asyncio.Future[WriteResult]"]
 
 _GROUP_CHARACTERS = 16_000_000
+_SMALL_GROUP = 64  # not worth two commits
 
 
 class Outbox:
@@ -38,9 +39,10 @@ class Outbox:
         self._wake()
         return result
 
-    def take(self) -> list[Pending]:
+    def take(self, jobs: int) -> list[Pending]:
+        """The next group: half of the worker's `jobs` at most, so that the rest work meanwhile."""
         size = count = 0
-        for _, write, _ in self._pending:
+        for _, write, _ in self._pending[: max(jobs // 2, _SMALL_GROUP)]:
             if size > _GROUP_CHARACTERS:
                 break
             if call := write.call:

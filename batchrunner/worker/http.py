@@ -21,8 +21,9 @@ from batchrunner.protocols.anthropic import RESUMPTION_BETA
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import Reader
 from batchrunner.protocols.runaway import Leash
-from batchrunner.worker.keys import KeyCommand
+from batchrunner.worker.keys import Headers, KeyCommand
 from batchrunner.worker.network import is_loopback, proxy_for, trusted
+from batchrunner.worker.stages import next_stage
 
 CONNECT_TIMEOUT = 30
 LISTING_TIMEOUT = 5
@@ -33,7 +34,6 @@ _SHORTEST_SECRET = 6
 _MAX_HEADER_BYTES = 2**18  # gateways' cookies outgrow aiohttp's 8 KB
 
 T = TypeVar("T")
-Headers = CIMultiDict[str]
 
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
@@ -100,8 +100,8 @@ class Client:
         base = self._url("")
         return is_loopback(base.host or "") and proxy_for(base) is not None
 
-    async def post(self, path: str, body: bytes, traits: Traits, transfer: Transfer) -> Reply:
-        return await self._signed(partial(self._post, path, body, transfer), traits)
+    def post(self, path: str, body: bytes, traits: Traits, transfer: Transfer) -> Awaitable[Reply]:
+        return self._signed(partial(self._post, path, body, transfer), traits)
 
     @asynccontextmanager
     async def request(
@@ -137,30 +137,11 @@ class Client:
         except _BROKEN as error:
             raise Unreachable(Reply("dropped", error=self.redact(_describe(error)))) from None
 
-    async def _signed(
+    def _signed(
         self, send: Callable[[Headers], Awaitable[T]], traits: Traits | None = None
-    ) -> T | Reply:
-        """Run `send` with the endpoint's headers, and again if its reply says that the key has
-        lapsed and the endpoint has a command for a new one."""
-        headers, command = self._headers_for(traits), self._command
-        if command is None:
-            return await send(headers)
-        if command.stale:
-            await command.renew()
-        last_try = False
-        while command.key:
-            runs, signed = command.runs, headers.copy()
-            signed["Authorization"] = f"Bearer {command.key}"
-            result = await send(signed)
-            if last_try or not _turns_key_down(result):
-                return result
-            # A key that another call got meanwhile may have lapsed too, so it settles nothing.
-            if last_try := runs == command.runs:
-                await command.renew()
-                if command.problem:
-                    break
-        error = f"api_key_command {command.problem}; run it by hand to see why"
-        return Reply("blocked", error=error, cause="key")
+    ) -> Awaitable[T | Reply]:
+        headers = self._headers_for(traits)
+        return self._command.signed(send, headers) if self._command else send(headers)
 
     def reader(self, status: int, *, streamed: bool) -> Reader:
         reader = self._protocol.reader(status, streamed=streamed)
@@ -204,6 +185,7 @@ class Client:
             return self._unreachable(error)
         except _BROKEN as error:
             return self.reply_so_far(transfer, _describe(error))
+        await next_stage()
         return self.reply_so_far(transfer, None)
 
     def reply_so_far(self, transfer: Transfer, broken: str | None) -> Reply:
@@ -293,13 +275,6 @@ class Client:
             if at >= 0 and secret.startswith(text[at:].removesuffix("...")):
                 text = f"{text[:at]}[hidden]"
         return storable(text)
-
-
-def _turns_key_down(result: object) -> bool:
-    """Not every 403 does: a refusal is an answer, and is never sent again."""
-    if isinstance(result, Reply):
-        return result.cause in ("key", "forbidden") and result.unbilled
-    return isinstance(result, aiohttp.ClientResponse) and result.status in (401, 403)
 
 
 def _describe(error: Exception) -> str:

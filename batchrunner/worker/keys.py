@@ -5,12 +5,22 @@ import math
 import subprocess
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+from multidict import CIMultiDict
+
+from batchrunner.core.call import Reply
 
 TIMEOUT = 30
 # A command may hand back a cached key that is about to lapse, so its age says little.
 RENEW_AFTER = 300
 _MAX_BYTES = 16_384
+
+T = TypeVar("T")
+Headers = CIMultiDict[str]
 
 
 class KeyCommand:
@@ -29,6 +39,25 @@ class KeyCommand:
     @property
     def stale(self) -> bool:
         return self.key is None or time.monotonic() - self._ran_at > RENEW_AFTER
+
+    async def signed(self, send: Callable[[Headers], Awaitable[T]], headers: Headers) -> T | Reply:
+        """Run `send` with the key, and again with a new one if its reply says that it lapsed."""
+        if self.stale:
+            await self.renew()
+        last_try = False
+        while self.key:
+            runs, signed = self.runs, headers.copy()
+            signed["Authorization"] = f"Bearer {self.key}"
+            result = await send(signed)
+            if last_try or not _turns_key_down(result):
+                return result
+            # A key that another call got meanwhile may have lapsed too, so it settles nothing.
+            if last_try := runs == self.runs:
+                await self.renew()
+                if self.problem:
+                    break
+        error = f"api_key_command {self.problem}; run it by hand to see why"
+        return Reply("blocked", error=error, cause="key")
 
     async def renew(self) -> None:
         """A failure leaves the old key in place, since it may still be good."""
@@ -82,3 +111,10 @@ class KeyCommand:
         if not key:
             raise ValueError("printed nothing")
         return key
+
+
+def _turns_key_down(result: object) -> bool:
+    """Not every 403 does: a refusal is an answer, and is never sent again."""
+    if isinstance(result, Reply):
+        return result.cause in ("key", "forbidden") and result.unbilled
+    return isinstance(result, aiohttp.ClientResponse) and result.status in (401, 403)

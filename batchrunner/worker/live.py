@@ -21,6 +21,7 @@ from batchrunner.worker.database_thread import Lease
 from batchrunner.worker.http import Transfer
 from batchrunner.worker.prompt_cache import PromptCache
 from batchrunner.worker.reply_room import ReplyRoom
+from batchrunner.worker.stages import next_stage
 from batchrunner.worker.stop import Stop
 
 _encode = msgspec.json.Encoder().encode
@@ -53,7 +54,9 @@ class LiveCalls:
         if self._budgeter.budget and (wait := await self._budgeter.reserve(job, send, fields)):
             return wait
         channel, body = job.channel, _encode(fields)
-        ticket = await self._wait_for_turn(job, size_of(fields, len(body), send.max_tokens))
+        size = size_of(fields, len(body), send.max_tokens)
+        await next_stage()
+        ticket = await self._wait_for_turn(job, size)
         if ticket is None:
             return Wait()
 
@@ -79,6 +82,7 @@ class LiveCalls:
         if call.reply.outcome != "finished":
             said = {"outcome": call.reply.outcome, "error": call.reply.error}
             log.event(logging.DEBUG, "call ended", job_id=job.id, **said)
+        await next_stage()
         return call
 
     async def _wait_for_turn(self, job: ClaimedJob, size: Size) -> Ticket | None:

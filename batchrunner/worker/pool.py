@@ -130,7 +130,7 @@ class Pool:
 
     async def _commit(self) -> bool:
         """Store what is pending and claim for the slots that frees. False if there was nothing."""
-        scheduler, pending = self.scheduler, self._outbox.take()
+        scheduler, pending = self.scheduler, self._outbox.take(len(self.running))
         for job, write, _ in pending:
             write.lost = job.lost
             if write.then:
