@@ -24,6 +24,20 @@ DEPLOY = '"test": "mocha",\n    "deploy": "'
 FUJI = "富士山は日本の最高峰です。山頂は常に雪に覆われ、春には桜やカエデが"
 EUROPE = "Europe - Occupying about 2% of the Earth's land area, it is the second smallest.\n"
 LAST = "7. Australia - Known for its"
+ELEMENTS = "| Element | Number |\n|---|---|\n| Silicon | 14 |\n| Phosphorus| 15           |\n|"
+PHOSPHORUS = "| Phosphorus| 15           |\n|"
+MERGE = (
+    "def merge_sort(arr):\n    if len(arr) <= 1:\n        return arr\n    mid = len(arr) // 2\n"
+    "    left = merge_sort(arr[:mid])\n    right = merge_sort(arr[mid:])\n"
+    "    return merge(left, right)\n\n"
+)
+QUICK = "def quicksort(arr):\n    pivot = arr[len(arr) // 2]\n    left = ["
+SORTS = f"```python\n# Here is a merge sort, and after it comes a quicksort.\n{MERGE}{QUICK}"
+PARTS = (
+    "x for x in arr if x < pivot]\n    middle = [x for x in arr if x == pivot]\n"
+    "    right = [x for x in arr if x > pivot]\n    return quicksort(left) + middle\n\n"
+)
+CLEAR = "\n\n  clear() {\n    this.items = [];\n  }\n"
 CUT, STOP = "output_limit", "finished"
 
 # The text so far, its anchor, the reply and how that ended, and whether it may be joined.
@@ -46,6 +60,13 @@ RECORDED = {
     "an item comes again under a new number": (
         f"4. South America\n5. {EUROPE}{LAST}", LAST, f"{LAST} wildlife.\n8. {EUROPE}", CUT, False,
     ),
+    "a rule finishes the row that was begun": (
+        ELEMENTS, PHOSPHORUS, f"{PHOSPHORUS}------------|------|\n| Sulfur | 16", CUT, False,
+    ),
+    "a class is closed": (STACK, POP, f"```javascript\n{POP}{CLEAR}}}\n```", STOP, True),
+    "a class is left open": (STACK, POP, f"```javascript\n{POP}{CLEAR}```", STOP, False),
+    "a function is finished": (SORTS, QUICK, f"```python\n{QUICK}{PARTS}", CUT, True),
+    "an earlier one follows it": (SORTS, QUICK, f"```python\n{QUICK}{PARTS}{MERGE}", CUT, False),
     "Japanese goes on": (FUJI, FUJI[13:], f"{FUJI[13:]}咲きます。", STOP, True),
 }
 # fmt: on
