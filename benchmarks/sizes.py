@@ -20,7 +20,9 @@ def retry(rig):
         db = rig.database("SQLite")
         rig.submit(db, count, padding=100_000)
         yield f"retry on {count:,} jobs of 100 KB", _retry(rig, db)
-    yield "retry on 155 photos of 5 MB", _retry(rig, _submit_photos(rig, 155, 5_000_000))
+    for count in (155, 1_550):
+        db = _submit_photos(rig, count, 5_000_000)
+        yield f"retry on {count:,} photos of 5 MB", _retry(rig, db)
 
 
 def _retry(rig, db):

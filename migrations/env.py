@@ -15,6 +15,8 @@ def is_ours(name: str | None, kind: str, _parents: Any) -> bool:
 
 
 def migrate(connection: Connection) -> None:
+    for index in (index for table in metadata.tables.values() for index in table.indexes):
+        index.dialect_kwargs["postgresql_where"] = index.dialect_kwargs["sqlite_where"]
     context.configure(
         connection=connection,
         target_metadata=metadata,

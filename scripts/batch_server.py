@@ -34,14 +34,8 @@ def install() -> None:
         )
     else:
         raise llama.Unavailable("Llama Stack needs Python 3.12, or micromamba to fetch that")
-    pip = [
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        PACKAGE,
-        "mcp<2",
-    ]  # it admits an mcp that it cannot import
+    # It admits an mcp that it cannot import.
+    pip = ["-m", "pip", "install", "--quiet", PACKAGE, "mcp<2"]
     llama.step("installing Llama Stack", _PREFIX / "bin" / "python", *pip)
     _INSTALLED.touch()
 

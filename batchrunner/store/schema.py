@@ -89,7 +89,8 @@ whole_request = sa.func.coalesce(_prefix + jobs.c.request, jobs.c.request).label
 
 
 def _partial(name: str, *columns: str, where: str) -> sa.Index:
-    return sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+    """migrations/env.py adds Postgres's word for it: naming that dialect imports it, slowly."""
+    return sa.Index(name, *columns, sqlite_where=sa.text(where))
 
 
 queue = Table(

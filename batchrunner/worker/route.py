@@ -29,9 +29,7 @@ class Route:
         self.addresses = addresses
         self.endpoint = addresses[0].endpoint
         self.servers = [Server(label(one), one, options, sockets, wake) for one in addresses]
-        self.waiting: dict[
-            str, float
-        ] = {}  # each model's queued jobs, if there are several servers
+        self.waiting: dict[str, float] = {}  # each model's queued jobs, if servers share them
         self._channels: dict[str, list[Channel]] = {}
 
     def channels(self, model: str) -> list[Channel]:
