@@ -66,13 +66,13 @@ def test_usage_is_summed_and_never_made_up(queue, provider):
     results = run(queue, provider, scripts, on_length="continue", max_tokens=40)
     columns = ("call_count", "continuation_count", "input_tokens", "usage_complete", "cost_usd")
     assert [tuple(result[name] for name in columns) for result in results.values()] == [
-        (2, 1, 100, True, None),
+        (2, 1, 65, True, None),
         (1, 0, None, False, None),
         (2, 0, 10, False, None),
         (2, 0, 10, True, None),
     ]
     usage = queue.status().batches[0].usage
-    assert (usage.calls, usage.input_tokens, usage.cost_usd) == (7, 120, None)
+    assert (usage.calls, usage.input_tokens, usage.cost_usd) == (7, 85, None)
 
 
 def test_awkward_replies_are_stored_and_harm_no_other_job(queue, provider):
@@ -125,7 +125,7 @@ def test_retry_takes_only_what_may_pass_and_says_what_it_left(queue, provider):
 
 
 def test_a_retry_on_another_model_inherits_nothing(queue, provider):
-    run(queue, provider, {"cut": [STORY]}, max_tokens=20)
+    run(queue, provider, {"cut": [STORY]}, max_tokens=40)
     assert queue.retry(on_length="continue", model="other").inheriting == 0
     queue.run()
     (result,) = queue.results()

@@ -24,8 +24,9 @@ def conversation(turns):
     elif quoted := re.search(r"<anchor>(.*)</anchor>", text, re.DOTALL):
         fields |= {"so_far": turns[-2][1], "anchor": quoted[1]}
     elif len(turns) > 2 and (quoted := text.partition(":\n\n")[2]):
-        # The anchor ends the instruction, perhaps after a line that reopens a code block.
-        for anchor in (quoted, quoted.partition("\n")[2]):
+        # The anchor ends the instruction, perhaps under a few lines that it stands in.
+        lines = quoted.split("\n")
+        for anchor in ("\n".join(lines[skipped:]) for skipped in range(len(lines))):
             if anchor and turns[-2][1].endswith(anchor):
                 return fields | {"so_far": turns[-2][1], "anchor": anchor}
     return fields
