@@ -53,7 +53,6 @@ class _Suspect:
     first_sent: float
     first_heard: float
     last_sent: float
-    own: bool = False
 
 
 class Witnesses:
@@ -68,6 +67,7 @@ class Witnesses:
         self._unexplained: dict[int, float] = {}  # suspects first sent since then, and when
         self._limit_is_real = False  # a job that was turned away as busy has passed since
         self._busy: set[int] = set()
+        self._busy_since, self._passes_beside = math.inf, 0  # of calls sent since the first of them
         self._found_too_large = False
 
     @property
@@ -99,6 +99,7 @@ class Witnesses:
         self._passed = max(self._passed, sent_at)
         if self._suspects:
             self._limit_is_real |= job_id in self._busy
+            self._passes_beside += sent_at > self._busy_since
             self.forget(job_id)
             self._unexplained = {i: at for i, at in self._unexplained.items() if at > sent_at}
         if self.block and self.blocks.is_ended_by(sent_at):
@@ -116,9 +117,10 @@ class Witnesses:
         if len(self._suspects) > _MAX_SUSPECTS:  # other workers may have ended them
             self.forget(next(iter(self._suspects)))
         if reply.outcome == "busy":
+            if not self._busy:
+                self._busy_since, self._passes_beside = now, 0
             self._busy.add(job_id)
-            suspect.own = reply.cause == "own"
-            self._found_too_large |= suspect.own
+            self._found_too_large |= reply.cause == "own"
         elif reply.outcome == "blocked" and reply.cause != "down":
             self.block = reply
             self.blocks.fail(sent_at, now, CROWD + waiting * bool(self._passes), probe=probe)
@@ -137,9 +139,11 @@ class Witnesses:
 
     def _is_too_large(self, suspect: _Suspect, now: float) -> bool:
         """A rate limit too lets other jobs pass, but it lets those it turned away pass later."""
-        witnessed = self._passed > suspect.first_heard
-        if now - suspect.first_heard > _QUOTA_WINDOW:
-            return suspect.own or len(self._unexplained) < CROWD
+        few = len(self._unexplained) < CROWD
+        if now - max(suspect.first_heard, self._passed) > _QUOTA_WINDOW:  # so none of it is in use
+            return few
+        # A limit that has just been met lets the odd call through.
+        witnessed = self._passed > suspect.first_heard and self._passes_beside >= len(self._busy)
         most_pass = self._passes >= CROWD * len(self._suspects)
-        like_another = self._found_too_large and len(self._unexplained) < CROWD
+        like_another = self._found_too_large and few
         return most_pass and not self._limit_is_real and (witnessed or like_another)

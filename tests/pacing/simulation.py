@@ -1,12 +1,17 @@
-"""A worker and a server in simulated time. The worker uses its pacer as the real one does."""
+"""A worker and a server in simulated time. The worker paces and blames as the real one does."""
 
 import heapq
 import itertools
 import random
-from collections import Counter, deque
+from collections import defaultdict, deque
 
+from batchrunner.answer.conclude import Evidence, conclude
+from batchrunner.answer.decide import decide
 from batchrunner.core.call import Reply
-from batchrunner.core.endpoint import Endpoint
+from batchrunner.core.endpoint import Endpoint, Traits
+from batchrunner.core.job import Job
+from batchrunner.core.steps import Send, Wait
+from batchrunner.pacing.evidence import Witnesses
 from batchrunner.pacing.pacer import Pacers
 from batchrunner.pacing.size import Size
 from tests.pacing.servers import RETRY_AFTER
@@ -15,7 +20,7 @@ NETWORK = 0.003  # each way
 COMMIT = 0.01
 TICK = 0.25
 USUAL = Size(50, 50)
-TO_THE_BACK = 3  # times turned away; from then on a bad job is known for one
+JOB, TRAITS = Job({}), Traits()
 
 
 class Simulation:
@@ -32,6 +37,7 @@ class Simulation:
         spread=0,
         jitter=0,
         bad=(),
+        to_the_end=False,
         concurrency=None,
         workers=1,
         seed=0,
@@ -41,24 +47,31 @@ class Simulation:
 
         `noise` is the deviation of the logarithm of its time and output, and `spread` of its input.
         Each takes `jitter` seconds longer to arrive, on average.
-        `bad` maps the jobs that are always turned away to their Retry-After.
+        `bad` maps the jobs that are always turned away to their Retry-After. They are waited for
+        only `to_the_end`.
         """
         self.pacers = Pacers(Endpoint(**settings), concurrency, 10_000, seed)
         self.pacers.workers = workers
         self.pacer = self.pacers.of("m")
         self.now = 0.0
-        self.admitted, self.ended, self.latencies = [], [], []
+        self.admitted, self.ended, self.latencies, self.failed = [], [], [], set()
         self.turned_away = self.in_flight = self.most_in_flight = self.longest_held = 0
         self._server, self._seconds, self._noise, self._spread = server, seconds, noise, spread
         self._retry_after = RETRY_AFTER[retry_after]
-        self._size, self._used, self._bad, self._refusals = size, used, bad, Counter()
+        self._size, self._used, self._bad = size, used, bad
+        self._witnesses, self._calls, self._ranks = (
+            Witnesses(),
+            defaultdict(list),
+            list(range(jobs)),
+        )
         self._jitter = jitter
         self._dice = random.Random(seed)
         self._ready = [(job, job) for job in range(jobs)]  # by rank
         self._claimed, self._line, self._sleeping = 0, deque(), False
         self._events, self._order = [], itertools.count()
         self._tick()
-        while len(self.latencies) < jobs - len(bad):
+        while len(self.latencies) < jobs - len(bad) or (to_the_end and self.failed < set(bad)):
+            assert self.failed <= set(bad), "a good job has failed"
             self.now, _, action, arguments = heapq.heappop(self._events)
             assert self.now < 100_000, "the worker waits for ever"
             action(*arguments)
@@ -102,8 +115,7 @@ class Simulation:
     def _arrive(self, ticket):
         job, done = ticket.job_id, self.now
         if job in self._bad:
-            known = self._refusals[job] >= TO_THE_BACK and self.latencies
-            reply = Reply("busy", retry_after=self._bad[job], cause="own" if known else None)
+            reply = Reply("busy", retry_after=self._bad[job])
         elif (wait := self._server.admit(self.now)) is not None:
             self.turned_away += 1
             reply = Reply("busy", retry_after=self._retry_after(wait))
@@ -123,19 +135,34 @@ class Simulation:
 
     def _answer(self, ticket, reply, quota):
         self.in_flight -= 1
-        self.pacer.settle(ticket, reply, self.now, quota)
         if reply.outcome == "busy":
-            self._refusals[ticket.job_id] += 1
-            self._after(COMMIT + (reply.retry_after or 0) + 0.1, self._requeue, ticket.job_id)
+            reply = self._blamed(ticket, reply)
         else:
+            self._witnesses.passed(ticket.job_id, ticket.sent_at)
             self.ended.append(self.now)
             self.latencies.append(self.now - ticket.sent_at)
+        self.pacer.settle(ticket, reply, self.now, quota)
         self._after(COMMIT - self.now % COMMIT, self._stored)
+
+    def _blamed(self, ticket, reply):
+        job, witnesses = ticket.job_id, self._witnesses
+        calls = self._calls[job]
+        evidence = Evidence(TRAITS, self.now, blame=witnesses.blame(job, reply, self.now))
+        calls.append(call := conclude(JOB, calls, Send(), reply, evidence))
+        witnesses.failed(job, call.reply, ticket.sent_at, self.now, 0, probe=False)
+        if isinstance(step := decide(JOB, calls, TRAITS, waited=False), Wait):
+            self._ranks[job] += 2**40 * step.to_back
+            wait = step.delay + step.spread * self._dice.uniform(0.5, 1)
+            self._after(COMMIT + wait, self._requeue, job)
+        else:
+            witnesses.forget(job)
+            self.failed.add(job)
+        return call.reply
 
     def _stored(self):
         self._claimed -= 1
         self._claim()
 
     def _requeue(self, job):
-        heapq.heappush(self._ready, (job + 2**40 * (self._refusals[job] >= TO_THE_BACK), job))
+        heapq.heappush(self._ready, (self._ranks[job], job))
         self._claim()

@@ -70,6 +70,21 @@ def test_calls_that_overtake_one_turned_away_give_no_false_measure(limit, seed):
     assert run.share_turned_away < 0.15
 
 
+@each_limit
+@pytest.mark.parametrize("count", [3, 15])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_job_that_meets_a_limit_twice_is_not_blamed_for_it(limit, count, seed):
+    assert not Simulation(limit(count, 60), 100, 0.05, jitter=0.002, seed=seed).failed
+
+
+@pytest.mark.parametrize("bad", [[0], [150], [299], range(295, 299), range(7, 300, 60)])
+@pytest.mark.parametrize("server", [Unlimited, lambda: Bucket(5, 5)])
+def test_a_job_that_is_always_turned_away_fails_in_the_end(server, bad):
+    run = Simulation(server(), 300, bad=dict.fromkeys(bad), to_the_end=True)
+    assert run.failed == set(bad)
+    assert run.now < 300
+
+
 @each_retry_after
 @pytest.mark.parametrize("span", [10, 60])
 @pytest.mark.parametrize("quotas", [(1000, 25_000), (25_000, 1000)])
