@@ -49,9 +49,8 @@ def test_a_throttled_endpoint_holds_up_no_other(project, provider, queue, settin
         assert len(slow.seen) <= 24
 
 
-@pytest.mark.parametrize("retry_after", [None, "300"])
-def test_a_throttled_model_holds_up_no_other(project, provider, queue, retry_after):
-    busy = error(429, retry_after=retry_after)
+@pytest.mark.parametrize("busy", [error(429), error(429, retry_after="300")])
+def test_a_throttled_model_holds_up_no_other(project, provider, queue, busy):
     provider.default = lambda seen: busy if seen.body["model"] == "slow" else "OK"
     queue.submit([{"prompt": f"job {n}"} for n in range(200)], model=["slow", "free"])
     with queue.start():
