@@ -23,7 +23,6 @@ from batchrunner.protocols.reader import Reader
 from batchrunner.protocols.runaway import Leash
 from batchrunner.worker.keys import Headers, KeyCommand
 from batchrunner.worker.network import is_loopback, proxy_for, trusted
-from batchrunner.worker.stages import next_stage
 
 CONNECT_TIMEOUT = 30
 LISTING_TIMEOUT = 5
@@ -185,7 +184,6 @@ class Client:
             return self._unreachable(error)
         except _BROKEN as error:
             return self.reply_so_far(transfer, _describe(error))
-        await next_stage()
         return self.reply_so_far(transfer, None)
 
     def reply_so_far(self, transfer: Transfer, broken: str | None) -> Reply:
