@@ -116,8 +116,8 @@ class Holds:
         wait = self._rate_limit(where, self._options.patience_for(busy=True))
         return wait or self._route_to(where.lane.endpoint).given_up(where.lane.model)
 
-    def news(self, lanes: Mapping[int, OpenLane]) -> dict[int, Hold | None]:
-        """The lanes whose hold has changed. Each new hold that needs a person is logged once."""
+    def news(self, lanes: Mapping[int, OpenLane]) -> tuple[dict[int, Hold | None], list[Hold]]:
+        """The lanes whose hold has changed, and all the holds that need a person."""
         changed = {}
         standing: dict[str, Hold] = {}
         for where in lanes.values():
@@ -131,11 +131,14 @@ class Holds:
             unfit = self._unusable[where.id] or where.lane.batch in self._misconfigured
             if not _alike(hold, stored) and not (unfit and stored and stored.settings):
                 changed[where.id] = self._stored[where.id] = hold
-        for hold in standing.values():
+        return changed, list(standing.values())
+
+    def say(self, standing: list[Hold]) -> None:
+        """Log each hold once."""
+        for hold in standing:
             if not any(_alike(hold, earlier) for earlier in self.said):
                 log.event(logging.WARNING, hold.message)
-        self.said = list(standing.values())
-        return changed
+        self.said = standing
 
     def tell_of_refusals(self) -> None:
         for batch, refused in self._refused.items():

@@ -226,8 +226,11 @@ class Pool:
         await self._report_holds()
 
     async def _report_holds(self) -> None:
-        if holds := self.scheduler.holds.news(self.scheduler.lanes):
-            await self._thread.commit(Group(holds=holds))
+        holds = self.scheduler.holds
+        changed, standing = holds.news(self.scheduler.lanes)
+        if changed:
+            await self._thread.commit(Group(holds=changed))
+        holds.say(standing)  # only now, since the `retry` that one advises must find it stored
 
     def _drop_lost_jobs(self, snapshot: Snapshot) -> None:
         for job_id in snapshot.ended:

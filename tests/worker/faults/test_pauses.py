@@ -184,6 +184,22 @@ def test_under_watch_a_fix_that_gives_the_jobs_a_limit_lifts_their_pause(queue, 
         eventually(lambda: endings(queue) == {DONE: 60})
 
 
+def test_a_pause_is_stored_by_the_time_it_is_told(project, queue, provider, caplog):
+    provider.default = lambda seen: Say("")
+    queue.submit(jobs(60))
+    stored = []
+
+    def look(record):
+        if "is paused" in record.getMessage():
+            stored.append(project.sql("select count(hold) from batchrunner_lanes"))
+        return True
+
+    with caplog.filtering(look):
+        queue.run()
+
+    assert stored == [[(1,)]]
+
+
 def test_under_watch_the_fix_that_a_held_batch_is_told_of_works(project, queue, provider):
     config = "[prices.m]\ninput = 1\noutput = 1\n[budget]\nmax_cost_per_day = 5"
     project.write("batchrunner.toml", config)
