@@ -14,18 +14,16 @@ if TYPE_CHECKING:
     from batchrunner.api.compare_reports import Answer, ComparedRow, Comparison, Side, SideBySide
     from batchrunner.api.export import ExportReport
     from batchrunner.api.importing import ImportReport
+    from batchrunner.api.job_report import CallReport, JobReport, ToolUse
     from batchrunner.api.queue import Queue
     from batchrunner.api.recheck import Move, RecheckReport
     from batchrunner.api.reports import (
         BatchReport,
-        CallReport,
-        JobReport,
         Left,
         Result,
         RetryReport,
         RunReport,
         StatusReport,
-        ToolUse,
         UploadReport,
         Usage,
         Wait,
@@ -38,6 +36,7 @@ else:
         **dict.fromkeys(
             "Answer ComparedRow Comparison Side SideBySide".split(), "api.compare_reports"
         ),
+        **dict.fromkeys("CallReport JobReport ToolUse".split(), "api.job_report"),
         "Charts": "api.charts",
         "ExportReport": "api.export",
         "ImportReport": "api.importing",

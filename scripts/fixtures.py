@@ -57,12 +57,11 @@ def _setting(folder: Path, db: str) -> Iterator[tuple[Project, Provider]]:
 
 
 def _describe(folder: Path, target: Path) -> None:
-    from tests.guards import row_keys, surface  # these import the release as batchrunner
+    from tests.guards import surface  # it imports the release as batchrunner
 
     with _setting(folder, f"{folder}/batchrunner.db") as (project, provider):
         facts = dict.fromkeys(surface.facts(project, provider))
         _write(target / "surface.txt", facts)
-        _write(target / "row-keys.txt", map(" ".join, row_keys.notable(project.db).items()))
 
 
 def _record(folder: Path, db: str, target: Path) -> None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, get_args
 from batchrunner.api import changes, retries, status, uploads
 from batchrunner.api.arguments import Names, batch_names, listed, one_of, settings_in
 from batchrunner.api.exporting import Exporting
+from batchrunner.api.job_report import JobReport, job_report
 from batchrunner.api.models import check_model
 from batchrunner.api.recheck import Rechecking
 from batchrunner.api.reports import (
-    JobReport,
     Result,
     RetryReport,
     RunReport,
@@ -21,9 +21,9 @@ from batchrunner.api.submitting import Submitting
 from batchrunner.api.upkeep import Upkeep
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Status
+from batchrunner.core.options import Options
 from batchrunner.intake.drafting import Drafter
 from batchrunner.store import migrate, reads
-from batchrunner.worker.options import Options
 
 if TYPE_CHECKING:
     from batchrunner.api.run import Run
@@ -113,7 +113,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
             raise UsageError(
                 f"Job {id!r} has several variants ({variants}): name one with --variant."
             )
-        return status.job_report(self._database, self._models.result(first))
+        return job_report(self._database, self._models.result(first))
 
     def retry(
         self,

@@ -17,10 +17,10 @@ from batchrunner.api.base import Base
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Policy
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store import lanes, reads, recheck
 from batchrunner.store.recheck import Rechecked
 from batchrunner.worker.recheck import Rechecker
-from batchrunner.worker.toolbox import Toolbox
 
 _SETTINGS = ("schema", "checks", "confidence", "review_on")
 # The endings of a whole answer on which no person has passed a verdict.

@@ -45,61 +45,6 @@ class Result(TypedDict):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolUse:
-    name: str
-    arguments: str
-    result: str | None  # None until the tool has run
-    is_error: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class CallReport:
-    """A row of `calls`, with how it continued the answer and the tools that it asked for."""
-
-    seq: int
-    attempt: int
-    late: bool
-    endpoint: str
-    model: str
-    kind: str
-    method: str | None
-    outcome: str
-    finish_reason: str | None
-    http_status: int | None
-    request_id: str | None
-    text: str
-    reasoning: str
-    tools: list[ToolUse]
-    extra: dict[str, Any]
-    error: str | None
-    max_tokens: int | None
-    input_tokens: int | None
-    output_tokens: int | None
-    cached_tokens: int | None
-    reasoning_tokens: int | None
-    cost_usd: float | None
-    started_at: datetime
-    duration_ms: int | None
-    via: str = "live"  # or batch, or reused
-    server: str | None = None
-    said: str = ""  # the user's message that this call added: a re-ask, or a scripted turn
-    miss: str | None = None  # how the answer, as it stood after this call, failed a check
-    score: float | None = None  # its confidence
-    reused_from: str | None = None  # the job that bought the reply, as BATCH/ID
-    missed: bool = False  # a continuation that could not be joined with proof
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobReport:
-    result: Result
-    calls: list[CallReport]
-    pieces: list[str]  # the answer so far, parted at its seams
-    corrected_from: str | None = None  # the model's own text, if the output is a person's
-    # Since the request and before this answer: each earlier answer, and the user's reply to it.
-    exchanges: list[tuple[str, str]] = field(default_factory=list)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Left:
     """Jobs that `retry` did not take."""
 

@@ -18,9 +18,9 @@ from batchrunner.api.status import by_status
 from batchrunner.api.uploads import count_at_providers
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
+from batchrunner.core.options import Options
 from batchrunner.store import reads, totals
 from batchrunner.store.database import Database
-from batchrunner.worker.options import Options
 from batchrunner.worker.pool import Pool
 from batchrunner.worker.tally import Tally
 

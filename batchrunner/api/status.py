@@ -3,28 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import pairwise, zip_longest
 from typing import Any
 
 from sqlalchemy.engine import Connection
 
-from batchrunner.answer.chain import replay
 from batchrunner.api import uploads
 from batchrunner.api.reports import (
     BatchReport,
-    CallReport,
-    JobReport,
-    Result,
     StatusReport,
-    ToolUse,
     Usage,
     Wait,
     WorkerReport,
 )
-from batchrunner.api.review import corrected_from
-from batchrunner.core import budget
 from batchrunner.core.hold import Hold
 from batchrunner.core.money import Spend
+from batchrunner.money import budget
 from batchrunner.store import forecast, lanes, ledger, processes, reads, totals, workers
 from batchrunner.store.database import Database
 
@@ -49,24 +42,6 @@ def status_of(database: Database, names: Sequence[str]) -> StatusReport:
             today=_usage([totals.usage_since(connection, today)]),
             this_month=_usage([totals.usage_since(connection, budget.first_day("month", today))]),
         )
-
-
-def job_report(database: Database, result: Result) -> JobReport:
-    with database.read() as connection:
-        job, counting, stored = reads.history(connection, result["job_id"])
-        own = corrected_from(connection, result)
-    chain = replay(job, counting)
-    if result["status"] in ("review", "succeeded"):
-        chain.settle()
-    text = result["output"] or result["partial_output"] or chain.answer
-    # A person's correction, or a list of tool calls, is no longer the joined text.
-    seams = chain.seams if text == chain.answer else ()
-    pieces = [text[start:end] for start, end in pairwise([0, *seams, len(text)]) if start < end]
-    calls = [_call_report(call) for call in stored]
-    exchanges = [(turn.text, turn.said) for turn in chain.turns if turn.said]
-    return JobReport(
-        result=result, calls=calls, pieces=pieces, corrected_from=own, exchanges=exchanges
-    )
 
 
 def by_status(
@@ -172,51 +147,4 @@ def _worker_report(peer: workers.Peer) -> WorkerReport:
         batches=peer.batches,
         jobs_per_second=sum(peer.activity.rates.values()),
         started_at=peer.started_at,
-    )
-
-
-def _call_report(stored: reads.StoredCall) -> CallReport:
-    call, reply = stored.call, stored.call.reply
-    tools = [
-        ToolUse(
-            name=asked.name,
-            arguments=asked.arguments,
-            result=result.content if result else None,
-            is_error=bool(result and result.is_error),
-        )
-        for asked, result in zip_longest(reply.tool_calls, call.tool_results or ())
-        if asked
-    ]
-    return CallReport(
-        seq=stored.seq,
-        attempt=call.attempt,
-        late=stored.late,
-        endpoint=stored.endpoint,
-        model=stored.model,
-        kind=call.kind,
-        method=call.method,
-        outcome=reply.outcome,
-        finish_reason=reply.finish_reason,
-        http_status=reply.http_status,
-        request_id=reply.request_id,
-        text=reply.text,
-        reasoning=reply.reasoning,
-        tools=tools,
-        extra=reply.extra or {},
-        error=reply.error,
-        max_tokens=call.max_tokens,
-        input_tokens=reply.input_tokens,
-        output_tokens=reply.output_tokens,
-        cached_tokens=reply.cached_tokens,
-        reasoning_tokens=reply.reasoning_tokens,
-        cost_usd=reply.cost_usd,
-        started_at=datetime.fromtimestamp(call.started_at, UTC),
-        duration_ms=call.duration_ms,
-        via=call.via,
-        missed=reply.cause == "missed",
-        server=call.server,
-        reused_from=call.reused_from,
-        said=call.said,
-        miss=call.judgement.miss if call.judgement else None,
-        score=call.judgement.score if call.judgement else None,
     )

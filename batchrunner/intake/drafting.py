@@ -15,10 +15,10 @@ from batchrunner.core.job import Draft, Job, Lane, Policy, Request
 from batchrunner.core.parameters import POLICY, checked
 from batchrunner.core.settings import Fields, Settings, has_system, layered
 from batchrunner.core.text import storable_json
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.intake import requests
 from batchrunner.intake.variants import Variants
 from batchrunner.protocols import Protocol, protocol_named
-from batchrunner.worker.toolbox import Toolbox
 
 _TEXT = ("prompt", "messages", "system")
 _encode = msgspec.json.Encoder().encode

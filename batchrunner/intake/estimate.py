@@ -15,9 +15,9 @@ from batchrunner.core.text import estimate_tokens
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.targets import target_of
+from batchrunner.money.prices import Prices
 from batchrunner.protocols import protocol_named
 from batchrunner.store.claims import job_from
-from batchrunner.worker.prices import Prices
 
 _USUAL_FILE_TOKENS = 1000
 _USUAL_TEMPLATE_TOKENS = 5

@@ -13,9 +13,9 @@ from batchrunner.core.job import Draft, Lane
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.targets import target_of
+from batchrunner.money.prices import Prices
 from batchrunner.protocols import caching, protocol_named, schemas
 from batchrunner.store.claims import job_from
-from batchrunner.worker.prices import Prices
 
 _LOOKED_AT = 200  # jobs of a lane, spread over each chunk
 _WORTH_SAYING = 0.10  # USD

@@ -92,7 +92,6 @@ class Queuing:
         sampling = submission.sample is not None
         ours: dict[int, int] = {}  # the last position of each batch that holds only this input
         for drafts, places in submission.chunks():
-            self._savings.prepare(self._database, drafts, overwrites=comparison.overwrites)
             name, raced = drafts[0].lane.batch, f"{report.added:,} were queued"
             with self._database.write() as connection:
                 batch, last = intake.open_batch(connection, name, submission.columns[name])

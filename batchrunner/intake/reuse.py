@@ -1,6 +1,5 @@
 """How many of the jobs that `submit` queues could take a stored reply, or an equal job's."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
@@ -14,10 +13,9 @@ from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.targets import target_of
 from batchrunner.protocols.request_key import request_keys, server_of
-from batchrunner.store import reuse, reuse_backlog
+from batchrunner.store import reuse
 from batchrunner.store.claims import job_from, policy_from
 from batchrunner.store.database import Database
-from batchrunner.worker.reuse_backlog import key_a_page
 
 COUNTED = 5000  # jobs. Beyond them only a share is looked up, which keeps a large submit fast.
 _SHARE = ("00", "01")  # of fingerprints, so that equal jobs are in it together
@@ -30,29 +28,13 @@ class Savings:
         self._config = config
         self._drafter = drafter
         self._targets: dict[tuple[str, str], tuple[list[bytes], Traits]] = {}
-        self._prepared: set[tuple[str, str]] = set()
         self._seen: set[tuple[str, str]] = set()
         self._added = 0
         self._reuses = False
 
-    def prepare(self, database: Database, drafts: Sequence[Draft], *, overwrites: bool) -> None:
-        """Key calls of format 0001: all, if they may be reused or are to lose their requests."""
-        if not (new := {(d.lane.model, d.lane.batch) for d in drafts} - self._prepared):
-            return
-        self._prepared |= new
-        models, names = [model for model, _ in new], [drafts[0].lane.batch] * overwrites
-        thorough = overwrites or policy_from(drafts[0].policy).reuse
-        with database.read() as connection:
-            left = bool(reuse_backlog.old_lanes(connection, models, names))
-        pages = sys.maxsize if thorough else COUNTED // reuse_backlog.PAGE
-        while left and pages:
-            with database.write() as connection:
-                left, pages = key_a_page(connection, self._config, models, names), pages - 1
-
     def rehearse(self, database: Database | None, drafts: Sequence[Draft]) -> None:
         if not database:
             return self.add(None, drafts)
-        self.prepare(database, drafts, overwrites=False)
         with database.read() as connection:
             return self.add(connection, drafts)
 

@@ -72,16 +72,7 @@ def find(connection: Connection, batch: int, drafts: Sequence[Draft]) -> list[Kn
     keys = [{"at": at, "id": d.custom_id, "variant": d.variant} for at, d in enumerate(drafts)]
     parameters = {"batch": batch, "records": sql.as_json(keys)}
     found = connection.execute(_find(sql.is_postgres(connection)), parameters).scalar_one()
-    known = sorted(msgspec.json.decode(found, type=list[Known]), key=lambda job: job.index)
-    unordered = {
-        job.job_id: job
-        for job in known
-        if fingerprint.lacks_order(job.fingerprint, drafts[job.index].fingerprint)
-    }
-    for job_id, request, _ in _stored(connection, unordered):
-        job, new = unordered[job_id], drafts[unordered[job_id].index].fingerprint
-        job.fingerprint = fingerprint.with_order(job.fingerprint, msgspec.json.decode(request), new)
-    return known
+    return sorted(msgspec.json.decode(found, type=list[Known]), key=lambda job: job.index)
 
 
 def open_batch(connection: Connection, name: str, columns: Iterable[str]) -> tuple[int, int]:

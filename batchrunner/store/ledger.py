@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core import budget
 from batchrunner.core.call import Call
 from batchrunner.core.job import Lane
 from batchrunner.core.money import Spend, unaccounted
+from batchrunner.money import budget
 from batchrunner.store import processes, sql, workers
 from batchrunner.store.schema import batches, lanes, ledger, queue
 

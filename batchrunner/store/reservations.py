@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core import budget
-from batchrunner.core.budget import Account, Budget, Grant, Scope
 from batchrunner.core.money import Spend
+from batchrunner.money import budget
+from batchrunner.money.budget import Account, Budget, Grant, Scope
 from batchrunner.store import sql
 from batchrunner.store.ledger import today
 from batchrunner.store.schema import batches, lanes, ledger, lines, queue, uploads

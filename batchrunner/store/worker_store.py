@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.budget import Budget
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.process import Activity, Process
+from batchrunner.money.budget import Budget
 from batchrunner.store import claims, lanes, migrate, reservations, sql, workers, writes
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.database import Database

@@ -13,12 +13,12 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.budget import Grant
 from batchrunner.core.call import Call, Judgement, ToolResult
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.core.upload import HandOver
+from batchrunner.money.budget import Grant
 from batchrunner.store import ledger, sql, uploads
 from batchrunner.store.call_rows import CallRow, row_for
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue

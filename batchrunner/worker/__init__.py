@@ -1,1 +1,1 @@
-"""The pool, HTTP, pacing and the user's functions: the only outgoing network."""
+"""The pool, which claims jobs and gets their replies: live, from the store or by upload."""

@@ -8,18 +8,19 @@ from collections.abc import Collection
 
 from batchrunner import log
 from batchrunner.config import Config
-from batchrunner.core import budget, money
-from batchrunner.core.budget import Period
+from batchrunner.core import money
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
+from batchrunner.core.options import Options
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
+from batchrunner.money import budget
+from batchrunner.money.budget import Period
+from batchrunner.money.prices import Prices
+from batchrunner.servers.server import Channel
 from batchrunner.store import ledger
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.options import Options
-from batchrunner.worker.prices import Prices
-from batchrunner.worker.server import Channel
 from batchrunner.worker.stop import Stop
 
 MAX_SET_ASIDE = 100  # then it is the budget that is too small

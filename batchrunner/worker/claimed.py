@@ -9,11 +9,11 @@ from batchrunner.answer.decide import decide
 from batchrunner.core.call import Call
 from batchrunner.core.money import Spend
 from batchrunner.core.steps import Step
+from batchrunner.servers.http import Transfer
+from batchrunner.servers.server import Channel
 from batchrunner.store.claims import Claim
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.writes import Write, WriteResult
-from batchrunner.worker.http import Transfer
-from batchrunner.worker.server import Channel
 
 T = TypeVar("T")
 

@@ -14,15 +14,15 @@ from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
+from batchrunner.core.options import Options
 from batchrunner.core.steps import Ending
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.pacing.pauses import Failure, Trial
+from batchrunner.servers import advice
+from batchrunner.servers.route import Route
 from batchrunner.store.lanes import OpenLane
-from batchrunner.worker import advice
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.options import Options
-from batchrunner.worker.route import Route
-from batchrunner.worker.toolbox import Toolbox
 
 _WORTH_SAYING = 5.0  # seconds of waiting for a rate limit
 

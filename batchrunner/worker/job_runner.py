@@ -12,13 +12,13 @@ from batchrunner.answer.waits import MAX_WORKERS_LOST
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.errors import UsageError
 from batchrunner.core.steps import Ending, Judge, Send, Step, UseTools, Wait
+from batchrunner.functions.judging import Judging
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store.writes import Write
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.judging import Judging
 from batchrunner.worker.live import LiveCalls
-from batchrunner.worker.reuse import StoredReplies
 from batchrunner.worker.stop import Stop
-from batchrunner.worker.toolbox import Toolbox
+from batchrunner.worker.stored import StoredReplies
 from batchrunner.worker.uploads.source import Uploads
 
 

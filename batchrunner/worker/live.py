@@ -15,10 +15,10 @@ from batchrunner.core.steps import Send, Wait
 from batchrunner.pacing.allowances import Ticket
 from batchrunner.pacing.size import Size, size_of
 from batchrunner.protocols.limits import quota_in
+from batchrunner.servers.http import Transfer
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.database_thread import Lease
-from batchrunner.worker.http import Transfer
 from batchrunner.worker.prompt_cache import PromptCache
 from batchrunner.worker.reply_room import ReplyRoom
 from batchrunner.worker.stages import next_stage

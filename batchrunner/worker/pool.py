@@ -11,8 +11,11 @@ from batchrunner import log
 from batchrunner.answer.decide import given_up
 from batchrunner.config import Config
 from batchrunner.core.errors import BatchrunnerError
+from batchrunner.core.options import Options
 from batchrunner.core.process import Activity
 from batchrunner.core.steps import Ending, Wait
+from batchrunner.functions.judging import Judging
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store import processes
 from batchrunner.store.claims import Claim
 from batchrunner.store.database import Database
@@ -24,14 +27,11 @@ from batchrunner.worker.claimed import ClaimedJob, Outbox
 from batchrunner.worker.config_watch import ConfigWatch
 from batchrunner.worker.database_thread import DatabaseThread, Lease
 from batchrunner.worker.job_runner import JobRunner
-from batchrunner.worker.judging import Judging
 from batchrunner.worker.live import LiveCalls
-from batchrunner.worker.options import Options
-from batchrunner.worker.reuse import StoredReplies
 from batchrunner.worker.scheduler import Scheduler
 from batchrunner.worker.stop import Stop, StoppedBy
+from batchrunner.worker.stored import StoredReplies
 from batchrunner.worker.tally import Tally
-from batchrunner.worker.toolbox import Toolbox
 from batchrunner.worker.uploads.context import Context
 from batchrunner.worker.uploads.source import Uploads
 
@@ -71,7 +71,7 @@ class Pool:
         shared = self._store, self._thread, self._lease, self.scheduler, self._budgeter, tally
         self._uploads = Uploads(Context(options, self.stop, *shared), self.running)
         route_to = self.scheduler.route_to
-        self._replies = StoredReplies(config, self._store, self._thread, route_to, self.stop)
+        self._replies = StoredReplies(self._store, self._thread, route_to, self.stop)
         sources = self._replies, LiveCalls(self._budgeter, self._lease, self.stop), self._uploads
         self._runner = JobRunner(*sources, self._toolbox, self._judging, self.stop, self.running)
 
@@ -216,7 +216,7 @@ class Pool:
         if await self._take_over(snapshot):
             snapshot = await self._thread.do(look)
         if self._config_watch and (config := self._config_watch.changed()):
-            for part in (self._toolbox, self._budgeter, self._replies, scheduler):
+            for part in (self._toolbox, self._budgeter, scheduler):
                 part.configure(config)
         scheduler.update(snapshot.lanes, snapshot.waiting)
         self._drop_lost_jobs(snapshot)

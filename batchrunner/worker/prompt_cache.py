@@ -12,8 +12,8 @@ from batchrunner.core.call import Call
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Wait
 from batchrunner.protocols.caching import Start, Starts, marked
+from batchrunner.servers.server import Channel
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.server import Channel
 
 LONGEST_WAIT = 60.0  # for the first call's output, so that one that hangs holds nobody for long
 _KEPT_FOR = 270.0  # providers forget a start that has gone unused for five minutes

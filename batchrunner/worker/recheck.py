@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from batchrunner.answer.decide import decide
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.steps import Ending, Judge
+from batchrunner.functions.judging import Judging
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store.recheck import Ended, Rechecked
-from batchrunner.worker.judging import Judging
-from batchrunner.worker.toolbox import Toolbox
 
 _AT_ONCE = 16  # each function that is running takes a thread
 

@@ -8,19 +8,19 @@ from itertools import groupby, islice, takewhile
 
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
+from batchrunner.core.options import Options
 from batchrunner.core.steps import Ending
+from batchrunner.functions.toolbox import Toolbox
 from batchrunner.pacing.claim_counts import Places, share_out
 from batchrunner.pacing.evidence import PROBES, Streak
+from batchrunner.servers.route import Route
+from batchrunner.servers.server import Channel
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.lanes import OpenLane
 from batchrunner.worker import host
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.holds import Holds, TrialKey, trial_key
-from batchrunner.worker.options import Options
-from batchrunner.worker.route import Route
-from batchrunner.worker.server import Channel
-from batchrunner.worker.toolbox import Toolbox
 
 MAX_BYTES = 24 * 2**20  # of the requests in hand; each is in memory a few times over
 

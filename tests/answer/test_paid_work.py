@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from batchrunner.worker import judging
+from batchrunner.functions import judging
 from tests.support.provider import Say, error, write
 
 STORY = " ".join(f"Sentence {n} of the story." for n in range(12))

@@ -11,7 +11,7 @@ import trustme
 
 from batchrunner.config import Config
 from batchrunner.protocols import chat
-from batchrunner.worker.http import Client
+from batchrunner.servers.http import Client
 from tests.support.postgres import free_port
 from tests.support.provider import Provider, Raw, Say, error
 
@@ -138,7 +138,7 @@ def test_an_error_that_is_cut_inside_the_key_keeps_none_of_it(queue, provider):
 
 
 def test_a_fault_of_our_own_keeps_the_paid_call(queue, provider, monkeypatch):
-    monkeypatch.setattr("batchrunner.worker.prices.Prices.find", lambda *_: 1 / 0)
+    monkeypatch.setattr("batchrunner.money.prices.Prices.find", lambda *_: 1 / 0)
     queue.submit([{"id": "a", "prompt": "p"}])
     queue.run()
     job = queue.job("a")

@@ -8,7 +8,7 @@ import pytest
 
 from batchrunner.config import load_config
 from batchrunner.protocols import chat
-from batchrunner.worker.http import Client
+from batchrunner.servers.http import Client
 from tests.support.batch_provider import BatchProvider
 from tests.support.provider import Say, error
 
@@ -57,7 +57,7 @@ def test_the_key_is_a_bearers_on_every_protocol(project, queue, provider, protoc
 
 
 def test_an_old_key_is_renewed_before_it_is_turned_down(project, queue, provider, monkeypatch):
-    monkeypatch.setattr("batchrunner.worker.keys.RENEW_AFTER", 0)
+    monkeypatch.setattr("batchrunner.servers.keys.RENEW_AFTER", 0)
     configure(project, provider, COUNTING)
     queue.submit([{"prompt": "a"}, {"prompt": "b"}])
     queue.run(concurrency=1)
@@ -94,7 +94,7 @@ def test_a_new_key_that_is_turned_down_too_blocks(project, queue, provider):
 def test_a_command_that_gives_no_key_fails_no_job(
     project, queue, provider, monkeypatch, command, said
 ):
-    monkeypatch.setattr("batchrunner.worker.keys.TIMEOUT", 0.1 if "sleep" in command else 30)
+    monkeypatch.setattr("batchrunner.servers.keys.TIMEOUT", 0.1 if "sleep" in command else 30)
     configure(project, provider, command)
     queue.submit([{"id": "a", "prompt": "p"}])
     report = repr(queue.run())

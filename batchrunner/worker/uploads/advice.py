@@ -5,7 +5,7 @@ import shlex
 from batchrunner.core.call import Reply
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
-from batchrunner.worker import advice
+from batchrunner.servers import advice
 from batchrunner.worker.uploads.provider import NO_ROUTE, Provider
 
 

@@ -11,7 +11,7 @@ from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
 from batchrunner.core.upload import Upload
 from batchrunner.protocols import protocol_named
-from batchrunner.worker.http import Client
+from batchrunner.servers.http import Client
 from batchrunner.worker.uploads.http import Failed
 from batchrunner.worker.uploads.provider import Provider
 

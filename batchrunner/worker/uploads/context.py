@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from batchrunner.core.hold import Hold
+from batchrunner.core.options import Options
 from batchrunner.core.upload import Upload
+from batchrunner.servers.server import Server
 from batchrunner.store.worker_store import WorkerStore
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.database_thread import DatabaseThread, Lease
-from batchrunner.worker.options import Options
 from batchrunner.worker.scheduler import Scheduler
-from batchrunner.worker.server import Server
 from batchrunner.worker.stop import Stop
 from batchrunner.worker.tally import Tally
 from batchrunner.worker.uploads.provider import Provider

@@ -13,7 +13,7 @@ from batchrunner.core.call import Reply
 from batchrunner.protocols.batches.api import HttpResponse
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import MAX_REPLY_BYTES, as_json
-from batchrunner.worker.http import Client, Unreachable
+from batchrunner.servers.http import Client, Unreachable
 
 _MAX_REDIRECTS = 3
 

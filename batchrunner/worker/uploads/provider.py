@@ -10,7 +10,7 @@ from batchrunner import log
 from batchrunner.config import Address
 from batchrunner.core.call import Reply
 from batchrunner.protocols.batches import batch_api
-from batchrunner.worker.http import Client
+from batchrunner.servers.http import Client
 from batchrunner.worker.uploads.http import BatchHttp, Failed
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import batchrunner
-from batchrunner.worker import server
+from batchrunner.servers import server
 from tests.support.postgres import free_port
 from tests.support.provider import Say, error
 from tests.worker.faults.helpers import endings, eventually, jobs

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from batchrunner.core import budget
+from batchrunner.money import budget
 from batchrunner.store import ledger
 from tests.support.batch_provider import BatchProvider
 from tests.support.provider import Say

@@ -11,7 +11,7 @@ from batchrunner.config import Config
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint, Listing, traits_of
 from batchrunner.core.money import Price, cost_of, worst_case
-from batchrunner.worker.prices import Prices
+from batchrunner.money.prices import Prices
 from tests.support.provider import Raw, Say, error
 
 URLS = {

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from batchrunner.answer.checks import response_format
-from batchrunner.worker import judging
+from batchrunner.functions import judging
 from tests.support.provider import Say
 
 SCHEMA = {

@@ -9,7 +9,7 @@ from batchrunner import log
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Listing
 from batchrunner.protocols.listing import read_listings
-from batchrunner.worker.http import Client
+from batchrunner.servers.http import Client
 
 _FIRST_PROBE, _SLOWEST_PROBE = 0.25, 5.0
 

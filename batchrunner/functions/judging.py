@@ -8,10 +8,10 @@ from batchrunner.core.call import Call, Judgement
 from batchrunner.core.job import Check, Confidence, Job
 from batchrunner.core.steps import Judge
 from batchrunner.core.text import one_line, storable
-from batchrunner.worker import functions
-from batchrunner.worker.functions import FunctionFailed
-from batchrunner.worker.schema_checker import SchemaChecker, TooCostly
-from batchrunner.worker.toolbox import Toolbox
+from batchrunner.functions import user_code
+from batchrunner.functions.schema_checker import SchemaChecker, TooCostly
+from batchrunner.functions.toolbox import Toolbox
+from batchrunner.functions.user_code import FunctionFailed
 
 TIMEOUT = 5.0  # of a pattern or a schema
 
@@ -88,7 +88,7 @@ async def _pattern_miss(pattern: str, text: str) -> str | None:
     except TimeoutError:
         search = partial(checks.pattern_miss, pattern, text, TIMEOUT)
     try:
-        how: str | None = await functions.call(search, 2 * TIMEOUT)
+        how: str | None = await user_code.call(search, 2 * TIMEOUT)
     except FunctionFailed:
         raise _Broken(f"matching took over {TIMEOUT:g} s; simplify {pattern}") from None
     return how

@@ -10,6 +10,7 @@ from batchrunner.config import Address
 from batchrunner.core.call import BROKEN_OFF, PASSED, TURNED_AWAY, Call, Reply
 from batchrunner.core.endpoint import Traits, traits_of
 from batchrunner.core.hold import Hold
+from batchrunner.core.options import Options
 from batchrunner.pacing.allowances import Ticket
 from batchrunner.pacing.balance import AnswerRate, Rest
 from batchrunner.pacing.evidence import Streak, Witnesses
@@ -17,10 +18,9 @@ from batchrunner.pacing.pacer import Pacers
 from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
 from batchrunner.protocols.listing import listing_for
-from batchrunner.worker import advice
-from batchrunner.worker.health import Health
-from batchrunner.worker.http import Client
-from batchrunner.worker.options import Options
+from batchrunner.servers import advice
+from batchrunner.servers.health import Health
+from batchrunner.servers.http import Client
 
 RETEST_EVERY = 30.0  # seconds between the calls that ask, under --watch, if a block still stands
 

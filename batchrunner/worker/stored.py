@@ -7,18 +7,16 @@ from collections.abc import Callable
 from batchrunner.answer import reuse
 from batchrunner.answer.continuation import resumes_stumps
 from batchrunner.answer.reuse import Stored
-from batchrunner.config import Config
 from batchrunner.core.call import Call
 from batchrunner.core.job import Request
 from batchrunner.core.steps import Send, Wait
 from batchrunner.protocols.request_key import request_keys, server_of
+from batchrunner.servers.route import Route
+from batchrunner.servers.server import Server
 from batchrunner.store.reuse import Lookup, Role, take_turns
 from batchrunner.store.worker_store import WorkerStore
-from batchrunner.worker import reuse_backlog
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.database_thread import DatabaseThread
-from batchrunner.worker.route import Route
-from batchrunner.worker.server import Server
 from batchrunner.worker.stop import Stop
 
 _ASK_AGAIN = 0.05  # seconds, while an equal job is buying the reply
@@ -27,7 +25,6 @@ _ASK_AGAIN = 0.05  # seconds, while an equal job is buying the reply
 class StoredReplies:
     def __init__(
         self,
-        config: Config,
         store: WorkerStore,
         thread: DatabaseThread,
         route_to: Callable[[str], Route],
@@ -40,11 +37,6 @@ class StoredReplies:
         self._servers: dict[Server, bytes] = {}
         self._pending: list[tuple[Lookup, asyncio.Future[Stored | Role]]] = []
         self._answering: asyncio.Task[None] | None = None
-        self.configure(config)
-
-    def configure(self, config: Config) -> None:
-        self._config = config
-        self._models: dict[str, bool] = {}  # whether each may have calls that lack a key
 
     def key_of(self, job: ClaimedJob, request: Request, send: Send) -> str:
         """Every call gets one, so that a later job can find it."""
@@ -53,7 +45,6 @@ class StoredReplies:
     async def ask(self, job: ClaimedJob, request: Request, send: Send) -> Call | Wait | None:
         """A copy of a stored call, or how the job leaves this worker. None: it must be bought."""
         lane = job.where.lane
-        self._models.setdefault(lane.model, True)
         servers = [self._known_as(server) for server in self._route_to(lane.endpoint).servers]
         keys = request_keys(servers, request, send, job.variant)
         resumes = resumes_stumps(job.job, job.channel.traits)
@@ -82,7 +73,6 @@ class StoredReplies:
         while self._pending:
             pending, self._pending = self._pending, []
             try:
-                await self._key_backlog()
                 asks = [ask for ask, _ in pending]
                 turns = await self._thread.write(take_turns, self._store.worker_id, asks)
                 for (_, answer), got in zip(pending, turns, strict=True):
@@ -92,12 +82,6 @@ class StoredReplies:
                 for _, answer in pending:
                     if not answer.done():
                         answer.set_exception(error)
-
-    async def _key_backlog(self) -> None:
-        if models := [model for model, unkeyed in self._models.items() if unkeyed]:
-            while await self._thread.write(reuse_backlog.key_a_page, self._config, models):
-                pass
-            self._models |= dict.fromkeys(models, False)
 
     def _known_as(self, server: Server) -> bytes:
         if server not in self._servers:

@@ -21,8 +21,8 @@ from batchrunner.protocols.anthropic import RESUMPTION_BETA
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import Reader
 from batchrunner.protocols.runaway import Leash
-from batchrunner.worker.keys import Headers, KeyCommand
-from batchrunner.worker.network import is_loopback, proxy_for, trusted
+from batchrunner.servers.keys import Headers, KeyCommand
+from batchrunner.servers.network import is_loopback, proxy_for, trusted
 
 CONNECT_TIMEOUT = 30
 LISTING_TIMEOUT = 5

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from batchrunner.config import Address
 from batchrunner.core.hold import Hold
+from batchrunner.core.options import Options
 from batchrunner.pacing.balance import most_held
 from batchrunner.pacing.evidence import Streak
-from batchrunner.worker.options import Options
-from batchrunner.worker.server import Channel, Server
+from batchrunner.servers.server import Channel, Server
 
 
 class Route:

@@ -14,9 +14,9 @@ from batchrunner.core.call import ToolCall, ToolResult
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Request
 from batchrunner.core.text import storable
-from batchrunner.worker import functions
-from batchrunner.worker.functions import FunctionFailed
-from batchrunner.worker.signatures import signature_of
+from batchrunner.functions import user_code
+from batchrunner.functions.signatures import signature_of
+from batchrunner.functions.user_code import FunctionFailed
 
 MAX_PARALLEL_CALLS = 16  # of one turn; each takes a thread
 
@@ -34,7 +34,7 @@ class _Tool:
             self._signature = signature_of(function)
         except Exception as error:  # annotations are the user's code
             raise UsageError(
-                f"cannot make a schema for the tool {name!r} ({functions.describe(error)}): "
+                f"cannot make a schema for the tool {name!r} ({user_code.describe(error)}): "
                 "annotate it with JSON's types, Literal, enums, dataclasses, TypedDicts or "
                 "Pydantic models"
             ) from None
@@ -51,7 +51,7 @@ class _Tool:
         except Exception as error:  # a dataclass may check its own fields
             return _error(f"bad arguments: {error}")
         try:
-            value = await functions.call(self._function, self._entry.timeout, **given)
+            value = await user_code.call(self._function, self._entry.timeout, **given)
             content = value if isinstance(value, str) else _as_json(value)
         except FunctionFailed as error:
             return _error(str(error))
@@ -76,12 +76,12 @@ class Toolbox:
         for table in tables:
             if table not in self._versions:
                 section, _, name = table.partition(".")
-                function, entry = functions.load(self._config, table)
+                function, entry = user_code.load(self._config, table)
                 if section == "tools":
                     self._tools[name] = _Tool(name, function, entry)
                 else:
                     self._checks[name] = function, entry, _takes_row(name, function)
-                self._versions[table] = functions.version_of(entry)
+                self._versions[table] = user_code.version_of(entry)
 
     def as_offered(self, job: Job) -> Request:
         """The request as a protocol takes it: with its tools' schemas, and no later turns."""
@@ -115,7 +115,7 @@ class Toolbox:
         """Call a check, or raise FunctionFailed."""
         function, entry, takes_row = self._checks[name]
         given = {"row": row or {}} if takes_row else {}
-        return await functions.call(function, entry.timeout, text, **given)
+        return await user_code.call(function, entry.timeout, text, **given)
 
     def version(self, table: str) -> str | None:
         """A digest of the source file that a loaded function was read from."""

@@ -1,0 +1,1 @@
+"""The user's tools and checks, run where they can stall nobody."""
