@@ -47,6 +47,8 @@ class Record(msgspec.Struct, gc=False):
     bulky: Collection[str] = ()  # fields that are kept as metadata only if a template names them
     prompt: str | None = None  # when there is no template
     attachment: Path | None = None
+    # Of an earlier step: its "input" and its "answer", whose fields may have the same names.
+    sides: Mapping[str, Mapping[str, Any]] | None = None
 
 
 # A row's number, with its fields or what is wrong with it.

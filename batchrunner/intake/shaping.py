@@ -32,6 +32,8 @@ class Shape:
     messages_field: str | None = None
     drop_last_answer: bool = False
     each: str | None = None
+    where: str | None = None
+    settings: Sequence[str] | None = None  # the columns with everyday names that are settings
 
     def __post_init__(self) -> None:
         if not isinstance(self.template, str | None):
@@ -85,6 +87,15 @@ class Shaper:
         each = self._shape.each
         return self._items(source, each) if each else iter(source.rows)
 
+    def record(self, row: dict[str, Any] | Record) -> Record:
+        """The row as data with an id, to be taken apart."""
+        if not isinstance(row, Record):
+            custom_id, column = self._id_in(row)
+            row = Record(custom_id, row, [column] if column else [])
+        if self._shape.id_field:
+            row.custom_id = id_from(field_of(row.fields, self._shape.id_field))
+        return row
+
     def fields(self, row: dict[str, Any] | Record, source: Source) -> Fields:
         shape = self._shape
         if isinstance(row, Record):
@@ -111,12 +122,8 @@ class Shaper:
             try:
                 if isinstance(row, UsageError):
                     raise row
-                if not isinstance(row, Record):
-                    custom_id, column = self._id_in(row)
-                    row = Record(custom_id, row, [column] if column else [])
-                if self._shape.id_field:
-                    row.custom_id = id_from(field_of(row.fields, self._shape.id_field))
-                yield from ((number, item) for item in derived_rows.items_in(source, row, field))
+                items = derived_rows.items_in(source, self.record(row), field)
+                yield from ((number, item) for item in items)
             except UsageError as error:
                 yield number, error
 

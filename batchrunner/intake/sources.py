@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -34,7 +34,10 @@ _UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".zst
 class Reading:
     format: str | None
     encoding: str
-    columns: tuple[str, ...]  # by which to tell a table's header from a title
+    wanted: tuple[str, ...]  # the columns by which to tell a table's header from a title
+    columns: Sequence[str] = ()  # of a table that has no header
+    as_text: bool = False  # whether HTML becomes Markdown, as other documents do
+    pdf_as_text: bool = False  # likewise, or a PDF is an attachment
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -106,7 +109,7 @@ def _rows(source: Source, path: Path | None, format: str, reading: Reading) -> I
         with ExitStack() as stack:
             file = _open(stack, path)
             if format == "xlsx":
-                yield from workbook.read(source, _seekable(stack, file), reading.columns)
+                yield from workbook.read(source, _seekable(stack, file), reading.wanted)
             elif format == "parquet":
                 yield from parquet.read(source, _seekable(stack, file))
             else:
@@ -114,7 +117,7 @@ def _rows(source: Source, path: Path | None, format: str, reading: Reading) -> I
                 decoded = io.TextIOWrapper(file, reading.encoding, "surrogateescape")
                 stack.callback(decoded.detach)  # or it would close standard input
                 if format in ("csv", "tsv"):
-                    yield from delimited.read(source, decoded, reading.columns)
+                    yield from delimited.read(source, decoded, reading.wanted)
                 elif format == "lines":
                     yield from text.read_lines(source, decoded)
                 else:
