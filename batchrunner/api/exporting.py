@@ -101,4 +101,4 @@ class Exporting(Base):
 
 def _selection(status: Names, since: datetime | None) -> reads.Selection:
     one_of("status", listed(status), get_args(Status))
-    return reads.Selection(listed(status), since=since)
+    return reads.Selection.asked(listed(status), since=since)

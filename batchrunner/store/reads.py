@@ -54,6 +54,15 @@ class Selection(Struct, frozen=True):
     ids: Sequence[str] = ()
     variant: str | None = None
     since: datetime | None = None
+    withdrawn: bool = True  # whether those are among them
+
+    @classmethod
+    def asked(
+        cls, statuses: Sequence[str] = (), reasons: Sequence[str] = (), **others: Any
+    ) -> "Selection":
+        """As a reader means it: withdrawn jobs only if their status or reason is named."""
+        named = "cancelled" in statuses or "withdrawn" in reasons
+        return cls(statuses, reasons, withdrawn=named, **others)
 
 
 class StoredCall(Struct):
@@ -62,6 +71,12 @@ class StoredCall(Struct):
     endpoint: str
     model: str
     call: Call
+
+
+def is_current(job: sa.FromClause) -> sa.ColumnElement[bool]:
+    """Whether a row of `jobs`, or of an alias of it, has not been withdrawn."""
+    ending = endings.alias()
+    return ~sa.exists().where(ending.c.job_id == job.c.id, ending.c.reason == "withdrawn")
 
 
 def batches_named(
@@ -208,4 +223,4 @@ def _selected(batch_id: int, which: Selection) -> sql.Query:
         query = query.where(endings.c.reason.in_(which.reasons))
     if which.since:
         query = query.where(endings.c.finished_at >= which.since)
-    return query
+    return query if which.withdrawn else query.where(is_current(jobs))
