@@ -3,11 +3,13 @@
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from batchrunner.core.call import BROKEN_OFF, Reply
 from batchrunner.core.media import Medium, media_in
 
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
+_TOKEN_RATES = ("input", "output", "cached_input", "cache_write", "cache_write_1h")
 
 # No tokenizer makes more tokens than bytes, so bytes bound text. These bound the rest.
 _TEMPLATE_TOKENS = 64
@@ -18,12 +20,32 @@ _GATEWAY_TIMEOUTS = (504, 524)  # the model behind may have run on
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
-    """USD for a million tokens."""
+    """USD for a million tokens, and for a thousand searches."""
 
     input: Rate
     output: Rate
     cached_input: Rate | None = None
     cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
+    web_searches: Rate = 10.0  # at OpenAI and Anthropic
+    file_searches: Rate = 2.5  # at OpenAI
+
+    @property
+    def read(self) -> float:
+        return self.input if self.cached_input is None else self.cached_input
+
+    @property
+    def write(self) -> float:
+        return self.input if self.cache_write is None else self.cache_write
+
+    @property
+    def long_write(self) -> float:
+        return 2 * self.input if self.cache_write_1h is None else self.cache_write_1h
+
+    def times(self, factor: float) -> "Price":
+        """A tier or a discount changes the price of tokens, and no fee."""
+        rates = ((name, getattr(self, name)) for name in _TOKEN_RATES)
+        return replace(self, **{name: rate * factor for name, rate in rates if rate})
 
 
 class Spend(Struct, frozen=True, gc=False):
@@ -48,17 +70,7 @@ def cost_of(reply: Reply, price: Price) -> float | None:
 
 
 def discounted(price: Price, share_off: float) -> Price:
-    rates = (getattr(price, name) for name in Price.__struct_fields__)
-    return Price(*(rate and rate * (1 - share_off) for rate in rates))
-
-
-def dearest(one: Price, other: Price) -> Price:
-    """The higher of each rate that a worst case counts."""
-    return Price(
-        max(one.input, other.input),
-        max(one.output, other.output),
-        cache_write=max(one.cache_write or 0, other.cache_write or 0),
-    )
+    return price.times(1 - share_off)
 
 
 def most_input_tokens(body: Any) -> int:

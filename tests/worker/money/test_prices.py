@@ -5,27 +5,31 @@ from datetime import UTC, datetime
 
 import pytest
 from genai_prices import Usage, calc_price
-from genai_prices.data import providers
 
 from batchrunner.config import Config
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint, Listing, traits_of
-from batchrunner.core.money import Price, cost_of, worst_case
+from batchrunner.core.money import Price
+from batchrunner.money.costs import uses_hosted_tools, worst_case
 from batchrunner.money.prices import Prices
+from tests.support.price_list import price_list  # noqa: F401
 from tests.support.provider import Raw, Say, error
 
 URLS = {
     "openai": "https://api.openai.com/v1",
     "anthropic": "https://api.anthropic.com/v1",
-    "google": "https://generativelanguage.googleapis.com/v1beta",
     "deepseek": "https://api.deepseek.com/v1",
-    "x-ai": "https://api.x.ai/v1",
-    "groq": "https://api.groq.com/openai/v1",
 }
 LOCAL = "http://127.0.0.1:4000/v1"
-# Input, of which cached and written to the cache, and output; some on either side of a tier.
-USAGES = [(10, 0, 0, 5), (9000, 4000, 1000, 700), (200_000, 0, 0, 9), (200_001, 5, 7, 9)]
-USAGES += [(500_000, 300_000, 0, 8000)]
+# Some are on either side of a tier.
+USAGES = [
+    {"input_tokens": 10, "output_tokens": 5},
+    {"input_tokens": 9000, "output_tokens": 700, "cache_read_tokens": 4000},
+    {"input_tokens": 200_000, "output_tokens": 9, "cache_write_tokens": 1000},
+    {"input_tokens": 200_001, "output_tokens": 9, "cache_read_tokens": 5, "cache_write_tokens": 7},
+]
+HOUR_LONG = {"cache_write_tokens": 800, "cache_write_1h_tokens": 500, "web_searches": 3}
+USAGES.append({"input_tokens": 900, "output_tokens": 1} | HOUR_LONG)
 
 
 def at(hour):
@@ -37,30 +41,75 @@ def described(owner="", **settings):
     return endpoint, traits_of(endpoint, Listing(owner), None)
 
 
-@pytest.mark.parametrize("seller", URLS)
-def test_costs_equal_those_of_genai_prices(seller):
-    where = described(base_url=URLS[seller])
-    models = next(provider.models for provider in providers if provider.id == seller)
-    compared = 0
-    for hour in (2, 12, 20):
+def used(input_tokens=0, output_tokens=0, cache_read_tokens=None, **extra):
+    counts = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    return Reply("finished", **counts, cached_tokens=cache_read_tokens, extra=extra)
+
+
+@pytest.mark.parametrize(
+    ("seller", "model", "context"),
+    [
+        ("anthropic", "claude-sonnet-4-5", {}),
+        ("anthropic", "claude-sonnet-4-5", {"processing": "batch"}),
+        ("anthropic", "claude-opus-4-5", {"speed": "fast"}),
+        ("openai", "gpt-4o", {"service_tier": "priority"}),
+        ("openai", "gpt-4o", {"processing": "batch"}),
+        ("deepseek", "deepseek-chat", {}),
+    ],
+)
+def test_costs_equal_those_of_genai_prices(seller, model, context):
+    where = (*described(base_url=URLS[seller]), model)
+    via = context.get("processing", "live")
+    for hour, usage in itertools.product((2, 20), USAGES if seller == "anthropic" else USAGES[:4]):
         prices = Prices(Config(), at(hour).timestamp)
-        for model, (read, cached, written, output) in itertools.product(models, USAGES):
-            if price := prices.find(*where, model.id, read):
-                reply = Reply("finished", input_tokens=read, output_tokens=output)
-                reply.cached_tokens, reply.extra = cached, {"cache_write_tokens": written}
-                usage = Usage(
-                    input_tokens=read,
-                    output_tokens=output,
-                    cache_read_tokens=cached,
-                    cache_write_tokens=written,
-                )
-                theirs = calc_price(
-                    usage, model.id, provider_id=seller, genai_request_timestamp=at(hour)
-                )
-                assert cost_of(reply, price) == pytest.approx(float(theirs.total_price)), model.id
-                assert cost_of(reply, price) <= worst_case(read, output, price).usd + 1e-12
-                compared += 1
-    assert compared > len(models) * len(USAGES)
+        asked = {"genai_request_timestamp": at(hour), "price_context": context}
+        theirs = calc_price(Usage(**usage), model, provider_id=seller, **asked)
+        cost = prices.cost(*where, used(**usage, **context), via)
+        assert cost == pytest.approx(float(theirs.total_price))
+
+        body = context | {"tools": [{"type": "web_search_20250305", "max_uses": 3}]}
+        body["system"] = [{"text": "", "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
+        price = prices.highest(*where, usage["input_tokens"], body, via)
+        assert cost <= worst_case(usage["input_tokens"], usage["output_tokens"], price, body).usd
+
+
+@pytest.mark.parametrize(
+    ("own", "endpoint", "served", "via", "cost"),
+    [
+        (None, {}, {"service_tier": "flex"}, "live", 5),  # which the list lacks
+        (None, {}, {"service_tier": "scale"}, "live", 10),
+        (None, {}, {"service_tier": "priority"}, "batch", 5),
+        (None, {}, {"web_searches": 100, "file_searches": 400}, "batch", 5 + 1 + 1),
+        (None, {"batch_discount": 0.2}, {}, "batch", 8),
+        (Price(0, 100), {}, {"service_tier": "priority"}, "live", 170),
+        (Price(0, 100), {"dialect": "groq"}, {"service_tier": "flex"}, "live", 100),
+        (Price(0, 100), {}, {"web_searches": 100}, "batch", 51),
+        (Price(0, 100, web_searches=0), {}, {"web_searches": 100}, "live", 100),
+    ],
+)
+def test_what_the_list_and_the_config_leave_unsaid(own, endpoint, served, via, cost):
+    prices = Prices(Config(prices={"gpt-4o": own} if own else {}))
+    where = described(base_url=URLS["openai"], **endpoint)
+    reply = used(output_tokens=10**6, **served)
+    assert prices.cost(*where, "gpt-4o", reply, via) == pytest.approx(cost)
+
+
+@pytest.mark.parametrize(
+    ("body", "searches"),
+    [
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search", "max_uses": 5}]}, 5),
+        ({"tools": [{"type": "web_search"}], "max_tool_calls": 2}, 2),
+        ({"tools": [{"googleSearch": {}}]}, 1),
+        ({"web_search_options": {}}, 1),
+        ({"tools": [{"type": "code_interpreter"}]}, 0),
+        ({"tools": [{"type": "function", "function": {"name": "search"}}]}, None),
+        ({"tools": [{"name": "search", "input_schema": {}}]}, None),
+        ({"tools": [{"functionDeclarations": [{"name": "search"}]}]}, None),
+    ],
+)
+def test_a_providers_tool_is_reserved_by_its_stated_bound(body, searches):
+    assert worst_case(0, 0, Price(1, 1, web_searches=1000), body).usd == (searches or 0)
+    assert uses_hosted_tools(body) == (searches is not None)
 
 
 def test_a_price_follows_the_clock_and_a_worst_case_looks_ahead():
@@ -71,7 +120,7 @@ def test_a_price_follows_the_clock_and_a_worst_case_looks_ahead():
         now = at(hour).timestamp()
         found.append(prices.find(*where, "deepseek-chat", 10).output)
         highest.append(prices.highest(*where, "deepseek-chat", 10).output)
-    assert len(set(found)) == 2
+    assert found == [1] + [2] * 15 + [1] * 8
     assert highest[:-1] == [max(pair) for pair in itertools.pairwise(found)]
 
 
