@@ -74,6 +74,8 @@ class Traits(Struct, frozen=True):
     unwanted: frozenset[str] = frozenset()  # fields of our own adding that the server rejected
     resumption: Resumption = "never"
     cache_mark: CacheMark | None = None  # for a model that caches only the start that is marked
+    reasons_apart: bool = False  # its reasoning never comes in the text
+    failed_chains: float = 0.0  # the share of recent prompted chains that gave up
 
     @property
     def habits(self) -> Habits:
@@ -115,6 +117,8 @@ def traits_of(
         default_limit=default_limit and (endpoint.max_output_tokens or default_limit),
         resumption=_resumption(endpoint, model),
         cache_mark=_cache_mark(endpoint.protocol, dialect, model),
+        reasons_apart=dialect in ("openai", "deepseek")
+        or (endpoint.protocol != "chat" and not DIALECTS[dialect].self_hosted),
     )
 
 

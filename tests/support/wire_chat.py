@@ -82,7 +82,8 @@ def _ending(say):
     if say.ending == "stop_sequence":
         fields["stop_reason"] = "END"  # as vLLM says it
     if say.logprobs:
-        scored = [{"token": "t", "logprob": p, "top_logprobs": []} for p in say.logprobs]
+        pairs = (one if isinstance(one, tuple) else ("t", one) for one in say.logprobs)
+        scored = [{"token": token, "logprob": p, "top_logprobs": []} for token, p in pairs]
         fields["logprobs"] = {"content": scored}
     return fields
 
