@@ -63,7 +63,7 @@ POLICY: dict[str, Any] = {
 # What a flag or `[defaults]` may set as well as a row.
 SETTINGS: dict[str, Any] = {
     **PARAMETERS,
-    **POLICY,
+    **{key: kind for key, kind in POLICY.items() if key != "validator"},  # set by a `schema`
     "prompt": str,
     "system": str,
     "body": Object,
@@ -78,7 +78,7 @@ ALIASES = {"custom_id": "id", "max_completion_tokens": "max_tokens"}
 VENDOR_FIELDS = frozenset(
     "top_k min_p typical_p repetition_penalty repeat_penalty best_of min_tokens ignore_eos "
     "guided_json guided_regex guided_choice guided_grammar structured_outputs num_ctx num_predict "
-    "n_predict chat_template_kwargs stop_token_ids mirostat cache_prompt safe_prompt random_seed "
+    "n_predict chat_template_kwargs stop_token_ids mirostat safe_prompt random_seed "
     "extra_body safety_settings generation_config".split()
 )
 _OTHER_NAMES = {
@@ -90,11 +90,14 @@ _OTHER_NAMES = {
 _SECRETS = frozenset({"api_key", "base_url", "api_base"})
 # Ordinary names for a column, though each is one slip from a key.
 _INNOCENT = frozenset("_id check message predictions review_no steam streak streams".split())
-# Keys that may well be someone's own column.
-_EVERYDAY = frozenset("body confidence prediction priority seed store stream tools user".split())
+# Keys that may well name a column of someone's own.
+EVERYDAY = frozenset(
+    "body checks confidence endpoint modalities model n prediction priority seed stop store "
+    "stream temperature tools user verbosity".split()
+)
 _SHAPES = {"confidence": '{"field": "confidence", "min": 0.8}', "checks": '[{"pattern": "..."}]'}
-# A row's column of one of these names is the user's own data, as it has been in every release.
-NOT_IN_ROWS = frozenset("on_check_failed max_reasks via reuse cache_prompt".split())
+# These are for a whole submission. A row's field of such a name is the user's own.
+NOT_IN_ROWS = frozenset({"via", "reuse"})
 _KEYS = ("id", *(key for key in SETTINGS if key not in NOT_IN_ROWS), *ALIASES)
 
 
@@ -105,6 +108,7 @@ def plain_name(written: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_") or written
 
 
+@lru_cache(maxsize=4096)
 def as_key(written: str) -> str:
     return re.sub(r"[\s-]+", "_", written.strip().lower())
 
@@ -143,7 +147,7 @@ def checked(key: str, value: Any) -> Any:
         msgspec.convert({key: value}, _holder(key))
     except msgspec.ValidationError as error:
         advice = f"; use {', '.join(get_args(wanted))}" if get_origin(wanted) is Literal else ""
-        if key in _EVERYDAY:
+        if key in EVERYDAY:
             advice = "; if it is your own data, rename it or use --template"
         if key in _SHAPES:
             advice = f"; write it like {_SHAPES[key]}{advice}"

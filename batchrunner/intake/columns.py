@@ -4,7 +4,7 @@ import ast
 import difflib
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -12,12 +12,17 @@ import msgspec
 from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import checked, key_for, plain_name
 from batchrunner.core.text import one_line
+from batchrunner.intake.rows import FatalFault, Sides
 
 _TEXT_KEYS = ("id", "prompt", "system", "user")
 _WHOLE_NUMBERS = ("max_tokens", "seed", "priority")
 _LONGEST_LITERAL = 2**20  # Python's parser takes a hundred times the text in memory
 _THOUSANDS = re.compile(r"-?\d{1,3}([., ]\d{3})+")
 _DECIMAL_COMMA = re.compile(r"-?\d,\d\d?")
+# A name in braces, as Python's `format` takes it, unless they are those of a LaTeX command.
+_IN_BRACES = re.compile(
+    r"(\\[a-z]{2,20})?(\{\{? *(\w[\w -]{0,100}?)(?:\.\w+|\[\w+]|![rs]|:[<>^.,\d]+[dfs%]?)? *}}?)"
+)
 
 
 class _Nothing(str):
@@ -41,11 +46,26 @@ def column_named(row: Mapping[str, Any], name: str) -> str | None:
     return found[0] if found else None
 
 
-def field_of(row: Mapping[str, Any], name: str) -> Any:
+def field_of(row: Mapping[str, Any], name: str, sides: Sides | None = None) -> Any:
+    """The value that a flag names, as `NAME` or, after an earlier step, `answer.NAME`."""
+    side, _, own = name.partition(".")
+    if sides and own and side in sides:
+        row, name = sides[side], own
+    elif sides:
+        refuse_clash(name, sides, "{}")
     column = column_named(row, name)
     if column is None or is_blank(row[column]):
         raise UsageError(no_field(row, name))
     return row[column]
+
+
+def refuse_clash(name: str, sides: Sides, spelling: str) -> None:
+    name = plain_name(name)
+    if all(name in map(plain_name, side) for side in sides.values()):
+        ways = (spelling.replace("{}", f"{side}.{name}") for side in ("input", "answer"))
+        raise FatalFault(
+            f"{name!r} is a field of the answer, and its job had one too: write {' or '.join(ways)}"
+        )
 
 
 def no_field(row: Mapping[str, Any], name: str) -> str:
@@ -54,6 +74,16 @@ def no_field(row: Mapping[str, Any], name: str) -> str:
     near = difflib.get_close_matches(name, row, n=1)
     others = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(map(repr, row))}"
     return f"the row has no field {name!r} ({one_line(others)})"
+
+
+def in_braces(text: str) -> dict[str, str]:
+    """The names that look as if they were to be filled in, each as it is written."""
+    found = _IN_BRACES.findall(text)
+    return {plain_name(name): written for latex, written, name in found if not latex}
+
+
+def names_in(given: Iterable[str]) -> list[str]:
+    return [name.strip() for names in given for name in str(names).split(",")]
 
 
 def from_cells(row: Mapping[str, Any]) -> dict[str, Any]:

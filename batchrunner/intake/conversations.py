@@ -37,6 +37,12 @@ def turns_in(value: Any, field: str) -> list[str]:
     return turns
 
 
+def answer_in(message: Message) -> Any:
+    """Its text, or if it calls tools, all that it holds."""
+    calls = message.get("tool_calls") or message.get("function_call")
+    return without(message, "role") if calls else message.get("content")
+
+
 def _as_chat(message: Message) -> Message:
     if "from" in message and "role" not in message:  # ShareGPT, whose other keys are its own
         message = {"role": message["from"], "content": message.get("value")}

@@ -31,12 +31,24 @@ NOT_TEXT = (
 _SURROGATE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
+# Of an earlier step: its "input" and its "answer", whose fields may have the same names.
+Sides = Mapping[str, Mapping[str, Any]]
+
+
 class CommonFault(UsageError):
     """What many rows are likely to have wrong alike, so that it is said once."""
 
 
 class FatalFault(UsageError):
     """What is wrong with a row, when reading on would be of no use."""
+
+
+class BadRow(UsageError):
+    """What is wrong with a row whose id is known all the same."""
+
+    def __init__(self, custom_id: str, cause: object) -> None:
+        super().__init__(f"{custom_id}: {cause}")
+        self.custom_id = custom_id
 
 
 class Record(msgspec.Struct, gc=False):
@@ -47,8 +59,7 @@ class Record(msgspec.Struct, gc=False):
     bulky: Collection[str] = ()  # fields that are kept as metadata only if a template names them
     prompt: str | None = None  # when there is no template
     attachment: Path | None = None
-    # Of an earlier step: its "input" and its "answer", whose fields may have the same names.
-    sides: Mapping[str, Mapping[str, Any]] | None = None
+    sides: Sides | None = None
 
 
 # A row's number, with its fields or what is wrong with it.
@@ -65,6 +76,7 @@ class Source:
     rows: Iterable[Row] = ()
     has_lines: bool = False  # whether a row's number is that of its line
     has_cells: bool = True  # whether text may stand for a number or a list, as JSON's never does
+    is_table: bool = True  # whether its rows have the same columns, not keys that each chose
     is_folder: bool = False
     keeps_errors: bool = False  # whether a workbook's #N/A is read as that text, not as empty
     notes: list[str] = field(default_factory=list)  # what was passed over

@@ -1,12 +1,14 @@
 """Jinja as prompts need it: fields by their loose names, no null as text, and bounded work."""
 
 import json
-from collections.abc import Callable, Iterable
-from functools import wraps
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, wraps
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
+from jinja2.lexer import Lexer
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
@@ -19,6 +21,8 @@ _OF_TEXT = frozenset(
     "capitalize center e escape format lower pprint replace safe string title trim upper".split()
 )
 _OF_LISTS = frozenset("first last join list map random reject select sort unique".split())
+_NO_COMMENT = re.compile(r"\{#(?![\s-])")
+_HIDDEN = "{\udfff"  # in no template, which must be UTF-8
 
 
 class Empty(jinja2.UndefinedError):
@@ -41,6 +45,26 @@ class Gap(jinja2.StrictUndefined):
         self._fail_with_undefined_error()
 
 
+class _Lexer(Lexer):
+    """`{#billing}` is text, and a tag takes the line break after it only if it is alone."""
+
+    def tokeniter(
+        self, source: str, name: str | None, filename: str | None = None, state: str | None = None
+    ) -> Iterator[tuple[int, str, str]]:
+        written, alone = 0, True  # the last line that has more than tags
+        source = _NO_COMMENT.sub(_HIDDEN, source)
+        for line, kind, text in super().tokeniter(source, name, filename, state):
+            yield line, kind, text.replace(_HIDDEN, "{#")
+            if kind in ("data", "variable_end") and text.strip():
+                written = line + text.rstrip().count("\n")
+            if kind in ("block_begin", "comment_begin", "raw_end"):
+                alone = line != written
+            if kind in ("block_end", "comment_end", "raw_end") and not alone:
+                written = line
+                if text.endswith("}\n") and not text.endswith(("-%}\n", "-#}\n")):
+                    yield line, "data", "\n"
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("*", "**", "%", "+"))
 
@@ -50,6 +74,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters |= {"tojson": _as_json, "fromjson": _from_json}
         self.filters = {name: _guarded(name, plain) for name, plain in self.filters.items()}
         self.filters |= {"_each": self._each, "_made": self._made, "_written": self._written}
+
+    @cached_property
+    def lexer(self) -> Lexer:
+        return _Lexer(self)
 
     def metered(self, tree: nodes.Template) -> jinja2.Template:
         return self.from_string(_Metering().visit(tree).set_environment(self))
@@ -111,26 +139,26 @@ class _Metering(NodeTransformer):
     def generic_visit(self, node: nodes.Node, *arguments: Any, **named: Any) -> nodes.Node:
         node = super().generic_visit(node, *arguments, **named)
         if isinstance(node, nodes.For):
-            node.iter = _through("_each", node.iter)
+            node.iter = through("_each", node.iter)
         elif isinstance(node, nodes.Output):
-            node.nodes = [_through("_written", part) for part in node.nodes]
+            node.nodes = [through("_written", part) for part in node.nodes]
         elif isinstance(node, nodes.Assign):
-            node.node = _through("_made", node.node)
+            node.node = through("_made", node.node)
         elif isinstance(node, nodes.Concat):
-            node.nodes = [_through("_made", part, nodes.Const(True)) for part in node.nodes]
+            node.nodes = [through("_made", part, nodes.Const(True)) for part in node.nodes]
         elif isinstance(node, nodes.Call):
-            node.args = [_through("_made", argument) for argument in node.args]
+            node.args = [through("_made", argument) for argument in node.args]
         return node
 
 
-def field(row: dict[str, Any], name: str) -> Any:
+def field(row: Mapping[str, Any], name: str) -> Any:
     column = column_named(row, name)
     if column is not None and not is_blank(row[column]):
         return row[column]
     return Gap(no_field(row, name), exc=jinja2.UndefinedError if column is None else Empty)
 
 
-def _through(name: str, node: Any, *arguments: nodes.Expr) -> nodes.Filter:
+def through(name: str, node: Any, *arguments: nodes.Expr) -> nodes.Filter:
     return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
 
 

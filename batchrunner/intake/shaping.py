@@ -5,18 +5,29 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from batchrunner.core.errors import UsageError
-from batchrunner.core.parameters import checked, plain_name
+from batchrunner.core.parameters import EVERYDAY, as_key, checked, key_for, plain_name
 from batchrunner.core.settings import Fields, id_from, sort_row, without
 from batchrunner.intake import attachments, conversations, derived_rows, requests
-from batchrunner.intake.columns import column_named, field_of, from_cells, is_blank, respelled
-from batchrunner.intake.rows import Record, Row, Source
+from batchrunner.intake.columns import (
+    column_named,
+    field_of,
+    from_cells,
+    in_braces,
+    is_blank,
+    names_in,
+    respelled,
+)
+from batchrunner.intake.rows import FatalFault, Record, Row, Sides, Source
 from batchrunner.protocols import protocol_named
 
 if TYPE_CHECKING:
+    from batchrunner.intake.conditions import Condition
     from batchrunner.intake.templates import Template
 
 _ID_NAMES = ("id", "custom_id")
 _ASKING = ("prompt", "messages")
+# Whoever writes "model" in JSON knows it as a key, but these are more often their own.
+_EVERYDAY_IN_JSON = frozenset({"user", "store"})
 _SAME_FOR_ALL = "uses no field, so every row would ask the same: write a field as {{ name }}"
 
 
@@ -32,6 +43,7 @@ class Shape:
     messages_field: str | None = None
     drop_last_answer: bool = False
     each: str | None = None
+    split: str | None = None  # the field that is cut into parts
     where: str | None = None
     settings: Sequence[str] | None = None  # the columns with everyday names that are settings
 
@@ -65,27 +77,46 @@ class Shaper:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self._templates = _compiled(shape) if shape.template is not None else {}
+        self._where = None if shape.where is None else _condition(shape.where)
+        self._settings = None if shape.settings is None else _keys_named(shape.settings)
+        self._unfilled = {} if self._templates else in_braces(shape.system_template or "")
         named = (shape.id_field, shape.conversation, *shape.attach_fields)
         self._named = [name for name in named if name]
-        self._used = [name for template in self._templates.values() for name in template.columns]
+        self.used = [name for template in self._templates.values() for name in template.used]
         self._varies = not self._templates or bool(shape.attach_fields)
         self._varies |= any(template.uses_fields for template in self._templates.values())
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that a table is expected to have."""
-        asking = self._used if self._shape.builds_prompts else _ASKING
-        return (*asking, *self._named, *filter(None, [self._shape.each]))
+        shape = self._shape
+        filled = [name for template in self._templates.values() for name in template.columns]
+        asking = filled if shape.builds_prompts else _ASKING
+        return (*asking, *self._named, *filter(None, [shape.each, shape.split]))
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for template in self._templates.values() for warning in template.warnings]
+        return []
+
+    def vet(self, source: Source) -> None:
+        pass
 
     def rows(self, source: Source) -> Iterator[Row]:
-        if not (self._varies or source.is_folder):
-            raise UsageError(f"The template {_SAME_FOR_ALL}.")
         each = self._shape.each
         return self._items(source, each) if each else iter(source.rows)
+
+    def keeps(self, row: dict[str, Any] | Record, source: Source) -> bool:
+        if self._where is None:
+            return True
+        fields, sides = (row.fields, row.sides) if isinstance(row, Record) else (row, None)
+        kept = bool(self._where.render(fields, sides))
+        source.left_out["for which --where is not true"] += not kept
+        return kept
+
+    def finish(self) -> None:
+        """Refuse what only the last row can show to be wrong."""
+        if self._where:
+            self._where.refuse_unknown_fields()
 
     def record(self, row: dict[str, Any] | Record) -> Record:
         """The row as data with an id, to be taken apart."""
@@ -93,26 +124,29 @@ class Shaper:
             custom_id, column = self._id_in(row)
             row = Record(custom_id, row, [column] if column else [])
         if self._shape.id_field:
-            row.custom_id = id_from(field_of(row.fields, self._shape.id_field))
+            row.custom_id = id_from(field_of(row.fields, self._shape.id_field, row.sides))
         return row
 
     def fields(self, row: dict[str, Any] | Record, source: Source) -> Fields:
         shape = self._shape
+        sides = None
         if isinstance(row, Record):
-            fields, row = self._made(row), row.fields
+            fields, row, sides = self._made(row, source), row.fields, row.sides
         elif self._templates:
             custom_id, column = self._id_in(row)
-            fields = Fields(custom_id, self._filled(row), without(row, column))
-        elif self._named:
-            fields = self._sorted_around_named(row, source)
+            fields = Fields(custom_id, self._asked(row), without(row, column))
+            if not self._varies:
+                raise FatalFault(f"the template {_SAME_FOR_ALL}")
         else:
-            return _sorted(row, source)
-        if shape.id_field and not shape.each:
-            fields.custom_id = id_from(field_of(row, shape.id_field))
+            fields = self._sorted(row, source)
+        if self._unfilled and "system" not in fields.settings:
+            self._refuse_unfilled(fields.metadata)
+        if shape.id_field and not (shape.each or shape.split):
+            fields.custom_id = id_from(field_of(row, shape.id_field, sides))
         if shape.conversation:
-            self._converse(fields, row, shape.conversation)
+            self._converse(fields, row, shape.conversation, sides)
         if shape.attach_fields:
-            values = [field_of(row, name) for name in shape.attach_fields]
+            values = [field_of(row, name, sides) for name in shape.attach_fields]
             names = [n for value in values for n in (value if type(value) is list else [value])]
             requests.attach(fields, attachments.parts_for(source.folder, names))
         return fields
@@ -127,11 +161,12 @@ class Shaper:
             except UsageError as error:
                 yield number, error
 
-    def _made(self, record: Record) -> Fields:
+    def _made(self, record: Record, source: Source) -> Fields:
+        settings = {"prompt": record.prompt} | self._asked(record.fields, record.sides)
         if not (self._varies or record.attachment):
-            raise UsageError(f"the template {_SAME_FOR_ALL}")
-        settings: dict[str, Any] = self._filled(record.fields) or {"prompt": record.prompt}
-        unkept = [name for name in record.bulky if record.attachment or name not in self._used]
+            fault = UsageError if source.is_folder else FatalFault  # its pictures do vary
+            raise fault(f"the template {_SAME_FOR_ALL}")
+        unkept = [name for name in record.bulky if record.attachment or name not in self.used]
         custom_id = record.custom_id and id_from(record.custom_id)
         fields = Fields(custom_id, settings, without(record.fields, *unkept))
         if record.attachment:
@@ -141,8 +176,22 @@ class Shaper:
             settings["messages"] = [{"role": "user", "content": parts}]
         return fields
 
-    def _filled(self, row: dict[str, Any]) -> dict[str, Any]:
-        return {key: template.render(row) for key, template in self._templates.items()}
+    def _asked(self, row: dict[str, Any], sides: Sides | None = None) -> dict[str, Any]:
+        """What the templates make of a row, with those of its fields that are named as settings."""
+        filled = {key: template.render(row, sides) for key, template in self._templates.items()}
+        if not self._settings:
+            return filled
+        named = {name: value for name, value in row.items() if as_key(name) in self._settings}
+        return filled | _sorted_leniently(from_cells(named)).settings
+
+    def _refuse_unfilled(self, data: dict[str, Any]) -> None:
+        if names := self._unfilled.keys() & map(plain_name, data):
+            written = self._unfilled[name := min(names)]
+            raise FatalFault(
+                f"the system prompt has {written}, and {name!r} is a field. To fill it in, write "
+                f"{{{{ {name} }}}} and add --template '{{{{ prompt }}}}'; to send {written} as it "
+                "is, rename the field"
+            )
 
     def _id_in(self, row: dict[str, Any]) -> tuple[str | None, str | None]:
         """The id of a row that is otherwise all data, and the column that it is in."""
@@ -153,21 +202,50 @@ class Shaper:
                 return None if is_blank(row[column]) else id_from(row[column]), column
         return None, None
 
-    def _sorted_around_named(self, row: dict[str, Any], source: Source) -> Fields:
+    def _sorted(self, row: dict[str, Any], source: Source) -> Fields:
+        data = self._named_in(row) if self._named else set()
+        if not EVERYDAY.isdisjoint(map(as_key, row)):
+            data |= self._own_columns(without(row, *data), source)
+        if not data:
+            return _sorted(row, source)
+        fields = _sorted(without(row, *data), source)
+        own = fields.metadata
+        fields.metadata = {k: v for k, v in row.items() if k in data or k in own} | own
+        return fields
+
+    def _named_in(self, row: dict[str, Any]) -> set[str | None]:
         """The columns that flags name are data, as is an `id` or a `prompt` that one displaces."""
         data = {column_named(row, name) for name in self._named}
         if self._shape.id_field:
             ids = {column_named(row, name) for name in _ID_NAMES}
             data ^= ids - {None}
         asking = {column for column in row if plain_name(column) in _ASKING}
-        data = data | asking if self._shape.conversation else data - asking
-        fields = _sorted({k: v for k, v in row.items() if k not in data}, source)
-        own = fields.metadata
-        fields.metadata = {k: v for k, v in row.items() if k in data or k in own} | own
-        return fields
+        return data | asking if self._shape.conversation else data - asking
 
-    def _converse(self, fields: Fields, row: dict[str, Any], name: str) -> None:
-        value = field_of(row, name)
+    def _own_columns(self, row: dict[str, Any], source: Source) -> set[str]:
+        """Those that only share a setting's name. Which they are is never guessed."""
+        keys = {as_key(name): name for name in row}
+        if not source.is_table:
+            doubtful = frozenset() if row.get("messages") else _EVERYDAY_IN_JSON
+        elif keys.keys() & {"url", "method"} and not keys.keys() & set(_ASKING):
+            doubtful = EVERYDAY - {"body"}  # of a provider's batch file
+        else:
+            doubtful = EVERYDAY
+        found = {key: name for key, name in keys.items() if key in doubtful}
+        if self._settings is not None:
+            return {name for key, name in found.items() if key not in self._settings}
+        if all(row[name] in (None, "") for name in found.values()):
+            return set()
+        raise FatalFault(
+            f"{', '.join(map(repr, found.values()))} could be your own data, or what the request "
+            f"is to be sent with. Name those that are settings, as in --settings {','.join(found)}"
+            ", or keep them all as data with --settings none"
+        )
+
+    def _converse(
+        self, fields: Fields, row: dict[str, Any], name: str, sides: Sides | None
+    ) -> None:
+        value = field_of(row, name, sides)
         fields.settings.pop("prompt", None)
         if self._shape.turns_field:
             fields.settings["prompt"], *fields.turns = conversations.turns_in(value, name)
@@ -175,7 +253,7 @@ class Shaper:
         messages = conversations.messages_in(value, name)
         fields.metadata.pop(column_named(row, name) or name, None)  # the request has it
         if self._shape.drop_last_answer and messages[1:] and messages[-1]["role"] == "assistant":
-            fields.metadata.setdefault("original_answer", messages.pop().get("content"))
+            fields.metadata.setdefault("original_answer", conversations.answer_in(messages.pop()))
         fields.settings["messages"] = checked("messages", messages)
 
 
@@ -206,6 +284,25 @@ def _sorted_leniently(row: dict[str, Any]) -> Fields:
         return sort_row(row)
     except UsageError:
         return sort_row(respelled(row))
+
+
+def _keys_named(given: Sequence[str]) -> set[str]:
+    keys = set(map(as_key, names_in(given)))
+    if keys == {"none"}:
+        return set()
+    for key in keys:
+        if key_for(key) in (None, "id", "metadata", *_ASKING):
+            raise UsageError(
+                f"--settings: no column can set {key!r}. Name those such as model and "
+                "temperature, or write none."
+            )
+    return keys
+
+
+def _condition(expression: str) -> "Condition":
+    from batchrunner.intake.conditions import Condition  # Jinja is slow to import
+
+    return Condition(expression)
 
 
 def _compiled(shape: Shape) -> dict[str, "Template"]:

@@ -62,7 +62,7 @@ def sources_of(jobs: Any, reading: Reading) -> list[Source]:
     first = list(islice(rest, 1))
     if first and isinstance(first[0], str | os.PathLike):
         return [_file(path, reading) for path in chain(first, rest)]
-    return [Source("input", "default", rows=rows_from_objects(chain(first, rest)))]
+    return [Source("input", "default", rows=rows_from_objects(chain(first, rest)), is_table=False)]
 
 
 def _records(frame: Any) -> Iterator[dict[str, Any]]:

@@ -24,7 +24,7 @@ def one_row(project, monkeypatch):
         "--set via=batch --set Reuse=true --set cache-prompt=true --set on_check_failed=Reask",
     ],
 )
-def test_flags_give_the_settings_that_rows_cannot(project, flags):
+def test_flags_give_the_settings_of_a_whole_submission(project, flags):
     project.cli("submit", "a.jsonl", *flags.split())
     assert json.loads(project.sql(POLICIES)[0][0]) == NEW
 
@@ -35,10 +35,11 @@ def test_so_do_the_config_and_python(project, queue):
     assert json.loads(project.sql(POLICIES)[0][0]) == NEW
 
 
-def test_in_a_row_they_and_their_near_misses_are_data(project, queue, stored):
-    data = {"via": "post", "reuse": True, "on_check_failed": 1, "max_reasks": "x", "reused": 1}
-    queue.submit([{"prompt": "a"} | data])
-    assert (stored("metadata"), project.sql(POLICIES)) == ([data], [("{}",)])
+def test_a_row_sets_all_but_those_that_are_for_a_whole_submission(project, queue, stored):
+    data = {"via": "post", "reuse": True, "reused": 1}
+    policy = {"on_check_failed": "reask", "max_reasks": 5, "cache_prompt": True}
+    queue.submit([{"prompt": "a"} | data | policy])
+    assert (stored("metadata"), json.loads(project.sql(POLICIES)[0][0])) == ([data], policy)
 
 
 @pytest.mark.parametrize("method", [Queue.submit, Queue.retry])

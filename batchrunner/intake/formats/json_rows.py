@@ -33,7 +33,7 @@ _Line = tuple[int, str]
 
 def read(source: Source, text: TextIO) -> Iterator[Row]:
     """The first line tells the layout, since people give either name to either."""
-    source.has_cells = False
+    source.has_cells = source.is_table = False
     number, line = 1, text.readline(_BLOCK)
     while line and not line.strip(_BLANK):
         number, line = number + line.endswith("\n"), text.readline(_BLOCK)

@@ -9,7 +9,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.text import storable
 from batchrunner.intake import attachments
 from batchrunner.intake.columns import NOTHING
-from batchrunner.intake.rows import MAX_ROW_SIZE, TOO_LONG, Record, Row, Source, lines_in
+from batchrunner.intake.rows import MAX_ROW_SIZE, TOO_LONG, BadRow, Record, Row, Source, lines_in
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 _HAS_NUL = "the line has a NUL: remove it, or if the file is UTF-16 pass --encoding utf-16-le"
@@ -35,7 +35,7 @@ def read_folder(source: Source, encoding: str) -> Iterator[Row]:
         try:
             record = _record(source.folder, path, name, encoding)
         except (OSError, ValueError, RuntimeError) as error:  # the last is a loop of links
-            yield number, UsageError(f"{name}: {getattr(error, 'strerror', None) or error}")
+            yield number, BadRow(name, getattr(error, "strerror", None) or error)
             continue
         if record.attachment or record.fields["text"].strip():
             yield number, record
