@@ -131,7 +131,7 @@ class Shaper:
         shape = self._shape
         sides = None
         if isinstance(row, Record):
-            fields, row, sides = self._made(row, source), row.fields, row.sides
+            fields, sides, row = self._made(row, source), row.sides, row.fields
         elif self._templates:
             custom_id, column = self._id_in(row)
             fields = Fields(custom_id, self._asked(row), without(row, column))
@@ -162,7 +162,8 @@ class Shaper:
                 yield number, error
 
     def _made(self, record: Record, source: Source) -> Fields:
-        settings = {"prompt": record.prompt} | self._asked(record.fields, record.sides)
+        settings = self._asked(record.fields, record.sides)
+        settings.setdefault("prompt", record.prompt)
         if not (self._varies or record.attachment):
             fault = UsageError if source.is_folder else FatalFault  # its pictures do vary
             raise fault(f"the template {_SAME_FOR_ALL}")
