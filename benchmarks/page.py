@@ -3,6 +3,7 @@
 import html
 import os
 import re
+import secrets
 import subprocess
 import tempfile
 import threading
@@ -12,13 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import median
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 from tests.support.project import COMMAND
 
 ROUNDS = 5
 REFRESH_SECONDS = 2  # as in page.js
 
+_TOKEN = secrets.token_hex()
 _open = build_opener(ProxyHandler({})).open
 
 
@@ -78,7 +80,12 @@ def _serving(database):
         subprocess.Popen(
             [COMMAND, "serve", "--port", "0"],
             cwd=home,
-            env={"PATH": os.defpath, "HOME": home, "BATCHRUNNER_DB": _absolute(database)},
+            env={
+                "PATH": os.defpath,
+                "HOME": home,
+                "BATCHRUNNER_DB": _absolute(database),
+                "BATCHRUNNER_TOKEN": _TOKEN,
+            },
             stderr=subprocess.PIPE,
             text=True,
         ) as server,
@@ -101,7 +108,8 @@ def _batch_page(batch):
 
 
 def _get(url):
-    with _open(url, timeout=120) as response:
+    request = Request(url, headers={"Authorization": f"Bearer {_TOKEN}"})
+    with _open(request, timeout=120) as response:
         return response.read().decode()
 
 

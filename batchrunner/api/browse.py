@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -10,8 +10,9 @@ import msgspec
 
 from batchrunner.api.reports import Result
 from batchrunner.api.scope import Scope
-from batchrunner.core.conversation import conversation
+from batchrunner.core.conversation import messages_of
 from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Request
 from batchrunner.core.text import storable
 from batchrunner.store import browse as store
 from batchrunner.store import reads
@@ -19,7 +20,7 @@ from batchrunner.store.browse import Place
 
 MAX_SIZE = 1000
 SEARCH_SECONDS = 0.4
-SEARCH_STEP = 1000
+SEARCH_STEP = 500
 
 _CURSOR = re.compile(r"(after|before)-(job|[0-9]{1,18})-([0-9]{1,18})")
 
@@ -44,7 +45,7 @@ def browse(
 ) -> Page:
     if not 1 <= size <= MAX_SIZE:
         raise UsageError(f"A page holds from 1 to {MAX_SIZE:,} jobs, not {size}.")
-    backward, start = _read_cursor(scope, cursor)
+    backward, start = _read_cursor(scope, cursor, filtered=bool(status or reason))
     onward, back = ("before", "after") if backward else ("after", "before")
     search, reason = storable(search or ""), reason and storable(reason)
     deadline = time.monotonic() + SEARCH_SECONDS
@@ -74,7 +75,7 @@ def browse(
 
 
 def beside(result: Result, direction: Literal["after", "before"]) -> str:
-    """The cursor for the jobs on one side of this one, in a list filtered by status."""
+    """The cursor for the jobs on one side of this one, whether or not it is in the list."""
     return f"{direction}-job-{result['job_id']}"
 
 
@@ -82,14 +83,15 @@ def _cursor(direction: str, place: Place, shift: int = 0) -> str:
     return f"{direction}-{place.batch_id}-{max(0, place.rank + shift)}"
 
 
-def _read_cursor(scope: Scope, cursor: str | None) -> tuple[bool, Place | None]:
+def _read_cursor(scope: Scope, cursor: str | None, *, filtered: bool) -> tuple[bool, Place | None]:
     if not cursor:
         return False, None
     if not (match := _CURSOR.fullmatch(cursor)):
         raise UsageError("That cursor is not from an earlier page: start again from the first.")
     if match[2] == "job":
         with scope.database.read() as connection:
-            return match[1] == "before", store.place_of(connection, int(match[3]))
+            place = store.place_of(connection, int(match[3]), filtered=filtered)
+        return match[1] == "before", place
     return match[1] == "before", Place(int(match[2]), int(match[3]), 0)
 
 
@@ -122,19 +124,29 @@ def _matching(scope: Scope, places: Sequence[Place], search: str) -> list[Place]
     words = search.casefold()
     as_json = msgspec.json.encode(words).decode()[1:-1]
 
-    def in_prompt(request: str) -> bool:
-        return as_json in request.casefold() and any(
-            words in text.casefold() for _, text in conversation(msgspec.json.decode(request))
-        )
+    def found_in(texts: Iterable[object]) -> bool:
+        return any(words in text.casefold() for text in texts if isinstance(text, str))
 
+    hits, conversations = set(), []
     with scope.database.read() as connection:
         texts = store.texts(connection, [place.job_id for place in places])
-    hits = {
-        job_id
-        for job_id, custom_id, request, said in texts
-        if words in custom_id.casefold() or words in said.casefold() or in_prompt(request)
-    }
+    for job_id, custom_id, request, said in texts:
+        if found_in([custom_id, said]) or (
+            as_json in request.casefold() and found_in(_asked(msgspec.json.decode(request)))
+        ):
+            hits.add(job_id)
+        elif '"turns":' in request:
+            conversations.append(job_id)
+    for result in reads.results_of(scope.database, conversations):
+        if found_in(result.get("answers", ())):
+            hits.add(result["job_id"])
     return [place for place in places if place.job_id in hits]
+
+
+def _asked(request: Request) -> Iterator[str | None]:
+    for message in messages_of(request):
+        yield from (part if isinstance(part, str) else part.name for part in message.parts)
+    yield from request.get("turns", ())
 
 
 def _named(scope: Scope, custom_id: str, size: int) -> list[Result]:

@@ -1,6 +1,9 @@
 """What the command line and the page need, beside `Queue`, to put results into words."""
 
+from pathlib import Path
 from typing import get_args
+
+from sqlalchemy.engine import URL
 
 from batchrunner.answer.reasons import (
     CUT,
@@ -9,8 +12,17 @@ from batchrunner.answer.reasons import (
     RETRYABLE,
     without_the_way_out,
 )
-from batchrunner.core.conversation import conversation, prompt_of
+from batchrunner.api.base import Base
+from batchrunner.core.conversation import (
+    attachments_of,
+    conversation,
+    messages_of,
+    prompt_at,
+    prompt_of,
+    turn_of,
+)
 from batchrunner.core.job import Doubt, Status
+from batchrunner.core.media import Attachment
 from batchrunner.core.text import one_line, printable, storable
 
 __all__ = [
@@ -19,13 +31,37 @@ __all__ = [
     "MAY_PASS_UNCHANGED",
     "REASONS",
     "RETRYABLE",
+    "Attachment",
     "Status",
+    "address",
+    "attachments_of",
     "conversation",
+    "file_identity",
+    "messages_of",
     "one_line",
     "printable",
+    "prompt_at",
     "prompt_of",
     "storable",
+    "turn_of",
     "without_the_way_out",
 ]
 
 EXPLANATIONS = {doubt: REASONS[doubt].cause.format(said="") for doubt in get_args(Doubt)}
+
+
+def address(queue: Base) -> list[str]:
+    """The flags that lead a command to this queue from any folder. They hold no password."""
+    database, url = queue._database, queue._database.url
+    query = {key: value for key, value in url.query.items() if "password" not in key}
+    remote = URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
+    config = ["--config", str(Path(queue._config_path).resolve())] if queue._config_path else []
+    return ["--db", str(database.path or remote), *config]
+
+
+def file_identity(queue: Base) -> int | None:
+    """What tells a SQLite file from another at the same path. None if there is no file."""
+    try:
+        return path.stat().st_ino if (path := queue._database.path) else None
+    except OSError:
+        return None

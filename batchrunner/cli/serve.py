@@ -30,13 +30,18 @@ from batchrunner.cli.shell import Shell
 )
 @click.pass_obj
 def serve(shell: Shell, host: str, port: int) -> None:
-    """Serve a page on the database until interrupted. It runs no jobs: `run --watch` does."""
+    """Serve a page on the database until interrupted. It runs no jobs: `run --watch` does.
+
+    Open the link that it prints, which signs you in. BATCHRUNNER_TOKEN sets a lasting token.
+    """
     from batchrunner import web
+
+    token = os.environ.get("BATCHRUNNER_TOKEN") or None
 
     def announce(url: str) -> None:
         line = [Span(f"Serving {shell.queue} at "), Span(url, "command"), Span(" (Ctrl-C stops)")]
-        shell.console.note("serving", [line], url=url)
+        if not (token and shell.console.quiet):  # a token that was made is told nowhere else
+            shell.console.say("info", "serving", [line], {"url": url})
 
-    token = os.environ.get("BATCHRUNNER_TOKEN") or None
     with suppress(KeyboardInterrupt):
         web.serve(shell.queue, host=host, port=port, token=token, announce=announce)

@@ -60,7 +60,7 @@ def media_type_of(content: bytes) -> str | None:
 
 def attachment_in(part: dict[str, Any]) -> Attachment | None:
     """From a part of a message, in any protocol's form."""
-    inner = next((value for value in part.values() if _names_a_file(value)), {})
+    inner: dict[str, Any] = next((value for value in part.values() if _names_a_file(value)), {})
     flat = {key: value for key, value in (part | inner).items() if isinstance(value, str)}
     name, data, address = (
         next(filter(None, map(flat.get, keys)), None) for keys in (_NAMES, _INLINE, _ADDRESSES)

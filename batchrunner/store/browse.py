@@ -66,10 +66,11 @@ def places(
     return [Place(batch_id, job_id, job_id) for job_id in sorted(ids, reverse=backward)[:count]]
 
 
-def place_of(connection: Connection, job_id: int) -> Place | None:
-    """Where the job stands, or would stand, in a filtered list."""
-    batch_id = connection.scalar(sa.select(jobs.c.batch_id).where(jobs.c.id == job_id))
-    return None if batch_id is None else Place(batch_id, job_id, job_id)
+def place_of(connection: Connection, job_id: int, *, filtered: bool) -> Place | None:
+    """Where the job stands, or would stand, in a list."""
+    query = sa.select(jobs.c.batch_id, jobs.c.position).where(jobs.c.id == job_id)
+    row = connection.execute(query).first()
+    return Place(row.batch_id, job_id if filtered else row.position, job_id) if row else None
 
 
 def texts(connection: Connection, job_ids: Sequence[int]) -> Sequence[Sequence[Any]]:

@@ -5,8 +5,10 @@ from aiohttp import web
 from batchrunner import RetryReport
 from batchrunner.api.terms import CUT
 from batchrunner.web.links import url
-from batchrunner.web.site import Form, Site
+from batchrunner.web.site import Form, Notice, Site
 from batchrunner.web.wording import counted
+
+_RESUMED = "The batch is no longer held back."
 
 
 def continue_cut(site: Site, fields: Form) -> web.Response:
@@ -23,7 +25,8 @@ def retry(site: Site, fields: Form) -> web.Response:
 
 def cancel(site: Site, fields: Form) -> web.Response:
     count = site.queue.cancel(fields["batch"])
-    return site.changed(f"Cancelled {counted(count, 'job')}.", url("/batch", name=fields["batch"]))
+    notice = Notice(f"Cancelled {counted(count, 'job')}.")
+    return site.changed(notice, url("/batch", name=fields["batch"]))
 
 
 def _which(fields: Form) -> dict[str, str | None]:
@@ -33,12 +36,11 @@ def _which(fields: Form) -> dict[str, str | None]:
 
 def _queued(site: Site, fields: Form, report: RetryReport) -> web.Response:
     batch = fields["batch"]
-    notice = f"Queued {counted(report.queued, 'job')}."
+    notice = Notice(f"Queued {counted(report.queued, 'job')}.")
     if report.resumed:
-        notice = "The batch is no longer held back." + (f" {notice}" if report.queued else "")
+        done = notice.done if report.queued else ""
+        notice = Notice(done, _RESUMED, lambda: not site.batch(batch).waits)
     if "id" not in fields:
         return site.changed(notice, url("/batch", name=batch))
-    if not any(not w.batches or batch in w.batches for w in site.status(batch).workers):
-        notice += f" No worker is on this batch: start one with `{site.command('run', batch)}`."
     job = {name: fields.get(name) for name in ("batch", "id", "variant", "back")}
     return site.changed(notice, url("/job", **job))

@@ -1,7 +1,9 @@
-"""Reports kept for a moment, so that any number of tabs cost the database one query."""
+"""What the server keeps from one request to the next, and only for a while."""
 
+import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,6 +26,8 @@ class _Entry(Generic[Value]):
 
 
 class Cache(Generic[Key, Value]):
+    """Reports kept for a moment, so that any number of tabs cost the database one query."""
+
     def __init__(self, load: Callable[[Key], Value]) -> None:
         self._load = load
         self._lock = threading.Lock()
@@ -42,3 +46,18 @@ class Cache(Generic[Key, Value]):
 
     def clear(self) -> None:
         self._entry.cache_clear()
+
+
+class Recent(Generic[Value]):
+    """What one page leaves for the next. A link has only the key, so it can put no words there."""
+
+    def __init__(self) -> None:
+        self._kept: deque[tuple[str, Value]] = deque(maxlen=256)
+
+    def keep(self, value: Value) -> str:
+        key = secrets.token_hex(4)
+        self._kept.append((key, value))
+        return key
+
+    def get(self, key: str | None) -> Value | None:
+        return dict(self._kept.copy()).get(key or "")

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from batchrunner.web.site import Site
+from batchrunner.web.site import Notice, Site, pending
 
 # Each format's label, its file's ending, and the optional package that writes it.
 _FORMATS = {
@@ -68,6 +68,13 @@ class Downloads:
             if abandoned.is_set():
                 raise ConnectionAbortedError
 
+        def standing() -> object:
+            """What the warnings rest on. A run under way is one state, though its counts move."""
+            report = self._site.batch(batch)
+            return pending(report) > 0 or report.reasons
+
+        self._site.status.clear()
+        before = standing()
         file = cast(BinaryIO, tempfile.TemporaryFile())  # noqa: SIM115 (the sender closes it)
         try:
             if format == "csv":
@@ -83,5 +90,7 @@ class Downloads:
         except BaseException:
             file.close()
             raise
-        self._site.download_warnings[batch] = report.warnings
+        self._site.download_warnings[batch] = [
+            Notice("", warning, lambda: standing() == before) for warning in report.warnings
+        ]
         return file

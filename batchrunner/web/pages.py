@@ -1,24 +1,27 @@
 """The pages of batches and jobs. Each reads, and changes nothing."""
 
 from collections.abc import Collection
+from urllib.parse import parse_qsl, urlsplit
 
 from aiohttp import web
 
-from batchrunner import BatchReport, JobReport
+from batchrunner import BatchReport
 from batchrunner.api.reports import Usage
 from batchrunner.api.review import stamp
 from batchrunner.api.terms import CUT, EXPLANATIONS, MAY_PASS_UNCHANGED, RETRYABLE
+from batchrunner.web import attachments
 from batchrunner.web.download import formats
 from batchrunner.web.links import job_url, own, url
-from batchrunner.web.site import Form, Site
+from batchrunner.web.site import Form, Notice, Site, pending
 
 BATCHES_A_PAGE = 50
+FILTERS = ("status", "reason", "search")
 
 
 def batches(site: Site, fields: Form) -> web.Response:
     report = site.status(None)
     # Work in hand comes first, so that an old batch which is held is not lost among newer ones.
-    ordered = sorted(report.batches, key=lambda one: _pending(one) > 0)[::-1]
+    ordered = sorted(report.batches, key=lambda one: pending(one) > 0)[::-1]
     given = fields.get("skip", "")
     skip = int(given) if given.isdecimal() and len(given) < 10 else 0
     return site.page(
@@ -43,7 +46,7 @@ def batch(site: Site, fields: Form) -> web.Response:
         "batch.html",
         fields,
         batch=found,
-        workers=[w for w in report.workers if not w.batches or found.name in w.batches],
+        workers=report.workers,
         charts=site.charts(name),
         page=site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor),
         usages=_usages(found),
@@ -51,37 +54,36 @@ def batch(site: Site, fields: Form) -> web.Response:
         back=url("/batch", **view, cursor=cursor) + "#jobs"
         if status or reason or search or cursor
         else None,
-        pending=_pending(found),
+        attached=attachments.named,
         cut=_ended(found, CUT),
         may_pass=_ended(found, MAY_PASS_UNCHANGED),
         retryable=_ended(found, (RETRYABLE - CUT) & {reason}),
         formats=formats(),
-        download_warnings=site.download_warnings.get(name, []),
+        download_warnings=[*filter(None, map(Notice.text, site.download_warnings.get(name, [])))],
         # A search is too costly to repeat every moment, so its list stays as it is.
         live=url("/batch", name=name) if search else url("/batch", **view, cursor=cursor),
     )
 
 
 def job(site: Site, fields: Form) -> web.Response:
-    report = named_job(site, fields)
+    report = site.job(fields)
     result, back = report.result, own(fields.get("back"))
-    pending = result["status"] in ("queued", "running")
+    is_pending = result["status"] in ("queued", "running")
+    listed = dict(parse_qsl(urlsplit(back or "").query))
     return site.page(
         "job.html",
         fields,
         job=report,
+        messages=attachments.messages(result),
         back=back,
+        walk={key: listed.get(key) for key in FILTERS} | {"within": result["batch"]},
         stamp=stamp(result),
         doubts=EXPLANATIONS,
         is_cut=result["reason"] in CUT,
         is_retryable=result["reason"] in RETRYABLE,
-        waiting_batch=site.status(result["batch"]).batches[0] if pending else None,
-        live=job_url(result, back=back) if pending else None,
+        standing=site.status(result["batch"]) if is_pending else None,
+        live=job_url(result, back=back) if is_pending else None,
     )
-
-
-def named_job(site: Site, fields: Form) -> JobReport:
-    return site.queue.job(fields["id"], batch=fields.get("batch"), variant=fields.get("variant"))
 
 
 def _usages(batch: BatchReport) -> dict[str, dict[str, Usage]]:
@@ -91,10 +93,6 @@ def _usages(batch: BatchReport) -> dict[str, dict[str, Usage]]:
     if batch.usage_by_via.keys() - {"live"}:
         usages["Via"] = batch.usage_by_via
     return usages
-
-
-def _pending(batch: BatchReport) -> int:
-    return batch.statuses.get("queued", 0) + batch.statuses.get("running", 0)
 
 
 def _ended(batch: BatchReport, reasons: Collection[str]) -> int:

@@ -1,16 +1,18 @@
-"""Review: one answer at a time, each at an address of its own, and the verdicts on it."""
+"""Review: one job of a list at a time, each at an address of its own, and the verdicts on it."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from aiohttp import web
 
-from batchrunner import Result
+from batchrunner import JobReport, Result, UsageError
 from batchrunner.api.browse import beside
 from batchrunner.api.review import Verdict, obstacle, stamp
 from batchrunner.api.terms import EXPLANATIONS
+from batchrunner.web import attachments
 from batchrunner.web.links import job_url, url
-from batchrunner.web.pages import named_job
-from batchrunner.web.site import Form, Site, redirect
+from batchrunner.web.pages import FILTERS
+from batchrunner.web.site import Form, Notice, Site
+from batchrunner.web.wording import job_name
 
 _DONE = {
     "approve": "Approved",
@@ -18,76 +20,134 @@ _DONE = {
     "discard": "Discarded",
     "undo": "Undid the verdict on",
 }
+_OFFERS = {
+    "approve": Verdict("approve"),
+    "correct": Verdict("approve", ""),
+    "discard": Verdict("discard"),
+    "undo": Verdict("undo"),
+}
+
+
+class _Unsaved(NamedTuple):
+    """A verdict that was not passed, and what was typed for it."""
+
+    status: int
+    why: str
+    text: str | None
+
+
+class _Walk:
+    """The list that Review goes through: with no filter, the answers that wait for a verdict."""
+
+    def __init__(self, site: Site, fields: Form) -> None:
+        self._queue = site.queue
+        self.within = fields.get("within") or None
+        self.filters = {key: fields[key] for key in FILTERS if fields.get(key)}
+        self.query = {"within": self.within, **self.filters}
+
+    def first(self, cursor: str | None) -> tuple[Result | None, str | None]:
+        """The job beyond `cursor`, or else the cursor at which a long search goes on."""
+        given = self.filters or {"status": "review"}
+        status, reason, search = map(given.get, FILTERS)
+        page = self._queue.browse(
+            self.within, status=status, reason=reason, search=search, cursor=cursor, size=1
+        )
+        return next(iter(page.results), None), page.resume
+
+    def beside(
+        self, result: Result, way: Literal["before", "after"], last: str | None
+    ) -> str | None:
+        """The address of the next job. Past the end, that is the first that was skipped."""
+        found, resume = self.first(beside(result, way))
+        if not (found or resume or self.filters) and way == "after":
+            found, _ = self.first(None)
+        if found and found["job_id"] != result["job_id"]:
+            return job_url(found, "/review", **self.query, last=last)
+        return resume and url("/review", **self.query, cursor=resume, last=last)
 
 
 def page(site: Site, fields: Form) -> web.Response:
-    """The job that `id` names, or else the first after `cursor` that waits for a verdict."""
-    within = fields.get("within") or None
-    undo = site.undoable.get(fields.get("last"))
-    carried = {"within": within, "last": fields["last"] if undo else None}
+    """The job that `id` names, or else the first of the list after `cursor`."""
     if "id" in fields:
-        report = named_job(site, fields)
-    elif first := _waiting(site, within, fields.get("cursor")) or _waiting(site, within):
-        report = site.queue.job(first["custom_id"], batch=first["batch"], variant=first["variant"])
-    else:
-        return site.page("reviewed.html", fields, within=within, undo=undo)
-
-    result = report.result
-    offered = {
-        name: not obstacle(result, verdict)
-        for name, verdict in [
-            ("approve", Verdict("approve")),
-            ("correct", Verdict("approve", "")),
-            ("discard", Verdict("discard")),
-            ("undo", Verdict("undo")),
-        ]
-    }
-    if not any(offered.values()):
-        return redirect(job_url(result))
-    action = job_url(result, "/review", seen=stamp(result), within=within)
-    previous, following = (_nearest(site, within, result, way) for way in ("before", "after"))
-    return site.page(
-        "review.html",
-        fields,
-        job=report,
-        doubts=EXPLANATIONS,
-        waiting=sum(one.statuses.get("review", 0) for one in site.status(within).batches),
-        address=job_url(result, "/review", **carried),
-        action=action,
-        draft=f"{site.queue} {stamp(result)}",
-        typed=site.taken_back.get(fields.get("typed")),
-        offered=offered,
-        undo=(result["custom_id"], action) if offered["undo"] else undo,
-        previous=previous and job_url(previous, "/review", **carried),
-        next=following and job_url(following, "/review", **carried),
-    )
+        return _shown(site, fields, site.job(fields))
+    walk = _Walk(site, fields)
+    first, resume = walk.first(fields.get("cursor"))
+    if not (first or walk.filters):
+        first, _ = walk.first(None)
+    if not first:
+        undo = site.undoable.get(fields.get("last"))
+        return site.page("reviewed.html", fields, walk=walk, resume=resume, undo=undo)
+    report = site.queue.job(first["custom_id"], batch=first["batch"], variant=first["variant"])
+    return _shown(site, fields, report)
 
 
 def verdict(site: Site, fields: Form) -> web.Response:
-    kind, within = fields["verdict"], fields.get("within") or None
+    kind, walk = fields["verdict"], _Walk(site, fields)
     if kind not in _DONE:
         raise web.HTTPBadRequest(text="The verdict must be approve, correct or discard, or undo.")
     # A browser sends every line end as CRLF.
     text = fields["text"].replace("\r\n", "\n") if kind == "correct" else None
-    report = named_job(site, fields)
-    result, name = report.result, report.result["custom_id"]
+    report = site.job(fields)
+    result = report.result
+    try:
+        passed = _as_read(result, fields) and _pass(site, kind, text, result)
+    except UsageError as error:
+        return _shown(site, fields, report, _Unsaved(400, str(error), text))
 
-    if not (_as_read(result, fields) and _pass(site, kind, text, result)):
+    now = site.job(fields)
+    if not passed:
         if text is not None:
-            return site.render("too_late.html", status=409, result=result, text=text)
-        late = f"Somebody else decided on {name} first, so your verdict was not applied."
-        return site.changed(late, _onward(site, within, result, last=None))
-    notice = f"{_DONE[kind]} {name}."
+            why = f"{_overtaken(now.result)}, so your correction was not saved."
+            return _shown(site, fields, now, _Unsaved(409, why, text))
+        notice = Notice(f"{_overtaken(now.result)}, so your verdict was not applied.")
+        return site.changed(notice, _onward(walk, result, last=None))
+    saved = None if text is None else _draft(site, result)
+    notice = Notice(f"{_DONE[kind]} {job_name(result)}.", saved=saved)
     if kind == "undo":
         typed = (
             None if report.corrected_from is None else site.taken_back.keep(result["output"] or "")
         )
-        return site.changed(notice, job_url(result, "/review", within=within, typed=typed))
-    if result["status"] != "review":  # not one of a series
+        return site.changed(notice, job_url(result, "/review", **walk.query, typed=typed))
+    if result["status"] != "review" and not walk.filters:  # not one of a series
         return site.changed(notice, job_url(result))
-    seen = stamp(named_job(site, fields).result)
-    last = site.undoable.keep((name, job_url(result, "/review", seen=seen, within=within)))
-    return site.changed(notice, _onward(site, within, result, last=last))
+    undo = job_url(result, "/review", seen=stamp(now.result), **walk.query)
+    last = site.undoable.keep((job_name(result), undo))
+    return site.changed(notice, _onward(walk, result, last=last))
+
+
+def _shown(
+    site: Site, fields: Form, report: JobReport, unsaved: _Unsaved | None = None
+) -> web.Response:
+    result, walk = report.result, _Walk(site, fields)
+    undo = site.undoable.get(fields.get("last"))
+    last = fields["last"] if undo else None
+    offered = {name for name, one in _OFFERS.items() if not obstacle(result, one)}
+    action = job_url(result, "/review", seen=stamp(result), **walk.query)
+    return site.page(
+        "review.html",
+        fields,
+        status=unsaved.status if unsaved else 200,
+        job=report,
+        messages=attachments.messages(result),
+        doubts=EXPLANATIONS,
+        walk=walk,
+        waiting=sum(one.statuses.get("review", 0) for one in site.status(walk.within).batches),
+        address=job_url(result, "/review", **walk.query, last=last),
+        action=action,
+        draft=_draft(site, result),
+        stamp=stamp(result),
+        unsaved=unsaved,
+        taken_back=site.taken_back.get(fields.get("typed")),
+        offered=offered,
+        undo=(job_name(result), action) if "undo" in offered else undo,
+        previous=walk.beside(result, "before", last),
+        next=walk.beside(result, "after", last),
+    )
+
+
+def _draft(site: Site, result: Result) -> str:
+    """The key under which a browser keeps what is typed for this job."""
+    return f"{site.queue} {job_url(result)}"
 
 
 def _as_read(result: Result, fields: Form) -> bool:
@@ -105,22 +165,13 @@ def _pass(site: Site, kind: str, text: str | None, result: Result) -> int:
     return decide(name, batch=batch, variant=variant, seen=result)
 
 
-def _onward(site: Site, within: str | None, result: Result, *, last: str | None) -> str:
-    if following := _nearest(site, within, result, "after"):
-        return job_url(following, "/review", within=within, last=last)
-    return url("/review", within=within, last=last)
+def _overtaken(result: Result) -> str:
+    if not obstacle(result, _OFFERS["undo"]):
+        return f"Somebody else decided on {job_name(result)} first"
+    now = "in review again" if result["status"] == "review" else f"now {result['status']}"
+    return f"The job {job_name(result)} has changed since you read it, and is {now}"
 
 
-def _nearest(
-    site: Site, within: str | None, result: Result, way: Literal["before", "after"]
-) -> Result | None:
-    """The next that waits. Past the end, that is the first of those that were skipped."""
-    found = _waiting(site, within, beside(result, way))
-    if not found and way == "after":
-        found = _waiting(site, within)
-    return found if found and found["job_id"] != result["job_id"] else None
-
-
-def _waiting(site: Site, within: str | None, cursor: str | None = None) -> Result | None:
-    page = site.queue.browse(within, status="review", cursor=cursor, size=1)
-    return page.results[0] if page.results else None
+def _onward(walk: _Walk, result: Result, *, last: str | None) -> str:
+    end = url("/review", **walk.query, cursor=beside(result, "after"), last=last)
+    return walk.beside(result, "after", last) or end

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import secrets
 import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from batchrunner import DatabaseError, Queue, UsageError
 from batchrunner.api.terms import storable
-from batchrunner.web import actions, compare, guards, metrics, pages, review
+from batchrunner.web import actions, attachments, compare, guards, metrics, pages, review
 from batchrunner.web.download import Downloads
 from batchrunner.web.site import Form, Site
 
@@ -29,7 +30,10 @@ def serve(
     token: str | None = None,
     announce: Callable[[str], object] = lambda url: None,
 ) -> None:
-    """Serve the page until SIGINT or SIGTERM. `announce` gets its URL once it is listening."""
+    """Serve the page until SIGINT or SIGTERM. `announce` gets its URL once it is listening.
+
+    With no `token` it makes one, and that URL signs in.
+    """
     if not token and not guards.is_loopback(host):
         raise UsageError(
             f"Other machines could reach {host!r}, and the page shows prompts and spends money: "
@@ -38,23 +42,27 @@ def serve(
     if not 0 <= port <= 65535:
         raise UsageError(f"There is no port {port}: use one from 1 to 65535, or 0 for any.")
     queue.browse(size=1)  # a missing database is reported now, not on every page
-    asyncio.run(_listen(application(queue, token), host, port, announce))
+    secret = token or secrets.token_hex(24)
+    app = application(queue, secret, is_made=not token)
+    query = "" if token else f"?token={secret}"
+    asyncio.run(_listen(app, host, port, lambda address: announce(address + query)))
 
 
-def application(queue: Queue, token: str | None = None) -> web.Application:
-    site = Site(queue)
-    gate = guards.TokenGate(site, token) if token else None
-    admit = gate.admit if gate else guards.local_host_only
+def application(queue: Queue, token: str | None = None, is_made: bool = False) -> web.Application:
+    """`is_made` says that nobody chose the token, as holds when none is given."""
+    site, is_made = Site(queue), is_made or not token
+    gate = guards.TokenGate(site, token or secrets.token_hex(24), is_made=is_made)
+    checks = [guards.same_origin_changes, *[guards.local_host_only] * is_made, gate.admit]
     app = web.Application(
-        middlewares=[_explain_errors(site), guards.same_origin_changes, admit],
-        client_max_size=MAX_FORM_BYTES,
+        middlewares=[_explain_errors(site), *checks], client_max_size=MAX_FORM_BYTES
     )
-    app.on_response_prepare.append(guards.add_headers)
+    app.on_response_prepare.extend([guards.add_headers, gate.add_cookie])
     app.add_routes(
         [
             web.get("/", _threaded(site, pages.batches)),
             web.get("/batch", _threaded(site, pages.batch)),
             web.get("/job", _threaded(site, pages.job)),
+            web.get("/attachment", _threaded(site, attachments.send)),
             web.get("/review", _threaded(site, review.page)),
             web.post("/review", _threaded(site, review.verdict)),
             web.get("/compare", _threaded(site, compare.page)),
@@ -65,11 +73,8 @@ def application(queue: Queue, token: str | None = None) -> web.Application:
             web.get("/metrics", _threaded(site, metrics.metrics)),
             web.get("/healthz", _threaded(site, metrics.health)),
             web.static("/static", Path(__file__).with_name("static")),
-            *(
-                [web.get("/sign-in", gate.sign_in), web.post("/sign-in", gate.sign_in)]
-                if gate
-                else []
-            ),
+            web.get("/sign-in", gate.sign_in),
+            web.post("/sign-in", gate.sign_in),
         ]
     )
     return app

@@ -1,21 +1,19 @@
 """What every view works with: the queue, its cached reports, the templates and notices."""
 
-import secrets
-from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jinja2
 from aiohttp import web
 from markupsafe import Markup
 
-from batchrunner import Comparison, Queue, Result
-from batchrunner.api.address import address, file_identity
-from batchrunner.web import commands, plots, wording
-from batchrunner.web.cache import Cache
-from batchrunner.web.links import job_url, url
-
-Value = TypeVar("Value")
+from batchrunner import BatchReport, Comparison, JobReport, Queue, Result
+from batchrunner.api.terms import address, file_identity
+from batchrunner.web import plots, wording
+from batchrunner.web.cache import Cache, Recent
+from batchrunner.web.links import completed, job_url, url, with_query
 
 
 class Form(dict[str, str]):
@@ -25,19 +23,20 @@ class Form(dict[str, str]):
         raise web.HTTPBadRequest(text=f"This request needs a value for `{name}`.")
 
 
-class Recent(Generic[Value]):
-    """What one page leaves for the next. A link has only the key, so it can put no words there."""
+@dataclass
+class Notice:
+    """What a change did, for the page that comes after it."""
 
-    def __init__(self) -> None:
-        self._kept: deque[tuple[str, Value]] = deque(maxlen=256)
+    done: str
+    state: str = ""  # how things stand now, which is said only until `holds` first denies it
+    holds: Callable[[], bool] = bool
+    download: str | None = None  # to start at once
+    saved: str | None = None  # the draft that the browser may now forget
 
-    def keep(self, value: Value) -> str:
-        key = secrets.token_hex(4)
-        self._kept.append((key, value))
-        return key
-
-    def get(self, key: str | None) -> Value | None:
-        return dict(self._kept.copy()).get(key or "")
+    def text(self) -> str:
+        if self.state and not self.holds():
+            self.state = ""
+        return f"{self.state} {self.done}".strip()
 
 
 class Site:
@@ -46,11 +45,11 @@ class Site:
         self.status = Cache(queue.status)
         self.charts = Cache(queue.charts)
         self.comparisons = Cache(self._compare)
-        # A file cannot say that it is incomplete, so its batch's page does, until the next one.
-        self.download_warnings: dict[str, list[str]] = {}
+        # A file cannot say that it is incomplete, so its batch's page does.
+        self.download_warnings: dict[str, list[Notice]] = {}
         self.undoable = Recent[tuple[str, str]]()  # a job's id, and the address that undoes it
         self.taken_back = Recent[str]()  # corrections that were undone, to go back in the editor
-        self._notices = Recent[str]()
+        self._notices = Recent[Notice]()
         self._file = file_identity(queue)
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
@@ -63,7 +62,7 @@ class Site:
         self._templates.filters |= wording.FILTERS
         self._templates.filters["advice"] = self.advice
         self._templates.globals |= {"url": url, "job_url": job_url, "plots": plots}
-        self._templates.globals["command"] = self.command
+        self._templates.globals |= {"command": self.command, "pending": pending}
 
     def follow_the_file(self) -> None:
         """Open connections would go on reading a SQLite file that was deleted or replaced."""
@@ -74,31 +73,47 @@ class Site:
             self.download_warnings.clear()
             self._file = file
 
+    def batch(self, name: str) -> BatchReport:
+        return self.status(name).batches[0]
+
+    def job(self, fields: Form) -> JobReport:
+        return self.queue.job(
+            fields["id"], batch=fields.get("batch"), variant=fields.get("variant")
+        )
+
     def command(self, words: str, batch: str | None = None) -> str:
-        return commands.completed(f"batchrunner {words}", address(self.queue), batch)
+        return completed(f"batchrunner {words}", address(self.queue), batch)
 
     def advice(self, text: str, batch: str | None = None, job: Result | None = None) -> Markup:
         """A message whose commands act on this job or batch alone, in this database."""
-        complete = partial(commands.completed, address=address(self.queue), batch=batch, job=job)
+        complete = partial(completed, address=address(self.queue), batch=batch, job=job)
         return wording.sentence(text, complete)
 
     def render(self, template: str, /, status: int = 200, **values: Any) -> web.Response:
         html = self._templates.get_template(template).render(values, http_status=status)
         return web.Response(status=status, text=html, content_type="text/html")
 
-    def page(self, template: str, fields: Form, /, **values: Any) -> web.Response:
-        notice = self._notices.get(fields.get("notice"))
-        return self.render(template, notice=notice, database=str(self.queue), **values)
+    def page(
+        self, template: str, fields: Form, /, live: str | None = None, **values: Any
+    ) -> web.Response:
+        """`live` is the address from which it is refreshed."""
+        if (notice := self._notices.get(fields.get("notice"))) and live:
+            live = with_query(live, notice=fields["notice"])
+        return self.render(template, notice=notice, live=live, database=str(self.queue), **values)
 
-    def changed(self, notice: str, to: str) -> web.Response:
+    def changed(self, notice: Notice, to: str) -> web.Response:
         """After a change: on to a page that says what was done, with fresh counts."""
         self.status.clear()
         self.comparisons.clear()
-        return redirect(f"{to}{'&' if '?' in to else '?'}notice={self._notices.keep(notice)}")
+        return redirect(with_query(to, notice=self._notices.keep(notice)))
 
     def _compare(self, which: tuple[str, str | None, str | None, str | None]) -> Comparison:
         a, b, truth, field = which
         return self.queue.compare(a, b, truth=truth, field=field)
+
+
+def pending(batch: BatchReport) -> int:
+    return batch.statuses.get("queued", 0) + batch.statuses.get("running", 0)
 
 
 def redirect(location: str) -> web.Response:

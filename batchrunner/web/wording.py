@@ -3,17 +3,19 @@
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
 from markupsafe import Markup
 
-from batchrunner.api.terms import conversation, one_line, prompt_of, without_the_way_out
+from batchrunner import Result, WorkerReport
+from batchrunner.api.terms import one_line, prompt_at, turn_of, without_the_way_out
 
 UNKNOWN = "\N{EN DASH}"
 
 _COMMAND = re.compile(r"`(batchrunner [^`]+)`")
+_BASE64 = re.compile(r"(?:data:[^,]{0,100},)?[A-Za-z0-9+/_-]{200}")
 _CODE = Markup("<code>{}</code>")
 
 
@@ -87,10 +89,39 @@ def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def abridged(value: Any) -> Any:
+    """With each long string cut, so that a picture or a book hides nothing that follows it."""
+    if isinstance(value, dict):
+        return {key: abridged(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [abridged(inner) for inner in value]
+    if isinstance(value, str) and len(value) > (kept := 48 if _BASE64.match(value) else 5000):
+        return f"{value[:kept]}\N{HORIZONTAL ELLIPSIS} ({len(value):,} characters)"
+    return value
+
+
+def job_name(result: Result) -> str:
+    return result["custom_id"] + (f" ({result['variant']})" if result["variant"] else "")
+
+
+def on_batch(workers: Sequence[WorkerReport], batch: str) -> list[WorkerReport]:
+    return [worker for worker in workers if not worker.batches or batch in worker.batches]
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(number, compact, counted, percent, money, duration, seconds_since),
-        *(sentence, prompt_of, conversation, one_line, as_json, without_the_way_out),
+        *(
+            sentence,
+            prompt_at,
+            turn_of,
+            one_line,
+            as_json,
+            abridged,
+            job_name,
+            on_batch,
+            without_the_way_out,
+        ),
     )
 }

@@ -1,5 +1,8 @@
 import asyncio
+import base64
+import html
 import http.client
+import re
 import threading
 from dataclasses import dataclass
 from urllib.parse import urlencode
@@ -8,10 +11,13 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from batchrunner.web import cache
+from batchrunner.web import cache, guards
 from batchrunner.web.server import application
 from tests.support.provider import Say, error
 
+PNG = base64.b64decode(  # one grey dot
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGOoBwAAgQCA05RTSgAAAABJRU5ErkJggg=="
+)
 STORY = " ".join(f"Sentence {n} of the story." for n in range(12))
 
 
@@ -29,13 +35,17 @@ class Response:
 class Server:
     """The page on a thread of its own, with a plain HTTP client for it."""
 
-    def __init__(self, queue, token):
+    def __init__(self, queue, token, port=0):
+        """With no `token` it is as if `serve` had made one, and this client has that."""
+        self.token = token or "made"
+        self._headers = {} if token else {"Authorization": "Bearer made"}
+        app = application(queue, self.token, is_made=not token)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._runner = web.AppRunner(application(queue, token), shutdown_timeout=0.1)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         self._wait(self._runner.setup())
-        self._wait(web.TCPSite(self._runner, "127.0.0.1", 0).start())
+        self._wait(web.TCPSite(self._runner, "127.0.0.1", port).start())
         self.port = self._runner.addresses[0][1]
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -60,7 +70,7 @@ class Server:
     def _send(self, method, path, body, headers):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         try:
-            connection.request(method, path, body, headers or {})
+            connection.request(method, path, body, self._headers | (headers or {}))
             response = connection.getresponse()
             return Response(response.status, response.headers, response.read())
         finally:
@@ -68,6 +78,15 @@ class Server:
 
     def _wait(self, coroutine):
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", response.text)).split())
+
+
+def link(response, pattern):
+    """The first address on the page that `pattern` leads up to."""
+    return html.unescape(re.search(rf'{pattern}="([^"]+)"', response.text)[1])
 
 
 def metrics_of(server):
@@ -89,6 +108,7 @@ def token():
 @pytest.fixture
 def server(queue, token, monkeypatch):
     monkeypatch.setattr(cache, "MAX_SECONDS", 0.5)  # a loaded machine would keep reports long
+    monkeypatch.setattr(guards, "SECONDS_A_GUESS", 0)
     queue.upgrade()
     opened = Server(queue, token)
     yield opened

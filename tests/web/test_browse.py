@@ -131,13 +131,6 @@ def test_every_protocols_request_reads_as_a_conversation(request_):
     assert conversation(request_) == [("system", "S"), ("user", "U")]
 
 
-def test_an_attachment_is_named_not_shown():
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    assert conversation({"messages": [{"role": "user", "content": [image]}]}) == [
-        ("user", "[image_url]")
-    ]
-
-
 @pytest.mark.both_databases
 def test_a_reused_answer_is_charted_at_its_own_length(queue, provider):
     for batch in ("bought", "reused"):
@@ -145,3 +138,13 @@ def test_a_reused_answer_is_charted_at_its_own_length(queue, provider):
         queue.run()
     assert len(provider.seen) == 1
     assert queue.charts("reused").tokens == queue.charts("bought").tokens
+
+
+@pytest.mark.both_databases
+def test_search_reads_every_turn(queue, provider):
+    provider.script("Alpha?", "Bravo.", "Delta.", "Foxtrot.")
+    rows = [{"id": "a", "asks": ["Alpha?", "Charlie?", "Echo?"]}, {"id": "z", "asks": ["X", "Y"]}]
+    queue.submit(rows, turns_field="asks")
+    queue.run()
+    for word in ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot"):
+        assert ids(queue.browse(search=word).results) == ["a"], word

@@ -1,7 +1,13 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+
+from batchrunner.web import guards
 
 with_token = pytest.mark.parametrize("token", ["s3cret"])
 PRIVATE = ["/", "/batch?name=b", "/job?id=a", "/review", "/metrics", "/download?batch=b"]
+NOBODY = {"Authorization": ""}
 
 
 @pytest.fixture(autouse=True)
@@ -71,3 +77,34 @@ def test_signing_in_earns_a_cookie_that_is_not_the_token(server):
 
     for elsewhere in ("//other.test", "/%5Cother.test", "http://other.test"):
         assert server.post(f"/sign-in?to={elsewhere}", token="s3cret").headers["Location"] == "/"
+
+
+def test_by_default_only_health_and_metrics_are_open(server, queue):
+    paths = [*PRIVATE, "/healthz", "/compare?a=b", "/attachment?id=a&n=1", "/?token=", "/?token=x"]
+    assert {path for path in paths if server.get(path, NOBODY).status != 401} == {
+        "/healthz",
+        "/metrics",
+    }
+    assert server.post("/cancel", NOBODY, batch="b").status == 401
+    assert queue.job("a").result["status"] == "queued"
+
+
+def test_the_link_signs_in_whether_it_is_opened_or_pasted(server):
+    for response in (
+        server.get("/", NOBODY, token=server.token),
+        server.post("/sign-in", NOBODY, token=f" {server.url}/?token={server.token}\n"),
+    ):
+        cookie = {"Cookie": response.headers["Set-Cookie"].split(";")[0]}
+        assert "private words" in server.get("/job?id=a", NOBODY | cookie).text
+    assert "Set-Cookie" not in server.get("/", NOBODY, token="wrong").headers
+
+
+def test_guesses_wait_their_turn_however_they_are_sent(server, monkeypatch):
+    monkeypatch.setattr(guards, "SECONDS_A_GUESS", 0.1)
+    began = time.monotonic()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.get, "/", NOBODY, token="one")
+        pool.submit(server.get, "/", {"Authorization": "Bearer two"})
+        pool.submit(server.post, "/sign-in", NOBODY, token="three")
+    assert server.get("/").status == 200
+    assert time.monotonic() - began >= 0.3

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import threading
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,11 +14,7 @@ import pytest
 from batchrunner import UsageError
 from batchrunner.web import cache, pages, serve, wording
 from tests.support.provider import Say, error
-from tests.web.conftest import metrics_of
-
-
-def words(response):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", response.text)).split())
+from tests.web.conftest import link, metrics_of, words
 
 
 def queued(queue):
@@ -208,10 +205,49 @@ def test_serve_says_why_it_cannot_start(queue, provider):
         serve(queue, port=provider.port)
 
 
-def test_the_command_serves_until_a_signal(project, mixed):
-    process = project.spawn("serve", "--port", 0)
-    url = re.search(r"http://127\S+", process.stderr.readline())[0]
-    with urllib.request.urlopen(f"{url}batch?name=b") as response:
+def test_the_command_prints_a_link_that_signs_in_and_serves_until_a_signal(project, mixed):
+    process = project.spawn("serve", "--port", 0, "--quiet")
+    signs_in, site = re.search(r"(http://127\S+)\?token=\w{48}", process.stderr.readline()).group(
+        0, 1
+    )
+    browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+    with pytest.raises(urllib.error.HTTPError, match="401") as refused:
+        browser.open(site)
+    refused.value.close()
+    for address in (f"{site}healthz", f"{site}metrics", signs_in):
+        browser.open(address).close()
+    with browser.open(f"{site}batch?name=b") as response:
         assert "Continue 1 cut job" in response.read().decode()
     process.send_signal(signal.SIGTERM)
     assert process.wait(60) == 0
+
+
+def test_a_notice_goes_when_the_hold_returns(server, queue, provider, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_SECONDS", 0)
+    provider.default = lambda seen: error(401)
+    queue.submit([{"prompt": "p"}], batch="b")
+    queue.run()
+    page = server.follow(server.post("/retry", batch="b"))
+    refreshed = link(page, "data-refresh")
+    assert "no longer held back" in words(server.get(refreshed))
+    queue.run()
+    said = words(server.get(refreshed))
+    assert ("Blocked" in said, "no longer held back" in said) == (True, False)
+
+
+def test_a_downloads_warning_goes_when_it_stops_being_true(server, queue, provider, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_SECONDS", 0)
+    queue.submit([{"prompt": "p"}, {"prompt": "q"}], batch="b")
+    server.get("/download", batch="b")
+    for warned in (True, False):
+        queue.run(limit=1)
+        assert ("At the last download" in words(server.get("/batch", name="b"))) == warned
+
+
+def test_a_batchs_own_row_says_that_it_has_no_worker(server, queue, provider):
+    for batch in ("waiting", "ended"):
+        queue.submit([{"prompt": "p"}], batch=batch)
+    queue.cancel("ended")
+    page = words(server.get("/"))
+    assert re.search(r"waiting 1 job.*No worker is on this batch.*--batch waiting.*ended 1", page)
+    assert page.count("No worker is on") == 1

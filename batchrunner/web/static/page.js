@@ -3,6 +3,7 @@
 const REFRESH_MS = 2000;
 const OVERDUE_MS = 4000;
 const GIVE_UP_MS = 30_000;
+const SIGNED_OUT = "You are signed out, as happens when the server restarts.";
 const byId = (id) => document.getElementById(id);
 
 // Change only what differs, so that focus, a selection and an open menu outlast a refresh.
@@ -34,6 +35,7 @@ async function refresh() {
   const signal = AbortSignal.timeout(GIVE_UP_MS);
   const response = await fetch(document.body.dataset.refresh, { signal });
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.status === 401) return SIGNED_OUT;
   if (!response.ok) return fresh.getElementById("why")?.textContent ?? "Reload it to see why.";
   for (const old of document.querySelectorAll("[data-live]")) {
     morph(old, fresh.getElementById(old.id));
@@ -45,6 +47,7 @@ async function refresh() {
 function warn(trouble) {
   byId("stale").hidden = !trouble;
   byId("trouble").textContent = trouble ?? "";
+  byId("sign-in").hidden = trouble !== SIGNED_OUT;
 }
 
 async function keepFresh() {
@@ -60,7 +63,9 @@ async function keepFresh() {
 
 function closeMenus(except) {
   for (const menu of document.querySelectorAll(".menu[open]")) {
-    if (!menu.contains(except)) menu.open = false;
+    if (menu.contains(except)) continue;
+    if (menu.contains(document.activeElement)) menu.querySelector("summary").focus();
+    menu.open = false;
   }
 }
 
@@ -91,11 +96,20 @@ document.addEventListener("submit", (event) => {
 });
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-// A notice is for this visit, not for a reload or a bookmark.
+// A notice is for this visit, and a token for no bookmark or history.
 const address = new URL(location);
-if (address.searchParams.has("notice")) {
-  address.searchParams.delete("notice");
-  history.replaceState(null, "", address);
-}
+for (const name of ["notice", "token"]) address.searchParams.delete(name);
+history.replaceState(null, "", address);
+
+// A server never sees the fragment, but its redirect keeps that of the request.
+const signingIn = byId("signing-in");
+if (signingIn) signingIn.action += location.hash;
+byId("sign-in").addEventListener("click", (event) => {
+  event.preventDefault();
+  location.reload();
+});
+
+const { saved } = byId("notice").dataset;
+if (saved) sessionStorage.removeItem(saved);
 
 keepFresh();

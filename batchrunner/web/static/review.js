@@ -2,9 +2,13 @@
 
 const ARMING_MS = 600;
 const byId = (id) => document.getElementById(id);
-const { address, draft, typed } = byId("verdict").dataset;
+const { address, draft, stamp, unsaved, typedAt, takenBack } = byId("verdict").dataset;
 const form = byId("correction");
-const text = form?.elements.text;
+const text = form.elements.text;
+
+// What was typed, and the stamp of the job as it then stood. Of several, the freshest wins.
+const kept = (unsaved !== undefined && { text: unsaved, stamp: typedAt }) ||
+  JSON.parse(sessionStorage.getItem(draft)) || { text: takenBack ?? text.defaultValue, stamp };
 
 // `/review` shows whichever answer is first; Back and reload must return to this one.
 history.replaceState(null, "", address);
@@ -25,7 +29,8 @@ function armSoon() {
 
 function showEditor(on) {
   form.hidden = !on;
-  byId("answer").hidden = byId("verdicts").hidden = on;
+  byId("verdicts").hidden = on;
+  byId("answer").hidden = on && kept.stamp === stamp; // one that has changed stays beside the text
 }
 
 function correct() {
@@ -38,15 +43,15 @@ function correct() {
 
 function showOriginal() {
   showEditor(false);
-  byId("correct").focus();
+  byId("correct")?.focus();
 }
 
-// The key names the job and its answer, so a text can never come back under another.
 function keepDraft() {
   const changed = text.value !== text.defaultValue;
   byId("revert").hidden = !changed;
-  if (changed) sessionStorage.setItem(draft, text.value);
-  else sessionStorage.removeItem(draft);
+  if (changed) return sessionStorage.setItem(draft, JSON.stringify({ ...kept, text: text.value }));
+  sessionStorage.removeItem(draft);
+  kept.stamp = stamp;
 }
 
 function onKey(event) {
@@ -57,30 +62,31 @@ function onKey(event) {
     showOriginal();
   } else if (key === "Enter" && (ctrlKey || metaKey)) {
     event.preventDefault();
-    form.querySelector(".primary").click();
+    form.querySelector(".primary")?.click();
   } else if (key === "c" && target !== text && !ctrlKey && !metaKey && !altKey) {
     event.preventDefault();
     correct();
   }
 }
 
-if (form) {
-  armSoon();
-  byId("correct").addEventListener("click", correct);
-  byId("keep").addEventListener("click", showOriginal);
-  form.addEventListener("reset", () => {
-    text.value = text.defaultValue;
-    keepDraft();
-    showOriginal();
-  });
-  text.addEventListener("input", () => {
-    form.scrollIntoView({ block: "nearest" });
-    keepDraft();
-  });
-  document.addEventListener("keydown", onKey);
-
-  // Shown but not focused, or the next `j` of a person who is skipping would land in it.
-  text.value = typed ?? sessionStorage.getItem(draft) ?? text.defaultValue;
+armSoon();
+byId("correct")?.addEventListener("click", correct);
+byId("keep").addEventListener("click", showOriginal);
+form.addEventListener("reset", () => {
+  text.value = text.defaultValue;
+  byId("problem").hidden = true;
   keepDraft();
-  showEditor(text.value !== text.defaultValue);
-}
+  showOriginal();
+});
+text.addEventListener("input", () => {
+  form.scrollIntoView({ block: "nearest" });
+  keepDraft();
+});
+document.addEventListener("keydown", onKey);
+
+// Shown but not focused, or the next `j` of a person who is skipping would land in it.
+text.value = kept.text;
+keepDraft();
+showEditor(text.value !== text.defaultValue);
+if (kept.stamp !== stamp) byId("problem").hidden = false;
+if (unsaved !== undefined) correct();

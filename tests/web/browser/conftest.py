@@ -20,13 +20,15 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, server):
+def page(browser, server, token):
     """A tab in which no script may fail, and nothing may break the content policy."""
     tab, faults = browser.new_page(base_url=server.url), []
     tab.clock.install()  # time runs as usual, and a test can skip ahead
     tab.on("pageerror", faults.append)
     tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
     tab.on("request", lambda asked: asked.url.startswith(server.url) or faults.append(asked.url))
+    if not token:
+        tab.request.get(f"/?token={server.token}")
     yield tab
     tab.close()
     assert faults == []

@@ -175,5 +175,6 @@ def test_the_second_of_two_reviewers_is_told_and_keeps_their_text(page, queue):
     queue.approve("doubt1", text="Theirs.")
     decide(page, "Control+Enter")
     expect(page.get_by_role("alert")).to_contain_text("Somebody else decided on doubt1 first")
-    expect(page.locator(".text")).to_have_text("Doubtful doubt1 mine")
+    expect(page.locator("textarea")).to_have_value("Doubtful doubt1 mine")
+    expect(page.locator("#answer")).to_be_visible()
     assert outputs(queue)[0] == "Theirs."

@@ -165,6 +165,17 @@ def test_an_error_is_found_by_its_words_and_the_filters_outlast_a_visit(page, qu
     expect(page.locator("#list tbody tr")).to_have_count(1)
 
 
+def test_after_back_the_filters_agree_with_the_list(page, mixed):
+    page.goto("/batch?name=b")
+    page.get_by_label("Status").select_option("refused")
+    page.get_by_label("Search").fill("refused")
+    press(page, "Enter")
+    page.go_back()
+    expect(page.locator("#list tbody tr")).to_have_count(8)
+    expect(page.get_by_label("Status")).to_have_value("")
+    expect(page.get_by_label("Search")).to_have_value("")
+
+
 @pytest.mark.parametrize("length", [1, 90])
 def test_menus_open_on_the_screen(page, queue, provider, length):
     queue.submit([{"prompt": "p"}], batch="n" * length)
@@ -174,7 +185,9 @@ def test_menus_open_on_the_screen(page, queue, provider, length):
         for menu in ("#download", "#cancel"):
             page.click(f"{menu} summary")
             expect(page.locator(f"{menu} > div")).to_be_in_viewport(ratio=0.99)
+            page.keyboard.press("Tab")
             page.keyboard.press("Escape")
+            expect(page.locator(f"{menu} summary")).to_be_focused()
 
 
 def test_a_downloads_warning_goes_with_the_next_download(page, queue, provider):
