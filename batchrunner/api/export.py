@@ -14,12 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, TypeVar
 
-from batchrunner import exports
 from batchrunner.api.arguments import dated, refuse_unfilled
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import BatchrunnerError, UsageError
-from batchrunner.exports import chat, destination, files, jsonl, openai, originals
-from batchrunner.exports.columns import Expander, Row
+from batchrunner.exports import destination, files, lines, openai
+from batchrunner.exports.columns import WHERE_USED, Expander, Row
 from batchrunner.exports.table import Table
 from batchrunner.intake.sources import Reading, sources_of
 from batchrunner.store import reads, totals
@@ -52,7 +51,7 @@ def check_destination(
     `path` is None for a stream.
     """
     format = _format_at(path, format)
-    if expand_json and format in exports.WITHOUT_COLUMNS:
+    if expand_json and format in destination.WITHOUT_COLUMNS:
         raise UsageError(f"The format {format} has no columns to add: leave out --expand-json.")
     return format
 
@@ -61,13 +60,13 @@ def _format_at(path: str | os.PathLike[str] | None, format: str | None) -> str:
     if path is None:
         if format == "files":
             raise UsageError("--format files needs a folder: name one with -o.")
-        return exports.format_for(None, format)
+        return destination.format_for(None, format)
     name = output_name(path)
     if format == "files" or (format is None and name.endswith("/")):
         destination.check_folder(Path(name))
         return "files"
     destination.check(name)
-    return exports.format_for(Path(name), format)
+    return destination.format_for(Path(name), format)
 
 
 class Export:
@@ -144,7 +143,7 @@ class Export:
                 stream.write(codecs.BOM_UTF8)  # without which Excel reads another encoding
             warnings = self._to_stream(stream, format)
             if may_be_input:
-                copy = originals.keep(path)
+                copy = destination.keep(path)
                 warnings.append(f"{path} may have been the input, so it is kept as {copy}.")
         return warnings
 
@@ -159,23 +158,29 @@ class Export:
         except UsageError:
             first = {}  # it may have been read with other flags
         row = first if isinstance(first, dict) else {}
-        return originals.may_be_input(row, self._columns, older=originals.predates(path, submitted))
+        return destination.may_be_input(
+            row, self._columns, older=destination.predates(path, submitted)
+        )
 
     def _to_stream(self, stream: BinaryIO, format: str) -> list[str]:
         """Return the warnings."""
-        if format in exports.BINARY and stream.isatty():
+        if format in destination.BINARY and stream.isatty():
             raise UsageError(f"A terminal cannot show {format}: name a file with -o.")
         warnings = []
-        if format in exports.TABLES:
+        if format in destination.TABLES:
             form = self._for_review and format != "parquet"
             with self._table(self._counted(self._results(), passes=2), form=form) as table:
                 # Only now: Arrow takes 50 MB, which would add to the peak of reading a huge row.
-                writer = import_module(f"{exports.__name__}.{format}")
+                write = (
+                    lines.write_csv
+                    if format == "csv"
+                    else import_module(f"batchrunner.exports.{format}").write
+                )
                 columns = table.columns()
                 rows = self._counted(table.rows(columns), passes=2)
-                warnings = [*writer.write(stream, columns, rows), *table.warnings()]
+                warnings = [*write(stream, columns, rows), *table.warnings()]
         else:
-            jsonl.write(stream, self._counted(self._lines(format)))
+            lines.write_jsonl(stream, self._counted(self._lines(format)))
         self._progress(self._rows)
         return warnings
 
@@ -185,12 +190,12 @@ class Export:
         if format == "openai":
             return map(openai.line_for, self._results())
         results = self._results()
-        return jsonl.expanded(results, self._expander) if self._expander else results
+        return lines.expanded(results, self._expander) if self._expander else results
 
     def _chat_line(self, result: Row) -> Row:
         if "native" in result["request"]:
             self._noted["Lines that hold only the text of another protocol's request"] += 1
-        return chat.line_for(result)
+        return lines.chat_line(result)
 
     @contextmanager
     def _table(self, results: Iterable[Row], *, form: bool) -> Iterator[Table]:
@@ -203,8 +208,9 @@ class Export:
     def _results(self) -> Iterator[Row]:
         for result in reads.results_in(self._scope.database, self._scope.batches, self._which):
             self._rows += 1
-            if not result.get("reused_from"):
-                result.pop("reused_from", None)  # it is a column only where it is used
+            for name in WHERE_USED:
+                if result.get(name) is None:
+                    result.pop(name, None)
             yield result
 
     def _answers(self) -> Iterator[Row]:

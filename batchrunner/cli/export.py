@@ -58,25 +58,31 @@ def export(shell: Shell, /, batches: list[str], output: str | None, **options: A
         # Whatever reads the pipe may write to this terminal, so progress is only for a file.
         is_file = sys.stdout.seekable() and not sys.stdout.isatty()
         progress = RowProgress(shell.console, "Exporting") if is_file else None
-        report = shell.queue.export(
-            sys.stdout.buffer, batches or None, progress=progress, **options
-        )
-        sys.stdout.flush()
-        _warn(shell, report)
+        _export(shell, sys.stdout.buffer, batches, progress=progress, **options)
 
 
 def to_file(shell: Shell, path: str, batches: Sequence[str], **options: Any) -> None:
     from batchrunner.api.export import output_name
 
     path, progress = output_name(path), RowProgress(shell.console, "Exporting")
-    report = shell.queue.export(path, batches or None, progress=progress, **options)
-    _warn(shell, report)
+    report = _export(shell, path, batches, progress=progress, **options)
     noun = "file" if os.path.isdir(path) else "row"
     line = f"Wrote {count(report.rows, noun)} to {click.format_filename(path)}."
     shell.console.note("exported", [line], rows=report.rows, unfinished=report.unfinished)
 
 
-def _warn(shell: Shell, report: ExportReport) -> None:
+class _NoPandas:
+    """Arrow loads pandas if it can, only to ask whether a list is a Series. That takes 48 MB."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _export(shell: Shell, to: Any, batches: Sequence[str], **options: Any) -> ExportReport:
+    sys.meta_path.insert(0, _NoPandas())
+    report = shell.queue.export(to, batches or None, **options)
     shell.console.live([])
     for warning in report.warnings:
         shell.console.warn(warning)
+    return report

@@ -10,8 +10,8 @@ from typing import Any
 
 from batchrunner.answer.checks import json_in
 from batchrunner.core.errors import UsageError
-from batchrunner.core.text import REPLACEMENT, one_line
-from batchrunner.exports.columns import EXCEL_CELL, excel_length, looks_like_formula
+from batchrunner.core.text import REPLACEMENT, one_line, unguarded
+from batchrunner.exports.columns import EXCEL_CELL, excel_length
 
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,3})?")
 # What comes back in another form: 007, 1e5, a long number, a date, a time, a percentage, a price.
@@ -43,13 +43,13 @@ def edit(column: str, cell: str | None, exported: str) -> str | None:
 def shows(cell: str, exported: str) -> bool:
     """Whether the cell is `exported`, or what a spreadsheet makes of it."""
     was = _plain(exported)
-    return any(_same(_plain(text), was) for text in (cell, _unguarded(cell)))
+    return any(_same(_plain(text), was) for text in (cell, unguarded(cell)))
 
 
 def typed(column: str, cell: str) -> str:
     if _ERROR.fullmatch(cell.strip()):
         raise UsageError(f"{column} holds the error {cell.strip()}: start such a text with '")
-    return _unguarded(cell).replace("\r\n", "\n")
+    return unguarded(cell).replace("\r\n", "\n")
 
 
 def value(column: str, text: str, *, may_be_text: bool) -> Any:
@@ -118,10 +118,6 @@ def _letters(text: str) -> int:
 
 def _in_ascii(text: str) -> bytes:
     return re.sub(rb"\?+", b"?", text.encode("ascii", "replace"))
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and looks_like_formula(cell[1:]) else cell
 
 
 def _plain(text: str) -> str:

@@ -1,6 +1,5 @@
 """What a result holds beyond its own columns, the names of those parts, and their text."""
 
-import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -13,10 +12,8 @@ Row = Mapping[str, Any]  # of `results`
 
 DOUBTED = "partial_output."  # before the name of a field of that text
 EXTRA_PREFIX = "our_"  # on a column that a feature adds, if the input has one of its name
+WHERE_USED = ("reused_from", "confidence")  # of `results`, and left out of rows that have none
 EXCEL_CELL = 32_767  # UTF-16 units
-
-_FORMULA = re.compile(r"\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
-_NUMBER = re.compile(r"\s*[-+][\d.,]*(?:\d[eE][-+]?\d+)?%?\s*")
 
 
 def free_names(wanted: Iterable[str], taken: Iterable[str], prefix: str) -> list[str]:
@@ -42,10 +39,6 @@ def as_text(value: Any) -> str:
 
 def excel_length(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
-
-
-def looks_like_formula(text: str) -> bool:
-    return bool(_FORMULA.match(text) and not _NUMBER.fullmatch(text))
 
 
 def fields_of(answer: str | None) -> dict[str, Any] | None:

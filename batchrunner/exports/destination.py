@@ -1,18 +1,54 @@
-"""Where an export goes: a file that appears whole or not at all, or a stream."""
+"""Where an export goes, in what format: a stream, or a file that appears whole or not at all.
+
+An export may be given its own input's path, and must not be the end of that file. The database does
+not say where rows came from: they may have been piped in, or the file moved. So the file is asked.
+"""
 
 import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import printable
 
+TABLES = ("csv", "xlsx", "parquet")
+WITHOUT_COLUMNS = ("openai", "chat", "files")
+FORMATS = ("jsonl", *TABLES, *WITHOUT_COLUMNS)
+BINARY = ("xlsx", "parquet")
+
+_BY_SUFFIX = {
+    "": "jsonl",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".csv": "csv",
+    ".xlsx": "xlsx",
+    ".parquet": "parquet",
+}
+_LIBRARIES = {"xlsx": "xlsxwriter", "parquet": "pyarrow"}
 _DATABASE_COMPANIONS = ("-wal", "-shm", "-lock")
+
+
+def format_for(path: Path | None, named: str | None) -> str:
+    """The format that is named, or else that of the file's name, if it can be written here."""
+    format = named or _BY_SUFFIX.get(path.suffix.lower() if path else "")
+    if format is None:
+        raise UsageError(
+            f"Cannot tell the format of {path}: end its name in .jsonl, .csv, .xlsx or .parquet, "
+            "or in / for a file for each answer, or pass --format."
+        )
+    if format not in FORMATS:
+        raise UsageError(f"There is no format {format!r}: use one of {', '.join(FORMATS)}.")
+    if (library := _LIBRARIES.get(format)) and not find_spec(library):
+        raise UsageError(f"Writing {format} needs {library}: pip install {library}")
+    return format
 
 
 def check(name: str) -> None:
@@ -68,6 +104,28 @@ def to_file(path: Path) -> Iterator[BinaryIO]:
 def to_stream(stream: BinaryIO) -> Iterator[BinaryIO]:
     yield cast(BinaryIO, _Terminal(stream)) if stream.isatty() else stream
     stream.flush()
+
+
+def predates(path: Path, submitted: datetime | None) -> bool:
+    """What was there before the jobs were cannot be an export of them."""
+    return bool(submitted and path.is_file() and path.stat().st_mtime <= submitted.timestamp())
+
+
+def may_be_input(first_row: Mapping[str, Any], columns: Collection[str], *, older: bool) -> bool:
+    """`columns` are the input's own, by which it is known even if it was edited since."""
+    if "partial_output" in first_row:  # an export, though one may have been submitted
+        return older and "partial_output" in columns
+    if {"custom_id", "response", "error"} <= first_row.keys():
+        return False
+    return older or any(name in columns or name.lower() == "prompt" for name in first_row)
+
+
+def keep(path: Path) -> Path:
+    """Copy a file to a free name, which a pattern such as *.csv does not take for more input."""
+    names = (f"{path.name}.bak" if n == 1 else f"{path.name}.{n}.bak" for n in count(1))
+    copy = next(c for c in map(path.with_name, names) if not (c.exists() or c.is_symlink()))
+    shutil.copy2(path, copy)
+    return copy
 
 
 class _Terminal(io.RawIOBase):

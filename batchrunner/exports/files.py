@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from batchrunner.core.job import wants_json
-from batchrunner.exports import originals
+from batchrunner.exports import destination
 from batchrunner.exports.columns import Row
 
 _MAX_NAME = 200  # bytes, of the 255 that file systems allow
@@ -91,7 +91,7 @@ def _move(drafts: Path, root: Path) -> int:
                 kept += _move(draft, target)
                 continue
             if target.is_file() and not filecmp.cmp(draft, target, False):
-                originals.keep(target)
+                destination.keep(target)
                 kept += 1
             draft.replace(target)
     return kept

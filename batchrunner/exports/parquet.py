@@ -1,9 +1,7 @@
 """Parquet, with a type for each column."""
 
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from datetime import datetime
 from typing import Any, BinaryIO
 
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -15,7 +13,6 @@ from batchrunner.exports.table import Cell, Column
 _GROUP_BYTES = 4_000_000
 _CELL_BYTES = 32  # even a short one takes room
 _LONG = 100_000  # statistics and dictionaries copy each text, and tell nothing about such ones
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 _TYPES: dict[frozenset[type], Any] = {
     frozenset({bool}): pa.bool_(),
@@ -57,22 +54,7 @@ def _groups(rows: Iterable[list[Cell]]) -> Iterator[list[list[Cell]]]:
         yield group
 
 
-def _array(kind: Any, cells: Sequence[Any]) -> Any:
-    """From buffers. Given Python's values, Arrow would load pandas, and 45 MB more."""
-    values: list[Any]
+def _array(kind: Any, cells: Sequence[Cell]) -> Any:
     if kind == pa.string():
-        texts = [b"" if cell is None else as_text(cell).encode() for cell in cells]
-        values = [array("i", accumulate(map(len, texts), initial=0)), b"".join(texts)]
-    elif kind == pa.bool_():
-        values = [_bits(cells)]
-    elif pa.types.is_timestamp(kind):
-        values = [array("q", (((c or _EPOCH) - _EPOCH) // timedelta.resolution for c in cells))]
-    else:
-        values = [array("q" if kind == pa.int64() else "d", (cell or 0 for cell in cells))]
-    present = _bits([cell is not None for cell in cells])
-    return pa.Array.from_buffers(kind, len(cells), list(map(pa.py_buffer, [present, *values])))
-
-
-def _bits(flags: Sequence[Any]) -> bytes:
-    digits = "".join("1" if flag else "0" for flag in reversed(flags))
-    return int(digits, 2).to_bytes(-(-len(flags) // 8), "little")
+        cells = [None if cell is None else as_text(cell) for cell in cells]
+    return pa.array(cells, kind)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, Any
 
-from batchrunner.core.conversation import prompt_of
+from batchrunner.core.conversation import prompt_at
 from batchrunner.exports import worksheet
 from batchrunner.exports.columns import (
     EXCEL_CELL,
     EXTRA_PREFIX,
+    WHERE_USED,
     Expander,
     Row,
     as_text,
@@ -37,6 +38,7 @@ _OWN: dict[str, type] = {
     "finished_at": datetime,
 }
 _LEADING = ("custom_id", "prompt", "output")
+_LAST = {worksheet.VERDICT: 1, worksheet.KEY: 2, "confidence": 3}
 _EXACT_IN_A_DOUBLE = 10**15
 
 
@@ -82,7 +84,7 @@ class Table:
 
     def add(self, result: Row) -> None:
         own = {name: result.get(name) for name in self._own}
-        own["prompt"] = prompt_of(result["request"])
+        own["prompt"] = prompt_at(result)
         own["doubts"] = ", ".join(result["doubts"])
         cells: dict[int, Cell] = {}
         self._fill(cells, self._own, own)
@@ -92,8 +94,8 @@ class Table:
             self._fill(cells, self._extras, self._expander.doubted_fields(result))
         answers = enumerate(result.get("answers", ()), 1)
         self._fill(cells, self._extras, {f"answer_{turn}": text for turn, text in answers})
-        if source := result.get("reused_from"):
-            self._fill(cells, self._extras, {"reused_from": source})
+        used = {name: result[name] for name in WHERE_USED if result.get(name) is not None}
+        self._fill(cells, self._extras, used)
         if self._form:
             form = {worksheet.VERDICT: None, worksheet.KEY: worksheet.key_for(result)}
             self._fill(cells, self._extras, form)
@@ -113,8 +115,9 @@ class Table:
             asked, rest = list(self._inputs.values()), [*rest, prompt]
         else:
             asked = [prompt]
-        last = worksheet.VERDICT, worksheet.KEY
-        extras = [self._extras[name] for name in sorted(self._extras, key=last.__contains__)]
+        extras = [
+            self._extras[name] for name in sorted(self._extras, key=lambda n: _LAST.get(n, 0))
+        ]
         return [custom_id, *asked, output, *self._fields.values(), *rest, *extras]
 
     def rows(self, columns: Iterable[Column]) -> Iterator[list[Cell]]:
