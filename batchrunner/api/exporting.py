@@ -50,24 +50,27 @@ class Exporting(Base):
     def compare(
         self,
         batch: str,
-        other: str | None = None,
-        *,
+        other: Names = None,
+        *more: str,
         truth: str | None = None,
         field: str | None = None,
+        exact: bool | None = None,
     ) -> "Comparison":
-        """Sum up a batch's variants, or two batches, by id.
+        """Sum up a batch's variants, or any number of batches, by id.
 
         `truth` is a field of the input to score against, and `field` one of a JSON answer.
+        `exact` says whether numbers must be written alike: unsaid, 3.1 against 3.10 is ambiguous.
         """
-        return self._comparer(batch, other, truth, field).summary()
+        return self._comparer([batch, *listed(other), *more], truth, field, exact).summary()
 
     def side_by_side(
         self,
         batch: str,
-        other: str | None = None,
-        *,
+        other: Names = None,
+        *more: str,
         truth: str | None = None,
         field: str | None = None,
+        exact: bool | None = None,
         differing: bool = False,
         cursor: str | None = None,
         size: int = 50,
@@ -76,7 +79,8 @@ class Exporting(Base):
 
         A search for `differing` rows gives up early, so only a `next` of None marks the end.
         """
-        return self._comparer(batch, other, truth, field).page(differing, cursor, size)
+        comparer = self._comparer([batch, *listed(other), *more], truth, field, exact)
+        return comparer.page(differing, cursor, size)
 
     def import_verdicts(self, path: Path, *, encoding: str | None = None) -> "ImportReport":
         """Read back an export of answers in review, as a person filled it in.
@@ -90,13 +94,12 @@ class Exporting(Base):
         return verdicts.apply()
 
     def _comparer(
-        self, batch: str, other: str | None, truth: str | None, field: str | None
+        self, names: list[str], truth: str | None, field: str | None, exact: bool | None
     ) -> "Comparer":
         from batchrunner.api.compare import Comparer
 
-        names = dict.fromkeys([batch] if other is None else [batch, other])
-        batches = [self._scope(name).batches[0] for name in names]
-        return Comparer(self._database, batches, truth, field)
+        batches = [self._scope(name).batches[0] for name in dict.fromkeys(names)]
+        return Comparer(self._database, batches, truth, field, exact)
 
 
 def _selection(status: Names, since: datetime | None) -> reads.Selection:

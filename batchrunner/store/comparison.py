@@ -1,4 +1,4 @@
-"""The jobs of one batch or two, gathered by their id."""
+"""The jobs of some batches, gathered by their id."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.store import sql
+from batchrunner.store.reads import is_current
 from batchrunner.store.schema import calls, jobs
 
 
@@ -26,9 +27,10 @@ def groups(
 ) -> list[Group]:
     """The ids that first appear in one of the batches, from a position on, with all their jobs."""
     other = jobs.alias()
-    same_id = other.c.custom_id == jobs.c.custom_id
+    same_id = (other.c.custom_id == jobs.c.custom_id) & is_current(other)
     first = sa.select(jobs.c.custom_id, jobs.c.position).where(
         jobs.c.batch_id == batch_id,
+        is_current(jobs),
         # + 0 keeps the planner to the index of ids.
         ~sa.exists().where(
             same_id, other.c.batch_id == batch_id, other.c.position + 0 < jobs.c.position
@@ -42,7 +44,7 @@ def groups(
     found = {row.custom_id: Group(row.position, []) for row in connection.execute(first)}
     for one in batch_ids:
         members = sa.select(jobs.c.position, jobs.c.custom_id, jobs.c.id).where(
-            jobs.c.batch_id == one, jobs.c.custom_id.in_(found)
+            jobs.c.batch_id == one, jobs.c.custom_id.in_(found), is_current(jobs)
         )
         for _, custom_id, job_id in sorted(connection.execute(members)):
             found[custom_id].job_ids.append(job_id)

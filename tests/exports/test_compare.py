@@ -4,7 +4,7 @@ import pytest
 
 from batchrunner import UsageError
 from batchrunner.api import compare
-from batchrunner.exports.agreement import gist
+from batchrunner.exports.scores import chance_of_a_lead, gist, interval
 from tests.support.provider import Say
 
 ANSWERS = {  # by id: the truth, and what the models a and b say
@@ -35,7 +35,15 @@ def moods(queue, provider):
         ('{"a": 1, "b": [2]}', '{"b":[2],"a":1}', True),
         ("true", "1", False),
         ("null", "None", False),
-        ("007", "7", False),
+        ("072", "72", True),
+        ("4,310", "4310", True),
+        ("-1,234.50", "\u22121234.5", True),
+        ("4,31", "431", False),
+        ("\u00c9t\u00e9", "e\u0301te\u0301", True),
+        ("北京。", "北京", True),
+        ('["4", "A."]', '[4.0, "a"]', True),
+        ("1" * 40, "1" * 39 + "2", False),
+        ("1e999999999999999999999", "1", False),
         ("[1, 2]", "[2, 1]", False),
         ("9007199254740993", "9007199254740992", False),
         ("[" * 900 + "]" * 900, "[]", False),
@@ -106,6 +114,90 @@ def test_a_comparison_of_nothing_says_what_there_is(moods):
         moods.compare("moods", field="stars")
     with pytest.raises(UsageError, match="cursor"):
         moods.side_by_side("moods", cursor="7")
+
+
+TRUTHS = [  # the truth, the answer, and whether it is right by default and with `exact`
+    (["Paris", "City of Paris"], "Paris", True, True),
+    ("['Paris', 'City of Paris']", "city of paris.", True, True),
+    (["Paris", "Lyon"], "Rome", False, False),
+    (["a", "b"], '["a", "b"]', True, True),
+    (["a", "b"], '["a"]', False, False),
+    (4310, "4,310", True, False),
+    ("72", "072", True, False),
+    ("3.10", "3.1", None, False),
+    ("3.1", "3.10", None, False),
+    ("3.10", "3.10", True, True),
+    (3.1, "3.10", True, False),
+    ("4", "4.0", True, False),
+]
+
+
+def test_answers_are_scored_as_a_careful_person_would(queue, provider):
+    provider.default = lambda seen: TRUTHS[int(seen.prompt)][1]
+    queue.submit({"prompt": str(n), "gold": case[0]} for n, case in enumerate(TRUTHS))
+    queue.run()
+
+    def marks(exact):
+        page = queue.side_by_side("default", truth="gold", exact=exact)
+        return [row.answers[0].right for row in page.rows]
+
+    assert list(zip(marks(None), marks(True), strict=True)) == [case[2:] for case in TRUTHS]
+    assert marks(False) == [case[2] is not False for case in TRUTHS]
+    (side,) = queue.compare("default", truth="gold").sides
+    assert (side.right, side.scored, side.ambiguous, side.labels) == (8, 10, 2, [])
+
+
+def test_fields_may_be_nested_and_keep_their_digits(queue, provider):
+    provider.script("nested", '{"a": {"b": 3.10}}')
+    provider.script("dotted", '{"a.b": "3.10", "a": {"b": 1}}')
+    queue.submit({"prompt": prompt, "gold": {"v": "3.10"}} for prompt in ("nested", "dotted"))
+    queue.run()
+    assert queue.compare("default", truth="gold.v", field="a.b").sides[0].right == 2
+
+
+def test_intervals_and_tests_have_their_known_values():
+    assert interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert chance_of_a_lead(9, 1) == pytest.approx(22 / 1024)
+    assert chance_of_a_lead(0, 0) == chance_of_a_lead(50_000, 50_000) == pytest.approx(1)
+
+
+def test_many_batches_get_paired_tests_and_scores_by_label(queue, provider, project):
+    mistakes = {"best": 0, "near": 2, "poor": 12}  # how many of the first rows it calls dogs
+
+    def label(seen):
+        n = int(seen.prompt)
+        return "Dog." if n < mistakes[seen.body["model"]] or n >= 15 else "cat"
+
+    provider.default = label
+    rows = [{"id": n, "prompt": str(n), "gold": "cat" if n < 15 else "dog"} for n in range(20)]
+    for name in mistakes:
+        queue.submit(rows[1:] if name == "best" else rows, batch=name, model=name)
+    queue.run()
+    report = queue.compare("poor", "near", "best", truth="gold")
+    assert [(t.side, t.other, t.rows, t.only_side, t.only_other, t.real) for t in report.tests] == [
+        ("best", "near", 19, 1, 0, False),
+        ("best", "poor", 19, 11, 0, True),
+        ("near", "poor", 20, 10, 0, True),
+    ]
+    poor = report.sides[0]
+    assert [(one.precision, one.recall) for one in poor.labels] == [(1, 3 / 15), (5 / 17, 1)]
+    assert poor.confusions == {"cat": {"dog": 12, "cat": 3}, "dog": {"dog": 5}}
+    shown = project.cli("compare", *mistakes, "--truth", "gold", "--rows", 20).stdout
+    assert "8 of 20 (40%)  21.9% to 61.3%" in shown
+    assert "only poor on 0: near is better (p = 0.002)" in shown
+    assert "dog for cat (12)" in shown
+    assert "best   (no such id)" in shown
+
+
+def test_a_missing_answer_is_listed_and_is_no_disagreement(queue, provider):
+    cut = {"Paris": Say("Paris", "output_limit"), "London": Say("London", "output_limit")}
+    said = {"both cut": (cut["Paris"], cut["London"]), "one cut": ("Paris", cut["Paris"])}
+    provider.default = lambda seen: said[seen.prompt]["ab".index(seen.body["model"])]
+    queue.submit(({"prompt": prompt} for prompt in said), model=["a", "b"])
+    queue.run()
+    rows = queue.side_by_side("default", differing=True).rows
+    assert [(row.disagrees, row.missing) for row in rows] == [(True, ["a", "b"]), (False, ["b"])]
 
 
 def test_the_command(moods, project):
