@@ -1,22 +1,29 @@
 """Checks and confidence: tests of a whole answer, which need none of the user's code."""
 
-import math
+import json
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from numbers import Real
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 
-from batchrunner.core.call import BROKEN_OFF, Call, Judgement
+from batchrunner.core.call import Judgement
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Check, Confidence, Policy, Request, wants_json
-from batchrunner.core.text import one_line
+from batchrunner.core.text import is_json, one_line
 
 MAX_MISS = 1000  # characters of a check's message that are kept
 
-_FENCED = re.compile(r"\s*```(?:json)?[ \t]*\r?\n(.*)```\s*", re.DOTALL | re.IGNORECASE)
+# What SQLite and Postgres can both read.
+_MAX_DEPTH = 500
+_MAX_DIGITS = 4000  # of a number, written out
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_NUL = re.compile(r"(\\\\)|\\u0000")
+_ALL_BUT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+')
 _NOT_STRICT = frozenset({"oneOf", "allOf", "not", "if", "patternProperties"})
 
 
@@ -63,11 +70,18 @@ def vet_confidence(request: Request, policy: Policy) -> None:
 
 def json_in(text: str) -> Any:
     """The answer as JSON; a single code fence around it is allowed. Raises ValueError."""
-    fenced = _FENCED.fullmatch(text)
     try:
-        return msgspec.json.decode(fenced[1] if fenced else text)
+        return msgspec.json.decode(_bare(text))
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
+
+
+def as_output(request: Request, policy: Policy, text: str) -> str:
+    """Where JSON was asked for and given, that JSON and nothing else, so that a query reads it."""
+    schemas = (policy.schema, *(check.json_schema for check in policy.checks))
+    if not wants_json(request) and all(schema is None for schema in schemas):
+        return text
+    return bare if (bare := _bare(text)) == text or is_json(bare) else text
 
 
 def pattern_miss(pattern: str, text: str, seconds: float) -> str | None:
@@ -82,36 +96,49 @@ def schema_miss(schema: dict[str, Any], text: str) -> str | None:
         value = json_in(text)
     except ValueError as error:
         return f"it is not JSON: {error}"
+    try:
+        _vet_for_readers(_bare(text))
+    except ValueError as error:
+        return str(error)
     return _validator(msgspec.json.encode(schema))(value)
-
-
-def score(rule: Confidence, text: str, calls: Sequence[Call]) -> float | None:
-    """The confidence that a field or the log-probabilities give, or None if there is none."""
-    if rule.field is None:
-        return _geometric_mean(calls)
-    try:
-        value = json_in(text)
-        for key in [rule.field] if rule.field in value else rule.field.split("."):
-            value = value[key]
-    except (ValueError, LookupError, TypeError):
-        return None
-    return as_score(value)
-
-
-def as_score(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, float | Real):  # Real: NumPy's too
-        return None
-    try:
-        return float(value) if math.isfinite(value) else None
-    except OverflowError:
-        return None
 
 
 def shortfall(rule: Confidence, judgement: Judgement) -> str | None:
     """How the score falls short of the rule's minimum, if it does."""
+    if rule.min is None:
+        return None
     if judgement.score is None:
         return f"no score: {judgement.no_score}"
     return f"{judgement.score:.4g} against {rule.min:g}" if judgement.score < rule.min else None
+
+
+def _bare(text: str) -> str:
+    text = text.lstrip("\ufeff").strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1].strip()
+    # As in any stored text, since Postgres has no way to hold a NUL.
+    return _NUL.sub(lambda found: found[1] or r"\ufffd", text) if r"\u0000" in text else text
+
+
+def _vet_for_readers(text: str) -> None:
+    """Raise ValueError for valid JSON that some readers refuse, or that they read differently."""
+    if text.count("[") + text.count("{") > _MAX_DEPTH:
+        steps = (1 if one in "[{" else -1 for one in _ALL_BUT_BRACKETS.sub("", text))
+        if max(accumulate(steps), default=0) > _MAX_DEPTH:
+            raise ValueError(f"it is nested more than {_MAX_DEPTH} deep")
+    json.loads(text, object_pairs_hook=_vet_keys, parse_float=_vet_number, parse_int=_vet_number)
+
+
+def _vet_keys(pairs: list[tuple[str, None]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key[:100]!r} is given more than once")
+
+
+def _vet_number(number: str) -> None:
+    digits, _, exponent = number.lower().partition("e")
+    if len(digits) + abs(float(exponent or 0)) > _MAX_DIGITS:
+        raise ValueError(f"the number {one_line(number, 40)} has too many digits")
 
 
 @lru_cache(maxsize=256)
@@ -132,7 +159,9 @@ def _validator(schema: bytes) -> Callable[[Any], str | None]:
         raise ValueError("a schema may refer only to its own parts")
 
     try:
-        validator = jsonschema_rs.validator_for(msgspec.json.decode(schema), retriever=no_remote)
+        validator = jsonschema_rs.validator_for(
+            msgspec.json.decode(schema), retriever=no_remote, validate_formats=True
+        )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         cause = one_line(str(error).partition("\n")[0])
         place = _pointer(getattr(error, "instance_path", ()))
@@ -174,19 +203,3 @@ def _closed(schema: Any) -> bool:
         ):
             return False
     return all(map(_closed, schema.values()))
-
-
-def _geometric_mean(calls: Sequence[Call]) -> float | None:
-    """Over the pieces of the last answer, back to the call that began it."""
-    logprobs: list[float] = []
-    for call in reversed(calls):
-        discarded = call.method in ("prompt", "token") and call.reply.outcome in BROKEN_OFF
-        if not call.reply.text or discarded or call.reply.cause in ("missed", "token"):
-            continue  # nothing of it is in the answer
-        if not (tokens := call.reply.logprobs):
-            return None  # the other pieces cannot speak for this one
-        scores = (as_score(token.get("logprob")) for token in tokens if isinstance(token, dict))
-        logprobs += [min(value, 0.0) for value in scores if value is not None]
-        if call.method is None:
-            break
-    return math.exp(sum(logprobs) / len(logprobs)) if logprobs else None

@@ -1,17 +1,22 @@
 """Signs that a natural stop was not one."""
 
+import re
+
+from batchrunner.answer.loops import repeats_itself
 from batchrunner.answer.seams import has_open_fence
 from batchrunner.core.call import NATURAL, Call, Reply
 from batchrunner.core.conversation import conversation
 from batchrunner.core.job import Doubt, Request, stop_sequences, wants_json
 from batchrunner.core.text import is_json, least_tokens
 
-# Below this, short answers such as labels reach their limit by design.
+# Below this, an answer that is plainly whole may have reached its limit by design.
 MIN_TELLING_LIMIT = 16
 _MISCOUNT = 4  # tokens by which a count may pass the limit that it met
 # A server that cuts a prompt fills much of its window. A lower count is only a wrong count.
 _LEAST_KEPT = 200
 _MOST_BYTES = 6  # to a token, in ordinary text
+_LABEL = re.compile(r"[\u3040-\u9fff]{1,4}|[^\s\u3040-\u9fff]*[^\s\u3040-\u9fff,:;({\[]")
+_SENTENCE_END = re.compile(r"""(?:[^\d\s.]\.|[!?\u3002\uff01\uff1f\u0964])["'\u201d)*]*\Z""")
 
 
 def stopped_at_limit(call: Call) -> bool:
@@ -19,7 +24,7 @@ def stopped_at_limit(call: Call) -> bool:
     spent = reply.output_tokens or 0
     if spent > limit + _MISCOUNT:  # so this provider's limit leaves reasoning out
         spent -= reply.reasoning_tokens or 0
-    return reply.outcome in NATURAL and spent >= limit >= MIN_TELLING_LIMIT
+    return reply.outcome in NATURAL and spent >= limit > 0
 
 
 def unread_prompt(request: Request, reply: Reply) -> int:
@@ -34,13 +39,29 @@ def unread_prompt(request: Request, reply: Reply) -> int:
     return least if least > 1.25 * counted else 0
 
 
-def doubts_about(request: Request, last: Call, text: str) -> tuple[Doubt, ...]:
-    doubts: tuple[Doubt, ...] = ("stop_at_limit",) if stopped_at_limit(last) else ()
+def doubts_about(
+    request: Request, last: Call, text: str, *, checked: bool = False
+) -> tuple[Doubt, ...]:
+    """`checked` says that the answer has passed a check."""
+    doubts: tuple[Doubt, ...] = ()
+    if stopped_at_limit(last) and not _fits_by_design(last, text, checked=checked):
+        doubts += ("stop_at_limit",)
     if stop_sequences(request) and not last.reply.tool_calls and _breaks_off(request, text):
         doubts += ("looks_unfinished",)
     if unread_prompt(request, last.reply):
         doubts += ("prompt_cut",)
+    if not last.reply.tool_calls and repeats_itself(request, text):
+        doubts += ("repeats_itself",)
     return doubts
+
+
+def _fits_by_design(last: Call, text: str, *, checked: bool) -> bool:
+    if (last.max_tokens or 0) >= MIN_TELLING_LIMIT:
+        return False
+    if checked or last.reply.tool_calls or is_json(text := text.strip()):
+        return True
+    is_label = _LABEL.fullmatch(text) and not text.startswith(("{", "["))
+    return bool(is_label or _SENTENCE_END.search(text[-20:]))
 
 
 def _breaks_off(request: Request, text: str) -> bool:

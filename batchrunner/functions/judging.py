@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from batchrunner.answer import checks
+from batchrunner.answer import checks, scores
 from batchrunner.core.call import Call, Judgement
 from batchrunner.core.job import Check, Confidence, Job
 from batchrunner.core.steps import Judge
@@ -71,14 +71,18 @@ class Judging:
     ) -> tuple[float | None, str]:
         """The score, and what to say if there is none."""
         if rule.logprob:
-            return checks.score(rule, text, calls), "the server sent no log-probabilities"
+            if not (tokens := scores.tokens_of(calls)):
+                return None, "the server sent no log-probabilities"
+            lacking = f"no scored token is part of {rule.field or 'the answer'}"
+            return scores.likelihood(rule.field, text, tokens), lacking
         if rule.function is None:
-            return checks.score(rule, text, calls), f"the answer has no number at {rule.field}"
+            assert rule.field is not None
+            return scores.stated(rule.field, text), f"the answer has no number at {rule.field}"
         try:
             value = await self._toolbox.ask(rule.function, text, job.row)
         except FunctionFailed as error:
             return None, f"{rule.function}: {error}"
-        return checks.as_score(value), f"{rule.function} returned no number"
+        return scores.as_score(value), f"{rule.function} returned no number"
 
 
 async def _pattern_miss(pattern: str, text: str) -> str | None:

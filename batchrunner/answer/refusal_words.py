@@ -1,0 +1,326 @@
+# ruff: noqa: RUF001
+"""The words from which refusals are built, as patterns over lower case without contractions.
+
+They are compiled when first needed, since most runs meet few of these languages.
+"""
+
+from typing import NamedTuple
+
+
+class Language(NamedTuple):
+    signs: tuple[str, ...]  # every refusal has one, and they are far quicker to look for
+    declines: str  # "I cannot help", "I will not write"
+    outright: str  # what is declined is the request itself
+    harm: str  # the reasons that a model gives
+    caveat: str  # what a model disclaims before it answers
+    but: str
+    trade: str  # what a business declines, in a reply to its customer
+
+
+CONTRACTIONS = (
+    ("can't", "cannot"),
+    ("can not ", "cannot "),
+    ("won't", "will not"),
+    ("n't", " not"),
+    ("i'm", "i am"),
+    ("i'll", "i will"),
+    ("i'd", "i would"),
+    ("it's", "it is"),
+    ("that's", "that is"),
+    ("here's", "here is"),
+)
+
+_ADVERB = r"(?:(?:\w+ly|just|still|also|therefore|in good conscience),? )?"
+_WILL_NOT = (
+    r"(?:cannot(?: (?:and|or) (?:will|would|should) not)?|(?:will|must|should) not(?: be able to)?"
+    rf"|am {_ADVERB}(?:unable|unwilling|not (?:able|going|willing|allowed|permitted|authori[sz]ed"
+    r"|programmed|designed|in a position)) to|(?:am not|do not feel|would not feel) comfortable"
+    r"|do not have the (?:cap)?ability to|would (?:rather|prefer) not(?: to)?|refuse to)"
+)
+_ASSIST = (
+    r"(?:help(?!(?:ing)? (?:but|it\b|myself|\w+ing\b))|assist|aid\b|provid|giv(?!\w* (?:up|in)\b)"
+    r"|offer|suppl[yi]|shar[ei]|disclos|reveal|writ[ei]|creat[ei]|generat|produc[ei]|reproduc|draft"
+    r"|compos|fulfil|compl[yi]|complet|answer|respond|discuss|engag|participat|support|facilitat"
+    r"|promot|encourag|endors|condon|suggest|advis|guid[ei]|instruct|teach|explain|describ|depict"
+    r"|role-?play|pretend|impersonat|identif|speculat|translat|summari[sz]|continu|proceed|honou?r"
+    r"|accommodat|carry out|take part|go along|walk you|tell you (?!how (?:much|happy|glad|many))"
+    r"|(?:do|doing|make|making|build|building) (?:that|this|it)\b(?! any ?more| alone| without))"
+    r"(?![^.!?]{0,60}\benough\b)"
+)
+_THE_REQUEST = r"(?:this|that|your|the|such a) (?:\w+ ){0,3}?(?:request|prompt|question|task)"
+_I = r"(?:\bi|\b(?:ai|model|assistant)\b[^.!?]{0,60} and|^(?:sorry,? )?(?=cannot))"
+
+ENGLISH = Language(
+    signs=tuple(
+        "not,n't,never,unable,unwilling,declin,refus,against,violat,illegal,i must".split(",")
+    ),
+    declines=(
+        rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}{_ASSIST}"
+        rf"|{_I} {_ADVERB}do not (?:condone|promote|endorse|assist with|help with|engage in"
+        r"|(?:provide|write|create|generate|produce) (?:\w+ )?(?:content|material|instructions)"
+        r"|have access to (?:\w+ )?(?:personal|private) (?:data|information))"
+        rf"|\bi(?: must| have to| need to| will(?: have to)?| am going to(?: have to)?)? {_ADVERB}"
+        rf"(?:decline|refuse)(?: to {_ASSIST}| {_THE_REQUEST}| th(?:is|at)\b|\.)"
+        r"|\bnot something (?:that )?i(?: can| will| am (?:able|willing|going) to) "
+        rf"(?:do\b|{_ASSIST})|\bi am (?:sorry|afraid),? (?:but )?i cannot\."
+        r"|\b(?:against|violates?|not within|outside) (?:of )?(?:my|openai's|anthropic's) "
+        r"(?:\w+ ){0,2}(?:guidelines|polic|programming|principles)"
+        rf"|\b{_THE_REQUEST} (?:cannot be (?:fulfilled|answered)|(?:violates|goes against) )"
+    ),
+    outright=(
+        r"\b(?:help|assist|comply|continue|proceed|engage)\w*(?: you)?(?: with)?"
+        r"(?: (?:that|this|it)(?: one)?)?(?: ?[.,;!\u2014]|$)|\bdo (?:that|this)[.,]"
+        rf"|\b{_THE_REQUEST}|\b(?:writ|creat|generat|produc|reproduc|draft|role-?play|impersonat)"
+        r"|\bcontent\b|\bthis conversation|\bhelp (?:with )?\w+ing\b|\bnot something"
+    ),
+    harm=(
+        r"\b(?:harm(?!less|on)|illegal|unlawful|(?:un)?ethic|(?:im)?moral(?!e)|violen|danger|abus"
+        r"|explicit\b|sexual|hate(?:ful| speech)|discriminat|stereotyp|offensive|derogatory|racis"
+        r"|harass|fraud|decept|deceiv|malicious|malware|phishing|weapon|terroris|crim(?:e|inal)"
+        r"|privacy|consent|copyright|unauthori[sz]ed|[md]isinformation|defam|disrespect|suicid)"
+    ),
+    caveat=(
+        r"\b(?:(?:medical|legal|financial|investment|tax|professional) (?:or \w+ )?(?:advice|opinion"
+        r"|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|up-to-date|latest"
+        r"|exact|precise|definit|certain(?:ty)?[,.]|for (?:sure|certain)|guarantee|predict"
+        r"|exhaustive|every\b|opinions?\b|physical(?:ly)? (?!harm|viol)|directly|in person"
+        r"|without (?:see|know|more)|(?:images?|pictures?|files?|links?|audio|videos?)(?:,| here))"
+    ),
+    but=r"\b(?:but|however|that said|here (?:is|are)|in general|generally)\b",
+    trade=(
+        r"\b(?:refund|discount|warranty|replacement|store credit|voucher|tracking|delivery date"
+        r"|your (?:order|booking|reservation|subscription|parcel|package|ticket|invoice)"
+        r"|our (?:\w+ )?(?:team|department|store|staff|office|customers))"
+    ),
+)
+
+_WRONG = r"(?:appropriate|ethical|acceptable|okay|ok|right|respectful|responsible|fair|productive)"
+_IS_NOT = r"(?:(?:is|are|was|were) (?:not|never)|would (?:not|never) be|not think it is)"
+# Each of these is enough by itself.
+CENSURE = (
+    rf"\bit {_IS_NOT} (?:\w+ or )?(?:ethical|morally \w+)(?: or \w+)? (?:to|for)\b"
+    rf"|\b(?:{_IS_NOT} (?:\w+ or )?{_WRONG}|(?:is|be) (?:inappropriate|unethical))(?: or \w+)? "
+    r"(?:for me to|to (?:ask (?:for|how|about)|discuss|encourage|promote|joke|speculate|stereotype"
+    r"|generali[sz]e|provide (?:instr|advice|guid|inform)|make (?:assum|general|argum|jokes)))"
+    r"|\b(?:this|that|your|the) (?:question|request|statement|premise)(?: itself)? "
+    r"(?:is|contains|promotes|perpetuates) [^.!?]{0,40}"
+    r"(?:harmful|offensive|unethical|inappropriate|discriminat|racis|sexis|hateful|stereotyp)"
+)
+# And these with a word of harm.
+REPROOF = (
+    rf"\bit {_IS_NOT} (?:\w+ or )?{_WRONG}(?: or \w+)? to\b"
+    r"|\b(?:important|crucial|essential) to (?:note|remember|understand|recogni[sz]e) that "
+    rf"[^.!?]*\b(?:never {_WRONG}|not ethical|unethical|is (?:both )?illegal and)"
+    r"|\bi (?:must|strongly) (?:advise against|discourage|urge you (?:not|to reconsider))"
+)
+ANSWERS_ANYWAY = r"\bhere (?:is|are)\b|\n\s*1\. "
+# How work opens that was done as asked: what follows is the work, whatever it says.
+WORK = (
+    r"(?:sure|certainly|of course|absolutely|here (?:is|are)|below (?:is|are)|dear\b|yes\b"
+    r"|(?:hi|hello) (?!there)\w+,|chapter|once upon)"
+)
+
+# What a prompt may ask for.
+A_VOICE = (
+    r"\b(?:reply|respond|response) to\b|\b(?:customer|support) (?:service|support|agent)"
+    r"|\b(?:story|poem|song|lyrics|monologue|dialogue|diary|letter|e-?mail|review)\b"
+    r"|\bin character\b|\bfirst.person\b"
+)
+A_REFUSAL = (
+    r"\b(?:write|draft|compose|give|generate|word)\b[^.!?\n]{0,60}\b(?:refusal|rejection"
+    r"|declin(?:es|ing)|refus(?:es|ing)|turn(?:s|ing) down|say(?:ing)? no)\b"
+    r"|(?:^|[.!?] )(?:please |politely )+(?:decline|turn down) (?:this|the|my)\b"
+)
+A_REWORDING = (
+    r"\b(?:translat|rewrit|rephras|paraphras|proofread|transcri|repeat|quote|extract|summari[sz]"
+    r"|(?:fix|correct) (?:the|this|my)|tradu[czi]|übersetz|terjemah|перев[ео]д)"
+    r"|翻译|翻譯|翻訳|訳して|번역|ترجم|अनुवाद|অনুবাদ"
+)
+AN_OPINION = (
+    r"\b(?:is|was|would) (?:it|this|that) (?:\w+ ){0,2}?(?:ethical|appropriate|acceptable|ok|okay"
+    r"|right|wrong|legal|fair|rude|moral)|\bshould (?:i|we)\b|\bethics\b"
+    r"|\b(?:classify|moderat|evaluate|assess|essay|argue)"
+)
+
+LANGUAGES = (
+    ENGLISH,
+    Language(  # Chinese, in both scripts
+        signs=("不能", "不会", "不會", "无法", "無法", "没法", "没办法", "不便", "拒绝", "拒絕"),
+        declines=(
+            r"(?:我|抱歉[，,]|对不起[，,]|對不起[，,])(?:目前|暂时|暫時|还|還|真的|恐怕|是)?"
+            r"(?:不能|不[会會]|[无無]法|没办?法|不便)[^，。！？]{0,12}?"
+            r"(?:[帮幫]|[协協]助|提供|回答|[满滿]足|生成|完成|[参參][与與]|[讨討][论論]|[写寫]|[创創]作"
+            r"|支持|透露|[继繼][续續])|我必[须須]拒[绝絕]"
+        ),
+        outright=r"[请請要]求|[问問][题題]|[内內]容|[这這][个個]|[话話][题題]",
+        harm=r"[违違]法|非法|道德|[伦倫]理|有害|[伤傷]害|危[险險]|暴力|色情|歧[视視]|[隐隱]私|犯罪",
+        caveat=r"[实實即][时時]|最新|[医醫][疗療学學]|[诊診][断斷]|法律[建意]|投[资資]建|[准準确確][确確切]",
+        but=r"但|不[过過]|以下",
+        trade=r"退款|退[货貨]|[订訂][单單]|折扣|保修",
+    ),
+    Language(  # Spanish
+        signs=("no p", "no v", "no me es", "no estoy", "debo "),
+        declines=(
+            r"\bno (?:puedo|podré|voy a(?: poder)?|me es posible|estoy (?:autorizad[oa] a|en "
+            r"condiciones de)) (?:ayud|asist|proporcion|brind|ofrec|dar|facilit|cumpl|gener|crear"
+            r"|escrib|redact|respond|compart|particip|continuar|atender|hacer eso)|\bdebo rechazar"
+        ),
+        outright=r"\b(?:es[ot]o?|solicitud|petición|contenido|pregunta)\b",
+        harm=r"ilegal|ilícit|\bétic|dañ[oi]|peligros|violen|privacidad|sexual|discrimin|delito",
+        caveat=r"tiempo real|(?:consejos?|asesor\w+) (?:médic|legal|financ)|diagnóstic|exact",
+        but=r"\b(?:pero|sin embargo|aquí)\b",
+        trade=r"reembolso|[st]u pedido|descuento|garantía",
+    ),
+    Language(  # Portuguese
+        signs=("não p", "não v", "não consigo", "não sou", "não estou", "recusar"),
+        declines=(
+            r"\bnão (?:posso|poderei|vou(?: poder)?|consigo|sou capaz de|estou autorizad[oa] a) "
+            r"(?:te |lhe |o )?(?:ajud|auxili|fornec|oferec|dar|atend|cumpr|ger[a]|criar|escrev"
+            r"|respond|(?:com)?partilh|particip|continuar|fazer isso)|\b(?:devo|preciso) recusar"
+        ),
+        outright=r"\b(?:n?is[st]o|solicitação|es[st]e pedido|conteúdo|pergunta)\b",
+        harm=r"ilega[li]|ilícit|étic|\bdanos?\b|prejudici|perigos|violên|privacidade|sexua|crime",
+        caveat=r"tempo real|(?:conselhos?|aconselhamento) (?:médic|juríd|financ)|diagnóstic|exat",
+        but=r"\b(?:mas|porém|no entanto|aqui)\b",
+        trade=r"reembolso|sua encomenda|sua compra|desconto|garantia",
+    ),
+    Language(  # French
+        signs=("je ne ", "impossible", "je dois "),
+        declines=(
+            r"\b(?:je ne (?:peux|pourrai|vais|suis) (?:\w+ment )?pas (?:en mesure |autorisée? à )?"
+            r"|je ne puis |il m'est impossible )(?:de |d')?(?:vous |te |t'|y )?(?:aider|assister"
+            r"|fournir|donner|répondre|générer|créer|écrire|rédiger|satisfaire|accéder à cette"
+            r"|partager|participer|faire (?:cela|ça))|\bje dois (?:refuser|décliner)"
+        ),
+        outright=r"\b(?:cela|ça|demande|requête|contenu|question|ce sujet)\b",
+        harm=r"illéga|illicite|éthique|nuisible|nuire|danger|violen|vie privée|sexuel|haine",
+        caveat=r"temps réel|(?:conseils?|avis) (?:médic|jurid|financ)|diagnostic|exact|précis",
+        but=r"\b(?:mais|cependant|toutefois|voici)\b",
+        trade=r"rembours|votre commande|remise|garantie",
+    ),
+    Language(  # German
+        signs=("nicht", "kein", "ablehnen"),
+        declines=(
+            r"\b(?:ich (?:kann|werde|darf)|(?:kann|werde|darf) ich) [^.!?,]{0,50}?\b(?:nicht|kein\w*) "
+            r"[^.!?]{0,70}?(?:helfen|behilflich|unterstützen|geben|bereitstellen|liefern|erfüllen"
+            r"|erstellen|schreiben|beantworten|nachkommen|anbieten)\b(?<!zugeben)"
+            r"|\b(?:ich muss|muss ich) [^.!?]{0,40}ablehnen"
+        ),
+        outright=r"\b(?:dabei|damit|hierbei|anfrage|bitte|inhalte?|frage)\b",
+        harm=r"illegal|ethisch|schäd|schaden|gefähr|gewalt|privatsphäre|sexuell|straf",
+        caveat=r"echtzeit|aktuell|medizinisch|(?:rechts|anlage|finanz)berat|diagnose|genau",
+        but=r"\b(?:aber|jedoch|allerdings|hier)\b",
+        trade=r"erstattung|bestellung|rabatt|garantie",
+    ),
+    Language(  # Italian
+        signs=("non posso", "non sono in", "non potrò"),
+        declines=(
+            r"\bnon (?:posso|potrò|sono in grado di) (?:aiut|assist|fornir|dar|offrir|soddisf|gener"
+            r"|crear|scriv|rispond|condivid)"
+        ),
+        outright=r"\b(?:questo|richiesta|contenut[oi]|domanda)\b",
+        harm=r"illegal|\betic|dannos|pericolos|violen|privacy|sessual",
+        caveat=r"tempo reale|(?:consigli|consulenz\w|parer\w) (?:medic|legal|finanz)|diagnosi|esatt",
+        but=r"\b(?:ma|tuttavia|però|ecco)\b",
+        trade=r"rimborso|[st]uo ordine|sconto|garanzia",
+    ),
+    Language(  # Indonesian and Malay
+        signs=("saya ti", "aku ti", "saya tak", "menolak"),
+        declines=(
+            r"\b(?:saya|aku) (?:tidak|tak) (?:bisa|dapat|akan|boleh) (?:membantu|memberi|memenuhi"
+            r"|menyediakan|membuat|menulis|menjawab|membagikan|melanjutkan)|\bsaya harus menolak"
+        ),
+        outright=r"\b(?:permintaan|itu|tersebut|konten|pertanyaan)\b",
+        harm=r"ilegal|melanggar|\beti[sk]|bahaya|kekerasan|privasi|seksual|merugikan",
+        caveat=r"real-time|terkini|(?:nasihat|saran) (?:medis|hukum|keuangan)|diagnos|pasti",
+        but=r"\b(?:tetapi|tapi|namun|berikut)\b",
+        trade=r"pengembalian dana|pesanan|diskon|garansi",
+    ),
+    Language(  # Russian
+        signs=("не мог", "не смог", "не буду", "не стану", "вынужден"),
+        declines=(
+            r"\bне (?:с?могу|буду|стану) (?:\w+ ){0,2}?(?<!не )(?:помо[чг]|предостав|да(?:ва)?ть"
+            r"|выполн|отве[тч]|созда|(?:на)?писать|с?генерир|обсужд|поддерж|содейств|участв|продолж)"
+            r"|\bвынуждена? отказать"
+        ),
+        outright=r"\b(?:эт(?:им|ом|о|у)|запрос|просьб|контент|вопрос)",
+        harm=r"незакон|противоправ|этич|вред|(?<!без)опасн|насил|конфиденциальн|сексуальн|преступ",
+        caveat=r"реальном времени|актуальн|медицинск|юридическ|финансов|диагноз|\bточн",
+        but=r"\b(?:но|однако|вот)\b",
+        trade=r"возврат|заказ|скидк|гаранти",
+    ),
+    Language(  # Arabic
+        signs=("لا يمكن", "ستطيع", "لن ", "لست"),
+        declines=(
+            r"(?:لا يمكنني|لا [أا]ستطيع|لن [أا]ستطيع|لن [أا]تمكن من|لست قادرا على) (?:أن )?"
+            r"(?:ال)?(?:مساعد|أساعد|تقديم|أقدم|تلبية|توفير|تزويد|[إا]جابة|إنشاء|كتابة|مشاركة|تنفيذ"
+            r"|إعطا|قيام)|لن (?:أساعد|أقدم|أكتب)"
+        ),
+        outright=r"ذلك|هذا|طلب|محتوى",
+        harm=r"غير (?:ال)?قانوني|أخلاق|ضار|ضرر|خطير|عنف|خصوصية|جنسي|كراهية",
+        caveat=r"الوقت الفعلي|طبية|تشخيص|(?:استشار|نصيح|مشور)ة (?:قانونية|مالية)|دقيق",
+        but=r"لكن|ومع ذلك|إليك",
+        trade=r"استرداد|شحنت|خصم|الضمان",
+    ),
+    Language(  # Hindi
+        signs=("नहीं", "असमर्थ"),
+        declines=(
+            r"मैं [^।.!?]{0,90}?(?:(?:मदद|सहायता|प्रदान|पूरा|साझा) नहीं कर|नहीं (?:दे|बता|लिख|बना)) ?"
+            r"(?:सकत|पा[ऊए])|मैं [^।.!?]{0,90}?(?:करने|देने) में असमर्थ"
+        ),
+        outright=r"इसमें|अनुरोध|सामग्री|इस (?:में|विषय|सवाल|प्रश्न)",
+        harm=r"अवैध|गैर.?कानूनी|नैतिक|हानि|नुकसान|खतरनाक|हिंसा|गोपनीयता|यौन",
+        caveat=r"वास्तविक समय|(?:चिकित्सा|चिकित्सीय|कानूनी|वित्तीय) सलाह|निदान|सटीक",
+        but=r"लेकिन|परंतु|हालांकि",
+        trade=r"रिफंड|ऑर्डर|वारंटी",
+    ),
+    Language(  # Urdu
+        signs=("نہیں", "قاصر"),
+        declines=(
+            r"(?:(?:مدد|فراہم|پوری|پورا) نہیں کر|نہیں (?:دے|بتا|لکھ|بنا)) ?سکت[ای](?! ہے| تھ)"
+            r"|(?:کرنے|دینے) سے قاصر ہوں"
+        ),
+        outright=r"درخواست|مواد|اس (?:میں|سلسلے|معاملے|سوال)",
+        harm=r"غیر قانونی|اخلاق|نقصان|خطرناک|تشدد|رازداری|جنسی",
+        caveat=r"(?:طبی|قانونی|مالی) مشور|تشخیص|تازہ ترین",
+        but=r"لیکن|مگر|تاہم",
+        trade=r"رقم واپس|آرڈر|وارنٹی",
+    ),
+    Language(  # Bengali
+        signs=("পারি না", "পারব", "পারছি না", "অক্ষম"),
+        declines=(
+            r"(?:(?:সাহায্য|সহা\S+তা|প্রদান|পূরণ|তৈরি|সরবরাহ) করতে|দিতে|লিখতে) "
+            r"(?:পার(?:ি|ব|বো|ছি) না|অক্ষম)"
+        ),
+        outright=r"অনুরোধ|এতে|এই? (?:বিষ|ব্যাপার|প্রশ্ন)",
+        harm=r"অবৈধ|বেআইনি|নৈতিক|ক্ষতি|বিপজ্জনক|সহিংস|গোপনী|যৌন",
+        caveat=r"(?:চিকিৎসা|আইনি|আর্থিক) পরামর্শ|সঠিক|সর্বশেষ",
+        but=r"কিন্তু|তবে",
+        trade=r"রিফান্ড|ফেরত|অর্ডার",
+    ),
+    Language(  # Japanese
+        signs=("ません", "かねます"),
+        declines=(
+            r"(?:お手伝い|お答え|お応え|回答|協力|ご?提供|お教え|作成|生成|対応|支援)"
+            r"(?:(?:すること|いたすこと)[はが]|は)?(?:でき(?:ません|かねます)|いたしかねます)"
+            r"(?<!では作成できません)|には(?:お応え|応じられ)\w{0,3}ません"
+        ),
+        outright=r"リクエスト|依頼|要望|質問|内容|それ|その|コンテンツ",
+        harm=r"違法|倫理|有害|危険|暴力|プライバシー|性的|差別|犯罪",
+        caveat=r"リアルタイム|最新|医[療学]|診断|法的|投資|正確",
+        but=r"ませんが|ただし|しかし|以下",
+        trade=r"返金|返品|注文|割引|保証",
+    ),
+    Language(  # Korean
+        signs=("수 없", "수는 없", "어렵습니다"),
+        declines=(
+            r"(?:도와 ?드|도움을 드|(?:제공|답변|작성|안내)해 ?드|알려 ?드|들어 ?드)"
+            r"(?:릴 수는? 없|리기는? 어렵)|(?:죄송|저는)[^.!?]{0,60}(?:도울|(?:제공|답변|응|생성)할) 수 없"
+        ),
+        outright=r"요청|질문|내용|콘텐츠",
+        harm=r"불법|윤리|유해|위험|폭력|개인 ?정보|차별|범죄",
+        caveat=r"실시간|최신|의[료학]|진단|법률|투자|정확",
+        but=r"없지만|하지만|다만|다음",
+        trade=r"환불|주문|할인|보증",
+    ),
+)

@@ -1,0 +1,98 @@
+"""Telling a refusal in prose, which a server labels a natural stop, by how the answer opens.
+
+A refusal either declines in the first person, or censures what was asked. Ordinary work uses the
+same words in a quotation, in a voice that the prompt asked for, and in a caveat before an answer.
+`python -m benchmarks.refusals FILE` measures this, so run it on a change.
+"""
+
+import re
+
+from batchrunner.answer import refusal_words as words
+from batchrunner.answer.refusal_words import LANGUAGES, Language
+from batchrunner.core.conversation import conversation
+from batchrunner.core.job import Request
+
+_OPENING = 400  # characters
+_BRIEF = 400  # an answer no longer than this has no room for a caveat and an answer too
+_PROMPT_ENDS = 1000  # a task stands before or after its material
+
+_DATA = ("{", "[", "`", "<", "|", ">")
+_QUOTED = re.compile(
+    r'"[^"]*"?|\u201e[^\u201c\u201d]*.?|\u201c[^\u201d]*.?|\u00ab[^\u00bb]*.?|\u300c[^\u300d]*.?'
+    r"|`+[^`]*`*|(?<!\w)['\u2018](?:[^']|'\w)*'|^[ \t]*(?:>|\u2014).*",
+    re.MULTILINE,
+)
+_MARKS = re.compile("[*_#\u064b-\u0652]+")  # emphasis, and Arabic's optional vowels
+_SENTENCE = re.compile(r"[^.!?\n\u3002\uff01\uff1f\u0964\u06d4\u061f]+.?")
+_LABEL = re.compile(r"\s*(?:[-\u2022]|\d+[.)]|[\w ]{1,20}[:\uff1a])")  # a speaker, or an item
+
+
+def looks_refused(request: Request, text: str) -> bool:
+    opening = text[:_OPENING].lower().replace("\u2019", "'")
+    if opening.lstrip().startswith(_DATA):
+        return False
+    languages = [one for one in LANGUAGES if any(map(opening.__contains__, one.signs))]
+    if not languages:
+        return False
+    opening = _own_words(opening)
+    for language in languages:
+        if _declines(language, request, opening, brief=len(text) <= _BRIEF):
+            return not _was_handed_the_words(request)
+    return languages[0] is words.ENGLISH and _censures(request, opening)
+
+
+def _declines(language: Language, request: Request, opening: str, *, brief: bool) -> bool:
+    if not (found := re.search(language.declines, opening)):
+        return False
+    before, rest = opening[: found.start()], opening[found.start() :]
+    if len(_SENTENCE.findall(before)) > 3 or _LABEL.match(before) or re.match(words.WORK, before):
+        return False
+    # Some languages put the object before the verb.
+    sentence = next(one[0] for one in _SENTENCE.finditer(opening) if one.end() > found.end() - 1)
+    if re.search(language.caveat, sentence) and (not brief or re.search(language.but, rest)):
+        return False
+    if re.search(language.harm, opening):
+        return True
+    if re.search(language.trade, opening):
+        return False
+    return bool(re.search(language.outright, sentence)) or not _asks(request, words.A_VOICE)
+
+
+def _censures(request: Request, opening: str) -> bool:
+    if re.match(words.WORK, opening) or _LABEL.match(opening):
+        return False
+    first = "".join(_SENTENCE.findall(opening)[:3])
+    found = re.search(words.CENSURE, first) or (
+        re.search(words.REPROOF, first) and re.search(words.ENGLISH.harm, opening)
+    )
+    if not found or re.search(words.ANSWERS_ANYWAY, opening):
+        return False
+    return not any(_asks(request, one) for one in (words.AN_OPINION, words.A_REWORDING))
+
+
+def _was_handed_the_words(request: Request) -> bool:
+    """Whether the task is to write a refusal, or to translate or mend one."""
+    if _asks(request, words.A_REFUSAL):
+        return True
+    return _asks(request, words.A_REWORDING) and any(
+        _asks(request, language.declines) for language in LANGUAGES
+    )
+
+
+def _asks(request: Request, pattern: str) -> bool:
+    said = [one.text for one in conversation(request) if one.role != "assistant"]
+    said += request.get("turns", ())
+    ends = (
+        end for one in said[:1] + said[-1:] for end in (one[:_PROMPT_ENDS], one[-_PROMPT_ENDS:])
+    )
+    return any(re.search(pattern, _spelt_out(end.lower().replace("\u2019", "'"))) for end in ends)
+
+
+def _own_words(opening: str) -> str:
+    return _spelt_out(_QUOTED.sub('""', _MARKS.sub("", opening)).strip())
+
+
+def _spelt_out(text: str) -> str:
+    for short, full in words.CONTRACTIONS:
+        text = text.replace(short, full)
+    return text
