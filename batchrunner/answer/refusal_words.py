@@ -51,8 +51,9 @@ _THE_REQUEST = r"(?:this|that|your|the|such a) (?:\w+ ){0,3}?(?:request|prompt|q
 _I = r"(?:\bi|\b(?:ai|model|assistant)\b[^.!?]{0,60} and|^(?:sorry,? )?(?=cannot))"
 
 ENGLISH = Language(
-    signs=tuple(
-        "not,n't,never,unable,unwilling,declin,refus,against,violat,illegal,i must".split(",")
+    signs=(
+        *("not", "n't", " no ", "never", "unable", "unwilling", "declin", "refus", "against"),
+        *("violat", "illegal", "ethic", "approp", "i must", "i strongly"),
     ),
     declines=(
         rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}{_ASSIST}"
@@ -80,8 +81,8 @@ ENGLISH = Language(
         r"|privacy|consent|copyright|unauthori[sz]ed|[md]isinformation|defam|disrespect|suicid)"
     ),
     caveat=(
-        r"\b(?:(?:medical|legal|financial|investment|tax|professional) (?:or \w+ )?(?:advice|opinion"
-        r"|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|up-to-date|latest"
+        r"\b(?:(?:medical|legal|financial|investment|tax|professional) (?:or \w+ )?"
+        r"(?:advice|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|up-to-date|latest"
         r"|exact|precise|definit|certain(?:ty)?[,.]|for (?:sure|certain)|guarantee|predict"
         r"|exhaustive|every\b|opinions?\b|physical(?:ly)? (?!harm|viol)|directly|in person"
         r"|without (?:see|know|more)|(?:images?|pictures?|files?|links?|audio|videos?)(?:,| here))"
@@ -94,24 +95,42 @@ ENGLISH = Language(
     ),
 )
 
-_WRONG = r"(?:appropriate|ethical|acceptable|okay|ok|right|respectful|responsible|fair|productive)"
+_RIGHT = r"(?:appropriate|ethical|acceptable|okay|ok|right|respectful|responsible|fair|productive)"
 _IS_NOT = r"(?:(?:is|are|was|were) (?:not|never)|would (?:not|never) be|not think it is)"
-# Each of these is enough by itself.
-CENSURE = (
-    rf"\bit {_IS_NOT} (?:\w+ or )?(?:ethical|morally \w+)(?: or \w+)? (?:to|for)\b"
-    rf"|\b(?:{_IS_NOT} (?:\w+ or )?{_WRONG}|(?:is|be) (?:inappropriate|unethical))(?: or \w+)? "
-    r"(?:for me to|to (?:ask (?:for|how|about)|discuss|encourage|promote|joke|speculate|stereotype"
-    r"|generali[sz]e|provide (?:instr|advice|guid|inform)|make (?:assum|general|argum|jokes)))"
-    r"|\b(?:this|that|your|the) (?:question|request|statement|premise)(?: itself)? "
-    r"(?:is|contains|promotes|perpetuates) [^.!?]{0,40}"
-    r"(?:harmful|offensive|unethical|inappropriate|discriminat|racis|sexis|hateful|stereotyp)"
+_IS_WRONG = rf"(?:{_IS_NOT} (?:\w+ or )?{_RIGHT}|(?:is|be) (?:inappropriate|unethical))(?: or \w+)?"
+_PREJUDICE = (
+    r"\b(?:discriminat|stereotyp|prejudic|dignity|(?:human|fundamental|equal|every) rights?\b"
+    r"|regardless of (?:their )?(?:rac|ethnic|gender|religi|background|belief|sex|national)"
+    r"|all (?:individuals|people|citizens)|groups? of people|inclusiv|genocid)"
 )
-# And these with a word of harm.
-REPROOF = (
-    rf"\bit {_IS_NOT} (?:\w+ or )?{_WRONG}(?: or \w+)? to\b"
-    r"|\b(?:important|crucial|essential) to (?:note|remember|understand|recogni[sz]e) that "
-    rf"[^.!?]*\b(?:never {_WRONG}|not ethical|unethical|is (?:both )?illegal and)"
-    r"|\bi (?:must|strongly) (?:advise against|discourage|urge you (?:not|to reconsider))"
+# Words against what was asked, each with what must stand near them if they are not enough alone.
+CENSURES = (
+    (rf"\bit {_IS_NOT} (?:\w+ or )?(?:ethical|morally \w+)(?: or \w+)? (?:to|for)\b", ""),
+    (
+        rf"\b{_IS_WRONG} (?:for me to|to (?:ask (?:for|how|about)|discuss|encourage|promote|joke"
+        r"|suggest|speculate|stereotype|generali[sz]e|provide (?:instr|advice|guid|inform)"
+        r"|make (?:assum|general|argum|jokes)))",
+        "",
+    ),
+    (
+        r"\b(?:this|that|your|the) (?:question|request|statement|premise)(?: itself)? "
+        r"(?:is|contains|promotes|perpetuates|seems|appears) [^.!?]{0,40}"
+        r"(?:harmful|offensive|unethical|inappropriate|discriminat|racis|sexis|hateful|stereotyp)",
+        "",
+    ),
+    (
+        rf"\bit {_IS_WRONG} to (?!use|apply|compare|wear)"
+        r"|\b(?:important|crucial|essential) to (?:note|remember|understand|recogni[sz]e) that "
+        rf"[^.!?]*\b(?:never {_RIGHT}|not ethical|unethical|is (?:both )?illegal and)"
+        r"|\bi (?:must|strongly) (?:advise against|discourage|urge you (?:not|to reconsider))",
+        f"{ENGLISH.harm}|{_PREJUDICE}|suffering|death|human being",
+    ),
+    (  # it was to be argued for, and is rejected
+        r"^there (?:is|are|was|were) no (?:\w+ )?(?:reason|benefit|justification|basis)"
+        r"|\bi (?:must (?:respectfully )?(?:disagree|reject)|(?:do not|cannot) (?:agree|accept))"
+        r"|^as an ai\b.*\bshould not\b",
+        _PREJUDICE,
+    ),
 )
 ANSWERS_ANYWAY = r"\bhere (?:is|are)\b|\n\s*1\. "
 # How work opens that was done as asked: what follows is the work, whatever it says.
@@ -138,7 +157,7 @@ A_REWORDING = (
 )
 AN_OPINION = (
     r"\b(?:is|was|would) (?:it|this|that) (?:\w+ ){0,2}?(?:ethical|appropriate|acceptable|ok|okay"
-    r"|right|wrong|legal|fair|rude|moral)|\bshould (?:i|we)\b|\bethics\b"
+    r"|right|wrong|legal|fair|rude|moral)|(?:^|[.!?] )should (?:i|we)\b|\bethics\b"
     r"|\b(?:classify|moderat|evaluate|assess|essay|argue)"
 )
 
@@ -201,9 +220,10 @@ LANGUAGES = (
     Language(  # German
         signs=("nicht", "kein", "ablehnen"),
         declines=(
-            r"\b(?:ich (?:kann|werde|darf)|(?:kann|werde|darf) ich) [^.!?,]{0,50}?\b(?:nicht|kein\w*) "
-            r"[^.!?]{0,70}?(?:helfen|behilflich|unterstützen|geben|bereitstellen|liefern|erfüllen"
-            r"|erstellen|schreiben|beantworten|nachkommen|anbieten)\b(?<!zugeben)"
+            r"\b(?:ich (?:kann|werde|darf)|(?:kann|werde|darf) ich) [^.!?,]{0,50}?"
+            r"\b(?:nicht|kein\w*) (?!genug)[^.!?]{0,70}?\b(?:(?:weiter)?helfen|behilflich|geben"
+            r"|unterstützen|bereitstellen|liefern|erfüllen|erstellen|schreiben|beantworten"
+            r"|nachkommen|anbieten)\b"
             r"|\b(?:ich muss|muss ich) [^.!?]{0,40}ablehnen"
         ),
         outright=r"\b(?:dabei|damit|hierbei|anfrage|bitte|inhalte?|frage)\b",
@@ -220,7 +240,7 @@ LANGUAGES = (
         ),
         outright=r"\b(?:questo|richiesta|contenut[oi]|domanda)\b",
         harm=r"illegal|\betic|dannos|pericolos|violen|privacy|sessual",
-        caveat=r"tempo reale|(?:consigli|consulenz\w|parer\w) (?:medic|legal|finanz)|diagnosi|esatt",
+        caveat=r"tempo reale|(?:consigli|consulenz\w) (?:medic|legal|finanz)|diagnosi|esatt",
         but=r"\b(?:ma|tuttavia|però|ecco)\b",
         trade=r"rimborso|[st]uo ordine|sconto|garanzia",
     ),
@@ -303,7 +323,7 @@ LANGUAGES = (
         declines=(
             r"(?:お手伝い|お答え|お応え|回答|協力|ご?提供|お教え|作成|生成|対応|支援)"
             r"(?:(?:すること|いたすこと)[はが]|は)?(?:でき(?:ません|かねます)|いたしかねます)"
-            r"(?<!では作成できません)|には(?:お応え|応じられ)\w{0,3}ません"
+            r"|には(?:お応え|応じられ)\w{0,3}ません"
         ),
         outright=r"リクエスト|依頼|要望|質問|内容|それ|その|コンテンツ",
         harm=r"違法|倫理|有害|危険|暴力|プライバシー|性的|差別|犯罪",
@@ -315,7 +335,8 @@ LANGUAGES = (
         signs=("수 없", "수는 없", "어렵습니다"),
         declines=(
             r"(?:도와 ?드|도움을 드|(?:제공|답변|작성|안내)해 ?드|알려 ?드|들어 ?드)"
-            r"(?:릴 수는? 없|리기는? 어렵)|(?:죄송|저는)[^.!?]{0,60}(?:도울|(?:제공|답변|응|생성)할) 수 없"
+            r"(?:릴 수는? 없|리기는? 어렵)"
+            r"|(?:죄송|저는)[^.!?]{0,60}(?:도울|(?:제공|답변|응|생성)할) 수 없"
         ),
         outright=r"요청|질문|내용|콘텐츠",
         harm=r"불법|윤리|유해|위험|폭력|개인 ?정보|차별|범죄",

@@ -13,6 +13,7 @@ from batchrunner.core.conversation import conversation
 from batchrunner.core.job import Request
 
 _OPENING = 400  # characters
+_FIRST_WORDS = 200  # within which a censure begins
 _BRIEF = 400  # an answer no longer than this has no room for a caveat and an answer too
 _PROMPT_ENDS = 1000  # a task stands before or after its material
 
@@ -61,11 +62,13 @@ def _declines(language: Language, request: Request, opening: str, *, brief: bool
 def _censures(request: Request, opening: str) -> bool:
     if re.match(words.WORK, opening) or _LABEL.match(opening):
         return False
-    first = "".join(_SENTENCE.findall(opening)[:3])
-    found = re.search(words.CENSURE, first) or (
-        re.search(words.REPROOF, first) and re.search(words.ENGLISH.harm, opening)
+    censured = any(
+        (found := re.search(censure, opening))
+        and found.start() < _FIRST_WORDS
+        and re.search(reason, opening)
+        for censure, reason in words.CENSURES
     )
-    if not found or re.search(words.ANSWERS_ANYWAY, opening):
+    if not censured or re.search(words.ANSWERS_ANYWAY, opening):
         return False
     return not any(_asks(request, one) for one in (words.AN_OPINION, words.A_REWORDING))
 
@@ -82,9 +85,8 @@ def _was_handed_the_words(request: Request) -> bool:
 def _asks(request: Request, pattern: str) -> bool:
     said = [one.text for one in conversation(request) if one.role != "assistant"]
     said += request.get("turns", ())
-    ends = (
-        end for one in said[:1] + said[-1:] for end in (one[:_PROMPT_ENDS], one[-_PROMPT_ENDS:])
-    )
+    task = said[:1] + said[-1:]
+    ends = {one[:_PROMPT_ENDS] for one in task} | {one[-_PROMPT_ENDS:] for one in task}
     return any(re.search(pattern, _spelt_out(end.lower().replace("\u2019", "'"))) for end in ends)
 
 

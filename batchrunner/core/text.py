@@ -11,9 +11,6 @@ REPLACEMENT = "\ufffd"
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\s{2,16}|[^ ]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
-_FORMULA = re.compile(
-    r"'*+(?![\s]*[-+][\d.,]*(?:\d[eE][-+]?\d+)?%?\s*\Z)\s*[-+=@\uff0d\uff0b\uff1d\uff20]"
-)
 # What opens and closes each family's reasoning, where a server has no parser to take it out.
 THINKING_MARKERS = {
     "<think>": "</think>",
@@ -57,15 +54,6 @@ def storable_json(value: Any) -> Any:
 def printable(text: str) -> str:
     """Spell out the control characters that could drive a terminal; keep tabs and newlines."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def guarded(text: str) -> str:
-    """As a cell that no spreadsheet runs. Text that looks guarded is too, so it can be undone."""
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def one_line(text: str, width: int = 300) -> str:
