@@ -43,6 +43,7 @@ class Submitting(Base):
         from_batch: str | None = None,
         query: str | None = None,
         each: str | None = None,
+        where: str | None = None,
         batch: str | None = None,
         on_conflict: OnConflict = "error",
         skip_invalid: bool = False,
@@ -57,15 +58,18 @@ class Submitting(Base):
         drop_last_answer: bool = False,
         encoding: str | None = None,
         format: str | None = None,
+        columns: Names = None,
+        settings: Names = None,
+        as_text: bool = False,
         repeat: int = 1,
         override: bool = False,
         progress: Callable[[int], None] | None = None,
-        **settings: Any,
+        **keys: Any,
     ) -> SubmitReport:
         """Queue the rows of files, any iterable of dicts or a DataFrame: all of them, or none.
 
-        The rows may instead be the answers of `from_batch`, or those of a `query`. `settings` are
-        the keys of a job, such as `model` or `on_length`, and `schema`. A row's own keys beat
+        The rows may instead be the answers of `from_batch`, or those of a `query`. `keys` are
+        a job's settings, such as `model` or `on_length`, and `schema`. A row's own keys beat
         them, unless they `override`. `model` and `endpoint` may be lists, to compare several.
         With a `template`, `system` is a template too. `progress` is told now and then how many
         rows have been read.
@@ -73,10 +77,10 @@ class Submitting(Base):
         one_of("on_conflict", [on_conflict], get_args(OnConflict))
         if sample is not None and (type(sample) is not int or sample < 1):
             raise UsageError("--sample must be a number of rows, 1 or more.")
-        endpoints, models = (listed(settings.pop(key, None)) for key in ("endpoint", "model"))
+        endpoints, models = (listed(keys.pop(key, None)) for key in ("endpoint", "model"))
         variants = variants_of(endpoints, models, repeat)
-        self._models.remember(settings.get("schema"))
-        given = settings_in(settings | variants.shared)
+        self._models.remember(keys.get("schema"))
+        given = settings_in(keys | variants.shared)
         shape = Shape(
             template=template,
             system_template=given.get("system") or self._config.defaults.get("system"),
@@ -86,6 +90,8 @@ class Submitting(Base):
             messages_field=messages_field,
             drop_last_answer=drop_last_answer,
             each=each,
+            where=where,
+            settings=None if settings is None else listed(settings),
         )
         if template is not None:
             given.pop("system", None)  # each row gets its own, filled in
@@ -95,7 +101,7 @@ class Submitting(Base):
             flag, field = ("--each", "item") if each else ("--from", "output")
             raise UsageError(f"{flag} needs a --template, such as 'Translate: {{{{ {field} }}}}'.")
         shaper, name = Shaper(shape), None if batch is None else self._new_name(batch)
-        reading = Reading(format, encoding or "utf-8", shaper.columns)
+        reading = Reading(format, encoding or "utf-8", shaper.columns, listed(columns), as_text)
         sources = self._sources(jobs, from_batch, query, name, reading)
         names = [name or batch_name(source.batch) for source in sources]
         with closing(Spool()) as spool:
@@ -104,6 +110,7 @@ class Submitting(Base):
                 submission.read(source, its_name, progress)
             if progress:
                 progress(submission.rows)
+            shaper.finish()
             submission.finish(sample, names if allow_empty else ())
             queuing = Queuing(self._database, self._config, drafter, submission, on_conflict)
             return queuing.rehearse() if dry_run else queuing.queue()

@@ -25,9 +25,13 @@ def _flag(*names: str, **attributes: Any) -> Flag:
 
 
 def _reading(
-    template: str | None = None, template_file: str | None = None, **others: Any
+    template: str | None = None,
+    template_file: str | None = None,
+    setting_columns: str | None = None,
+    **others: Any,
 ) -> dict[str, Any]:
-    return given({"template": flags.either("--template", template, template_file)}) | others
+    template = flags.either("--template", template, template_file)
+    return given({"template": template, "settings": setting_columns}) | others
 
 
 @click.command(
@@ -77,6 +81,7 @@ def _reading(
     ),
     _flag("--query", type=values.NAME, metavar="SQL", help="Take the rows of a read-only query."),
     _flag("--each", type=values.NAME, metavar="FIELD", help="Make a row of each item of a list."),
+    _flag("--where", metavar="EXPR", help="Keep the rows for which a template expression is true."),
     _flag("--template", help="Make each prompt from a row's fields, with Jinja."),
     _flag("--template-file", type=values.TEXT_FILE, help="The same, from a file."),
     _flag("--id-field", type=values.NAME, help="The field that holds a row's id."),
@@ -95,6 +100,20 @@ def _reading(
         type=values.choice("jsonl json csv tsv xlsx parquet lines"),
         help="The files' format, if their names do not tell.",
     ),
+    _flag(
+        "--columns",
+        type=values.NAME,
+        metavar="NAMES",
+        help="Name the columns of a table that has no header.",
+    ),
+    _flag(
+        "--settings",
+        "setting_columns",
+        type=values.NAME,
+        metavar="NAMES",
+        help="Which columns such as model, user or temperature are settings, or none.",
+    ),
+    _flag("--as-text", is_flag=True, help="Send the text of PDFs and HTML, not the files."),
     _flag("--encoding", type=values.NAME, help="Their encoding, if not UTF-8."),
 )
 @flags.settings

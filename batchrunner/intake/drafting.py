@@ -147,6 +147,8 @@ class Drafter:
             raise UsageError('no model: pass --model, set LLM_MODEL, or add "model" to the row')
         settings["model"] = checked("model", model)
         _vet_format(settings)
+        if settings.get("response_format") != self._given.get("response_format"):
+            settings.pop("validator", None)  # the given class is not that of the row's own schema
         policy, text, functions = self._policy(_policy_in(settings))
         checks.vet_confidence(settings, policy)
         lane = Lane(

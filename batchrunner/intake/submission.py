@@ -40,6 +40,11 @@ class Submission:
         columns = self.columns.get(batch, {})
         settings: set[str] = set()
         for number, row in self._shaper.rows(source):
+            try:
+                if not (isinstance(row, UsageError) or self._shaper.keeps(row, source)):
+                    continue
+            except UsageError as error:
+                row = error
             self.rows += 1
             if progress and not self.rows % 1000:
                 progress(self.rows)
@@ -92,7 +97,7 @@ class Submission:
         report.invalid, report.problems = problems.count, problems.listed()
         report.batches = [*self.columns, *self.empty_batches]
         report.metadata_keys = list({key: None for keys in self.columns.values() for key in keys})
-        report.warnings = [*self._shaper.warnings, *self._drafter.warnings()]
+        report.warnings = self._drafter.warnings()
         if sample:
             self.sample = chosen = Sample(self._spool, sample, len(self._variants))
             report.notes.append(

@@ -181,7 +181,7 @@ def test_a_confidence_field_that_the_schema_rules_out_is_an_error(queue):
 
 def test_columns_that_are_read_as_settings_are_named(queue):
     Path("weather.csv").write_text("prompt,Temperature,city\nDescribe it.,1,Oslo\n")
-    assert queue.submit("weather.csv").notes == [
+    assert queue.submit("weather.csv", settings="temperature").notes == [
         "Columns of weather.csv read as settings: temperature."
     ]
 
