@@ -8,6 +8,7 @@ from typing import Literal, cast
 
 import msgspec
 
+from batchrunner.api.base import Base
 from batchrunner.api.reports import Result
 from batchrunner.api.scope import Scope
 from batchrunner.core.conversation import messages_of
@@ -17,6 +18,7 @@ from batchrunner.core.text import storable
 from batchrunner.store import browse as store
 from batchrunner.store import reads
 from batchrunner.store.browse import Place
+from batchrunner.store.database import Database
 
 MAX_SIZE = 1000
 SEARCH_SECONDS = 0.4
@@ -65,13 +67,18 @@ def browse(
     # A cursor leaves out its own place, so the way back starts one step beyond it.
     behind = start and _cursor(back, start, -1 if backward else +1)
     return Page(
-        results=_results(scope, [place.job_id for place in sorted(found[:size])]),
+        results=_results(scope.database, [place.job_id for place in sorted(found[:size])]),
         previous=ahead if backward else behind,
         next=behind if backward else ahead,
         searched=searched,
         resume=resume,
         named=_named(scope, search, size) if search else [],
     )
+
+
+def results_of(queue: Base, job_ids: Sequence[int]) -> list[Result]:
+    """Those of the jobs that are still there."""
+    return _results(queue._database, job_ids)
 
 
 def beside(result: Result, direction: Literal["after", "before"]) -> str:
@@ -152,8 +159,8 @@ def _asked(request: Request) -> Iterator[str | None]:
 def _named(scope: Scope, custom_id: str, size: int) -> list[Result]:
     with scope.database.read() as connection:
         job_ids = store.named(connection, [batch.id for batch in scope.batches], custom_id, size)
-    return _results(scope, job_ids)
+    return _results(scope.database, job_ids)
 
 
-def _results(scope: Scope, job_ids: Sequence[int]) -> list[Result]:
-    return [cast(Result, row) for row in reads.results_of(scope.database, job_ids)]
+def _results(database: Database, job_ids: Sequence[int]) -> list[Result]:
+    return [cast(Result, row) for row in reads.results_of(database, job_ids)]

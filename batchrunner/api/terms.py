@@ -19,6 +19,7 @@ from batchrunner.core.conversation import (
     messages_of,
     prompt_at,
     prompt_of,
+    prompts_of,
     turn_of,
 )
 from batchrunner.core.job import Doubt, Status
@@ -42,6 +43,7 @@ __all__ = [
     "printable",
     "prompt_at",
     "prompt_of",
+    "prompts_of",
     "storable",
     "turn_of",
     "without_the_way_out",

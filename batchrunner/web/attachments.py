@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from batchrunner import Result
 from batchrunner.api.terms import Attachment, attachments_of, messages_of
-from batchrunner.web.site import Form, Site
 
 _PICTURE_NAME = re.compile(r"(?:.*[/\\])?([^/\\\n]+\.(png|jpe?g|gif|webp))", re.IGNORECASE)
 _LONGEST_PATH = 1000
@@ -18,8 +17,8 @@ _LONGEST_PATH = 1000
 Numbered = tuple[int, Attachment]
 
 
-def send(site: Site, fields: Form) -> web.Response:
-    found = {str(number): one for number, one in named(site.job(fields).result)}.get(fields["n"])
+def served(result: Result, number: str) -> web.Response:
+    found = {str(at): one for at, one in named(result)}.get(number)
     if not found or not (content := found.content()):
         raise web.HTTPNotFound
     # A browser's PDF viewer runs the scripts in a file, so all but a picture is only saved.

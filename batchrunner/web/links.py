@@ -28,7 +28,7 @@ def own(address: str | None) -> str | None:
 
 def url(path: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value is not None}
-    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+    return f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
 
 
 def job_url(result: Result, path: str = "/job", /, **query: object) -> str:

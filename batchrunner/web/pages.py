@@ -54,7 +54,6 @@ def batch(site: Site, fields: Form) -> web.Response:
         back=url("/batch", **view, cursor=cursor) + "#jobs"
         if status or reason or search or cursor
         else None,
-        attached=attachments.named,
         cut=_ended(found, CUT),
         may_pass=_ended(found, MAY_PASS_UNCHANGED),
         retryable=_ended(found, (RETRYABLE - CUT) & {reason}),
@@ -74,7 +73,6 @@ def job(site: Site, fields: Form) -> web.Response:
         "job.html",
         fields,
         job=report,
-        messages=attachments.messages(result),
         back=back,
         walk={key: listed.get(key) for key in FILTERS} | {"within": result["batch"]},
         stamp=stamp(result),
@@ -84,6 +82,10 @@ def job(site: Site, fields: Form) -> web.Response:
         standing=site.status(result["batch"]) if is_pending else None,
         live=job_url(result, back=back) if is_pending else None,
     )
+
+
+def attachment(site: Site, fields: Form) -> web.Response:
+    return attachments.served(site.job(fields).result, fields["n"])
 
 
 def _usages(batch: BatchReport) -> dict[str, dict[str, Usage]]:

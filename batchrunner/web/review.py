@@ -8,7 +8,6 @@ from batchrunner import JobReport, Result, UsageError
 from batchrunner.api.browse import beside
 from batchrunner.api.review import Verdict, obstacle, stamp
 from batchrunner.api.terms import EXPLANATIONS
-from batchrunner.web import attachments
 from batchrunner.web.links import job_url, url
 from batchrunner.web.pages import FILTERS
 from batchrunner.web.site import Form, Notice, Site
@@ -128,7 +127,6 @@ def _shown(
         fields,
         status=unsaved.status if unsaved else 200,
         job=report,
-        messages=attachments.messages(result),
         doubts=EXPLANATIONS,
         walk=walk,
         waiting=sum(one.statuses.get("review", 0) for one in site.status(walk.within).batches),

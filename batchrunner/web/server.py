@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from batchrunner import DatabaseError, Queue, UsageError
 from batchrunner.api.terms import storable
-from batchrunner.web import actions, attachments, compare, guards, metrics, pages, review
+from batchrunner.web import actions, compare, guards, metrics, pages, review
 from batchrunner.web.download import Downloads
 from batchrunner.web.site import Form, Site
 
@@ -62,7 +62,7 @@ def application(queue: Queue, token: str | None = None, is_made: bool = False) -
             web.get("/", _threaded(site, pages.batches)),
             web.get("/batch", _threaded(site, pages.batch)),
             web.get("/job", _threaded(site, pages.job)),
-            web.get("/attachment", _threaded(site, attachments.send)),
+            web.get("/attachment", _threaded(site, pages.attachment)),
             web.get("/review", _threaded(site, review.page)),
             web.post("/review", _threaded(site, review.verdict)),
             web.get("/compare", _threaded(site, compare.page)),
@@ -113,7 +113,7 @@ def _threaded(site: Site, view: View) -> Handler:
 
     async def handle(request: web.Request) -> web.Response:
         given = [*(await guards.form(request)).items(), *request.query.items()]
-        return await asyncio.to_thread(answer, Form((k, storable(v)) for k, v in given))
+        return await asyncio.to_thread(answer, Form([(k, storable(v)) for k, v in given]))
 
     return handle
 

@@ -1,9 +1,9 @@
 """What every view works with: the queue, its cached reports, the templates and notices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from aiohttp import web
@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from batchrunner import BatchReport, Comparison, JobReport, Queue, Result
 from batchrunner.api.terms import address, file_identity
-from batchrunner.web import plots, wording
+from batchrunner.web import attachments, plots, wording
 from batchrunner.web.cache import Cache, Recent
 from batchrunner.web.links import completed, job_url, url, with_query
 
@@ -19,8 +19,23 @@ from batchrunner.web.links import completed, job_url, url, with_query
 class Form(dict[str, str]):
     """A request's query and form."""
 
+    def __init__(self, given: Sequence[tuple[str, str]]) -> None:
+        super().__init__(given)
+        self._given = given
+
+    def every(self, name: str) -> list[str]:
+        return [value for key, value in self._given if key == name]
+
     def __missing__(self, name: str) -> str:
         raise web.HTTPBadRequest(text=f"This request needs a value for `{name}`.")
+
+
+class Compared(NamedTuple):
+    batch: str
+    other: tuple[str, ...]
+    truth: str | None
+    field: str | None
+    exact: bool | None
 
 
 @dataclass
@@ -44,7 +59,7 @@ class Site:
         self.queue = queue
         self.status = Cache(queue.status)
         self.charts = Cache(queue.charts)
-        self.comparisons = Cache(self._compare)
+        self.comparisons = Cache[Compared, Comparison](lambda what: queue.compare(**what._asdict()))
         # A file cannot say that it is incomplete, so its batch's page does.
         self.download_warnings: dict[str, list[Notice]] = {}
         self.undoable = Recent[tuple[str, str]]()  # a job's id, and the address that undoes it
@@ -63,6 +78,7 @@ class Site:
         self._templates.filters["advice"] = self.advice
         self._templates.globals |= {"url": url, "job_url": job_url, "plots": plots}
         self._templates.globals |= {"command": self.command, "pending": pending}
+        self._templates.globals |= {"attached": attachments.named, "messages": attachments.messages}
 
     def follow_the_file(self) -> None:
         """Open connections would go on reading a SQLite file that was deleted or replaced."""
@@ -106,10 +122,6 @@ class Site:
         self.status.clear()
         self.comparisons.clear()
         return redirect(with_query(to, notice=self._notices.keep(notice)))
-
-    def _compare(self, which: tuple[str, str | None, str | None, str | None]) -> Comparison:
-        a, b, truth, field = which
-        return self.queue.compare(a, b, truth=truth, field=field)
 
 
 def pending(batch: BatchReport) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from batchrunner import Result, WorkerReport
-from batchrunner.api.terms import one_line, prompt_at, turn_of, without_the_way_out
+from batchrunner.api.terms import one_line, prompt_at, prompts_of, turn_of, without_the_way_out
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -42,6 +42,14 @@ def percent(part: int, whole: int) -> str:
     """Never 0% for some, nor 100% for nearly all."""
     share = 100 * part / (whole or 1)
     return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
+
+
+def share(part: float | None) -> str:
+    return UNKNOWN if part is None else f"{round(100 * part, 1):g}%"
+
+
+def interval(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(share, ends)) if ends else UNKNOWN
 
 
 def money(usd: float | None) -> str:
@@ -111,17 +119,8 @@ def on_batch(workers: Sequence[WorkerReport], batch: str) -> list[WorkerReport]:
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        *(number, compact, counted, percent, money, duration, seconds_since),
-        *(
-            sentence,
-            prompt_at,
-            turn_of,
-            one_line,
-            as_json,
-            abridged,
-            job_name,
-            on_batch,
-            without_the_way_out,
-        ),
+        *(number, compact, counted, percent, share, interval, money, duration, seconds_since),
+        *(sentence, one_line, as_json, abridged, without_the_way_out),
+        *(job_name, prompt_at, prompts_of, turn_of, on_batch),
     )
 }
