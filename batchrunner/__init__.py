@@ -6,7 +6,14 @@ The names in `__all__` are the whole public API.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from batchrunner.core.errors import BatchrunnerError, DatabaseError, InputError, UsageError
+from batchrunner.core.errors import (
+    BatchrunnerError,
+    CheckFailed,
+    DatabaseError,
+    InputError,
+    RunStopped,
+    UsageError,
+)
 
 if TYPE_CHECKING:
     from batchrunner.api.browse import Page
@@ -14,7 +21,7 @@ if TYPE_CHECKING:
     from batchrunner.api.compare_reports import Answer, ComparedRow, Comparison, Side, SideBySide
     from batchrunner.api.export import ExportReport
     from batchrunner.api.importing import ImportReport
-    from batchrunner.api.job_report import CallReport, JobReport, ToolUse
+    from batchrunner.api.job_report import CallReport, JobReport, ToolUse, TurnReport, VerdictReport
     from batchrunner.api.queue import Queue
     from batchrunner.api.recheck import Move, RecheckReport
     from batchrunner.api.reports import (
@@ -36,7 +43,9 @@ else:
         **dict.fromkeys(
             "Answer ComparedRow Comparison Side SideBySide".split(), "api.compare_reports"
         ),
-        **dict.fromkeys("CallReport JobReport ToolUse".split(), "api.job_report"),
+        **dict.fromkeys(
+            "CallReport JobReport ToolUse TurnReport VerdictReport".split(), "api.job_report"
+        ),
         "Charts": "api.charts",
         "ExportReport": "api.export",
         "ImportReport": "api.importing",
@@ -62,6 +71,7 @@ __all__ = [
     "BatchrunnerError",
     "CallReport",
     "Charts",
+    "CheckFailed",
     "ComparedRow",
     "Comparison",
     "DatabaseError",
@@ -78,14 +88,17 @@ __all__ = [
     "RetryReport",
     "Run",
     "RunReport",
+    "RunStopped",
     "Side",
     "SideBySide",
     "StatusReport",
     "SubmitReport",
     "ToolUse",
+    "TurnReport",
     "UploadReport",
     "Usage",
     "UsageError",
+    "VerdictReport",
     "Wait",
     "WorkerReport",
 ]

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import batchrunner
 from tests.support.postgres import Postgres, find_binaries
+from tests.support.price_list import price_list  # noqa: F401
 from tests.support.project import Project
 from tests.support.provider import Provider
 

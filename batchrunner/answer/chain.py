@@ -1,14 +1,26 @@
-"""Replaying a job's stored calls into the answer so far and the counters that bound it."""
+"""The answer so far and the counters that bound it, and what each call adds to them."""
 
-from collections.abc import Iterable
 from typing import Self
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 
 from batchrunner.answer import limits, pieces, seams
+from batchrunner.answer.checks import checks_of
 from batchrunner.answer.doubts import doubts_about
 from batchrunner.answer.long_text import LongText
-from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, TURNED_AWAY, Call, Kind, Reply
+from batchrunner.answer.refusals import looks_refused
+from batchrunner.core.call import (
+    BROKEN_OFF,
+    NATURAL,
+    PASSED,
+    TURNED_AWAY,
+    Call,
+    Judgement,
+    Kind,
+    Reply,
+    ToolResult,
+)
+from batchrunner.core.events import GivenUp, Verdict, Withdrawal
 from batchrunner.core.job import Doubt, Job, stop_sequences
 from batchrunner.core.steps import Turn
 from batchrunner.core.text import estimate_tokens
@@ -53,14 +65,25 @@ class Unproven(Struct):
     seams: list[int]
 
 
+class Answer(Struct):
+    """To an earlier turn of a scripted conversation."""
+
+    text: str
+    doubts: tuple[Doubt, ...]
+    seams: list[int]
+    at: int  # its place in `Chain.turns`
+    approval: Verdict | None
+    corrected_from: str | None
+
+
 class Chain(Struct):
     used: Counters
+    latest: Call | None = None
     last: Call | None = None  # the latest call that the server saw through, and that is kept
     limit: int | None = None  # the limit at which the answer was begun
     opening: Kind = "first"  # the kind of call that begins this answer
     turns: tuple[Turn, ...] = ()
-    answers: tuple[str, ...] = ()  # to the earlier turns of a scripted conversation
-    earlier_doubts: tuple[Doubt, ...] = ()  # about those
+    earlier: list[Answer] = []
     text: LongText = _NO_TEXT
     reasoning: list[str] = []
     seams: list[int] = []  # offsets into `text`, or into the stump
@@ -75,6 +98,57 @@ class Chain(Struct):
     misses: int = 0  # since the last piece
     unproven: Unproven | None = None
     cap: limits.Cap = field(default_factory=limits.Cap)
+    given_way: str = ""  # the longest text in whose place this answer was asked again
+    judgement: Judgement | None = None
+    approval: Verdict | None = None
+    corrected_from: str | None = None
+    is_no_refusal: bool = False  # a person has said so of a cut answer
+    given_up: GivenUp | None = None
+    withdrawal: Withdrawal | None = None
+    closed: bool = False  # it has ended once, and what happened since may buy nothing
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return tuple(answer.text for answer in self.earlier)
+
+    @property
+    def tool_calls(self) -> str | None:
+        """As JSON, if the answer is a request for tools that nobody has run."""
+        reply = self.last.reply if self.last else None
+        if not reply or reply.outcome != "tool_use" or self.is_answered(reply):
+            return None
+        return json.encode([call.in_chat_form() for call in reply.tool_calls]).decode()
+
+    def is_answered(self, reply: Reply) -> bool:
+        return bool(self.turns) and self.turns[-1].reply is reply
+
+    def all_doubts(self, job: Job) -> tuple[Doubt, ...]:
+        """About this answer. A verdict leaves them as the person saw them."""
+        if self.approval or not self.last or self.last.reply.outcome not in NATURAL:
+            return self.doubts
+        passed = self.judgement and not self.judgement.miss
+        checked = bool(passed and checks_of(job.request, job.policy))
+        text = self.tool_calls or self.answer
+        doubts = self.doubts + doubts_about(job.request, self.last, text, checked=checked)
+        return ("looks_refused", *doubts) if self.looks_refused(job) else doubts
+
+    def looks_refused(self, job: Job) -> bool:
+        request = job.request
+        if "turns" in request:
+            request = request | {"turns": request["turns"][: len(self.earlier)]}
+        return not self.tool_calls and looks_refused(request, self.answer)
+
+    def begin_answer(self, opening: Kind, turns: tuple[Turn, ...]) -> None:
+        self.opening, self.turns = opening, turns
+        self.last, self.text, self.stump, self.unproven = None, _NO_TEXT, None, None
+        self.doubts, self.reasoning, self.seams, self.misses = (), [], [], 0
+        self.judgement = self.approval = self.corrected_from = None
+
+    def next_turn(self, results: tuple[ToolResult, ...] = ()) -> None:
+        """After tools, or a pause."""
+        assert self.last
+        self.turns += (Turn(str(self.text), self.last.reply, results),)
+        self.text = _NO_TEXT
 
     @property
     def answer(self) -> str:
@@ -106,53 +180,50 @@ class Chain(Struct):
         return self
 
 
-def replay(job: Job, calls: Iterable[Call], *, resumes: bool = False) -> Chain:
-    """Fold `calls`, oldest first. `resumes` says whether a stump would be kept by prefill."""
-    chain = Chain(Counters())
-    for call in calls:
-        reply = call.reply
-        # An earlier attempt hands down its pieces, not what it used up.
-        used = chain.used if call.attempt == job.attempt else Counters()
-        used.workers_lost = used.workers_lost + 1 if reply.cause == "worker_lost" else 0
-        if reply.outcome in TURNED_AWAY:
-            used.busy_in_a_row += reply.outcome == "busy"
-            used.passed_over += reply.cause == "passed_over"
-            used.own_faults += reply.cause == "own"
-            used.unanswered += reply.cause == "unanswered"
-            continue
-        used.busy_in_a_row = used.passed_over = used.own_faults = used.unanswered = 0
-        if reply.cause == "field":
-            continue
-        if call.said and chain.last:
-            _begin_next_answer(chain, call, used, job)
-        if reply.cause in ("prefill", "limit", "token", "missed"):
-            _leave_out(chain, call, used)
-        elif reply.outcome in _FAULTS and call.attempt != job.attempt:
-            continue  # it ended that attempt, and this one goes on from the pieces before it
-        elif reply.outcome in BROKEN_OFF:
-            if _add_stump(chain, call) and resumes and not chain.prefill_rejected:
-                used.drops_in_a_row = 0
-            if reply.outcome == "dropped":
-                # An outage is free, unless it keeps coming while this job's text is being paid for.
-                used.drops += reply.cause != "down" or reply.has_output
-                used.drops_in_a_row += reply.cause != "down"
-        else:
-            _add_piece(chain, call, used, job)
-    return chain
+def add_call(chain: Chain, call: Call, job: Job, *, resumes: bool) -> None:
+    """`resumes` says whether a stump would be kept by prefill."""
+    reply, chain.latest = call.reply, call
+    # An earlier attempt hands down its pieces, not what it used up.
+    used = chain.used if call.attempt == job.attempt else Counters()
+    used.workers_lost = used.workers_lost + 1 if reply.cause == "worker_lost" else 0
+    if call.said and chain.last:
+        _begin_next_answer(chain, call, used, job)
+    if reply.outcome in TURNED_AWAY:
+        used.busy_in_a_row += reply.outcome == "busy"
+        used.passed_over += reply.cause == "passed_over"
+        used.own_faults += reply.cause == "own"
+        used.unanswered += reply.cause == "unanswered"
+        return
+    used.busy_in_a_row = used.passed_over = used.own_faults = used.unanswered = 0
+    if call.kind == "expansion":
+        chain.given_way = max(chain.given_way, chain.answer, key=len)
+    if reply.cause in ("prefill", "limit", "token", "missed"):
+        _leave_out(chain, call, used)
+    elif reply.outcome in BROKEN_OFF:
+        if _add_stump(chain, call) and resumes and not chain.prefill_rejected:
+            used.drops_in_a_row = 0
+        if reply.outcome == "dropped":
+            # An outage is free, unless it keeps coming while this job's text is being paid for.
+            used.drops += reply.cause != "down" or reply.has_output
+            used.drops_in_a_row += reply.cause != "down"
+    # A fault ended its own attempt, and a later one goes on from the pieces before it.
+    elif reply.cause != "field" and (reply.outcome not in _FAULTS or call.attempt == job.attempt):
+        _add_piece(chain, call, used, job)
 
 
 def _begin_next_answer(chain: Chain, call: Call, used: Counters, job: Job) -> None:
     chain.settle()
-    assert chain.last
     if call.kind == "follow_up":
-        doubts = doubts_about(job.request, chain.last, chain.answer)
-        chain.earlier_doubts += chain.doubts + doubts
-        chain.answers += (chain.answer,)
+        doubts, at = chain.all_doubts(job), len(chain.turns)
+        chain.earlier.append(
+            Answer(chain.answer, doubts, chain.seams, at, chain.approval, chain.corrected_from)
+        )
+        chain.given_way, chain.is_no_refusal = "", False
+    else:
+        chain.given_way = max(chain.given_way, chain.answer, key=len)
     used.reasks += call.kind == "reask"
     used.continuations = used.expansions = used.misses = used.turns = 0
-    chain.opening, chain.turns = call.kind, chain.then(call.said)
-    chain.last, chain.text, chain.doubts = None, _NO_TEXT, ()
-    chain.reasoning, chain.seams = [], []
+    chain.begin_answer(call.kind, chain.then(call.said))
 
 
 def _leave_out(chain: Chain, call: Call, used: Counters) -> None:
@@ -215,6 +286,7 @@ def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
     chain.last, chain.text, chain.stump, chain.misses = call, joined.text, None, 0
     chain.stalled, chain.only_reasoned, chain.stopped = joined.stalled, joined.only_reasoned, False
     chain.reasoning.append(joined.reasoning)
+    chain.judgement = None
     _mark_seam(chain, before)
     if before:
         if stump and stump.seams:
@@ -231,9 +303,8 @@ def _add_piece(chain: Chain, call: Call, used: Counters, job: Job) -> None:
         chain.cap.accepted = max(chain.cap.accepted, limits.accepted_by(call))
     if reply.outcome in PASSED and (before or reply.outcome != "output_limit"):
         chain.unproven = None  # the answer has gone on past it, or is whole
-    if reply.outcome == "paused" or call.tool_results is not None:
-        chain.turns += (Turn(str(chain.text), reply, call.tool_results or ()),)
-        chain.text = _NO_TEXT
+    if reply.outcome == "paused":
+        chain.next_turn()
         used.turns += 1
 
 
@@ -267,3 +338,10 @@ def _cut_at_stop(chain: Chain, stops: list[str], around: str) -> None:
 
 def _with(doubts: tuple[Doubt, ...], doubt: Doubt | None) -> tuple[Doubt, ...]:
     return (*doubts, doubt) if doubt and doubt not in doubts else doubts
+
+
+def replay(job: Job, calls: list[Call]) -> Chain:
+    chain = Chain(Counters())
+    for call in calls:
+        add_call(chain, call, job, resumes=False)
+    return chain

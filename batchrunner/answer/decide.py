@@ -1,37 +1,39 @@
-"""The decision: a job's next step is a function of its stored calls.
+"""The decision: a job's next step is a function of its history.
 
-A first call, a continuation, a restart after a crash and next week's `retry` all come here, and
-every ending is made here.
+A first call, a continuation, a restart after a crash, a verdict and next week's `retry` all come
+here, and every ending is made here.
 """
 
-from collections.abc import Sequence
-
-import msgspec
+from msgspec.structs import replace
 
 from batchrunner.answer import checks, continuation, waits
-from batchrunner.answer.chain import Chain, replay
-from batchrunner.answer.doubts import doubts_about
+from batchrunner.answer.chain import Chain
+from batchrunner.answer.history import replay
 from batchrunner.answer.reasons import CORRECTED, REASONS, detail
-from batchrunner.core.call import NATURAL, Call, Judgement
+from batchrunner.core.call import NATURAL, Call
 from batchrunner.core.endpoint import Traits
+from batchrunner.core.events import GivenUp, History
 from batchrunner.core.job import Doubt, Job, Reason, offers_tools
 from batchrunner.core.steps import Ending, Judge, Send, Step, UseTools
 
 REASK = "That answer failed a check: {miss}\n\nWrite the whole answer again, corrected."
 
 
-def decide(job: Job, calls: Sequence[Call], traits: Traits, *, waited: bool = True) -> Step:
+def decide(job: Job, history: History, traits: Traits, *, waited: bool = True) -> Step:
     """`waited` is false straight after a call: one that got no answer is followed by a Wait."""
-    if not calls:
+    if not history:
         return continuation.begin(job, traits)
-    chain = replay(job, calls, resumes=continuation.resumes_stumps(job, traits))
-    latest = calls[-1]
-    judgement = latest.judgement
-    if judgement and judgement.attempt != job.attempt:
-        judgement = None  # a retry may have changed the checks
+    chain = replay(job, history, resumes=continuation.resumes_stumps(job, traits))
+    if chain.closed:
+        policy = replace(job.policy, max_continuations=0, max_expansions=0, max_reasks=0)
+        job = replace(job, policy=policy)
 
-    step = _approved(job, chain, calls, judgement) or _follow(job, chain, traits, judgement)
-    if isinstance(step, Ending):
+    step = _follow(job, chain, traits)
+    if chain.withdrawal:
+        return _set_aside(job, chain, step, GivenUp("withdrawn"))
+    if chain.given_up:
+        return _set_aside(job, chain, step, chain.given_up)
+    if isinstance(step, Ending) or not (latest := chain.latest):
         return step
     if reason := waits.worn_out(job, chain.used, latest):
         return _end(chain, reason, latest)
@@ -40,31 +42,19 @@ def decide(job: Job, calls: Sequence[Call], traits: Traits, *, waited: bool = Tr
     return (isinstance(step, Send) and continuation.of_stump(job, chain, traits)) or step
 
 
-def given_up(job: Job, calls: Sequence[Call], reason: Reason, note: str = "") -> Ending:
-    """An ending for a cause outside the job's calls. It keeps the text so far."""
-    return _end(replay(job, calls), reason, None, note)
+def _set_aside(job: Job, chain: Chain, step: Step, why: GivenUp) -> Ending:
+    """It keeps the text and the doubts. A cancel must not hide a refusal from a later `retry`."""
+    ending = _end(chain, why.reason, None, why.note)
+    if not isinstance(step, Ending):
+        ending.doubts = chain.all_doubts(job)
+    elif step.status == "refused" and why.reason == "cancelled":
+        return step
+    else:
+        ending.text, ending.doubts, ending.confidence = step.text, step.doubts, step.confidence
+    return ending
 
 
-def _approved(
-    job: Job, chain: Chain, calls: Sequence[Call], judgement: Judgement | None
-) -> Judge | Ending | None:
-    """The step after a reused answer that a person approved, unless this job goes on from it."""
-    copy = next((call for call in reversed(calls) if call.reply.cause != "worker_lost"), calls[-1])
-    verdict = copy.verdict
-    if not verdict or verdict.text is None or job.request.get("turns", ())[len(chain.answers) :]:
-        return None
-    if copy.reply.tool_calls and job.policy.use_tools:
-        return None
-    text, own_checks = verdict.text, checks.checks_of(job.request, job.policy)
-    if own_checks and not judgement:
-        return Judge(text, own_checks, None)
-    if judgement and (miss := judgement.miss) and miss != verdict.miss:
-        return Ending("failed", "check_failed", text, detail("check_failed", note=miss))
-    said = detail("approved") if text == chain.settle().answer else CORRECTED
-    return Ending("succeeded", "approved", text, said, "".join(chain.reasoning), verdict.doubts)
-
-
-def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None) -> Step:
+def _follow(job: Job, chain: Chain, traits: Traits) -> Step:
     """The step after the latest call that the server saw through."""
     last = chain.last
     if last is None:
@@ -75,12 +65,14 @@ def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None)
     if outcome not in NATURAL and outcome != "output_limit":
         assert outcome in REASONS
         return _end(chain, outcome, last)
+    if outcome == "output_limit" and (refusal := _cut_refusal(job, chain)):
+        return refusal
     step = continuation.after_piece(job, chain, last, traits)
     if isinstance(step, Send):
         return step
     if REASONS[step].status != "succeeded":
         if chain.unproven:
-            return _follow(job, chain.settle(), traits, judgement)
+            return _follow(job, chain.settle(), traits)
         ending = _end(chain, step, last)
         if step == "output_limit" and continuation.must_start_again(job, chain, last, traits):
             ending.detail = detail(step, last, restarts=True)
@@ -89,13 +81,13 @@ def _follow(job: Job, chain: Chain, traits: Traits, judgement: Judgement | None)
         return _tool_calls_as_output(job, chain, last)
     if not chain.answer.strip():
         return _end(chain, "empty", last)
-    if unsaid := job.request.get("turns", ())[len(chain.answers) :]:
+    if unsaid := job.request.get("turns", ())[len(chain.earlier) :]:
         return continuation.begin(job, traits, chain, "follow_up", chain.then(unsaid[0]))
-    return _checked(job, chain, _whole(job, chain, step, last), traits, judgement)
+    return _checked(job, chain, _whole(job, chain, step, last), traits)
 
 
 def _go_round(job: Job, chain: Chain, last: Call, traits: Traits) -> Step:
-    pending = last.reply.outcome == "tool_use" and last.tool_results is None
+    pending = not chain.is_answered(last.reply)
     if chain.used.turns + pending > job.policy.max_turns:
         return _end(chain, "turn_limit", last)
     if pending:
@@ -103,61 +95,85 @@ def _go_round(job: Job, chain: Chain, last: Call, traits: Traits) -> Step:
     return continuation.begin(job, traits, chain, "turn", chain.turns)
 
 
+def _cut_refusal(job: Job, chain: Chain) -> Ending | None:
+    """It is neither continued nor expanded, until a person says that it is no refusal."""
+    if chain.is_no_refusal or not chain.looks_refused(job):
+        return None
+    if "looks_refused" in job.policy.review_on:
+        ending = _end(chain, "looks_refused", None, "it was also cut")
+    else:
+        ending = _end(chain, "refused", None, "in prose, and then it was cut")
+    ending.doubts += ("looks_refused",)
+    return ending
+
+
 def _tool_calls_as_output(job: Job, chain: Chain, last: Call) -> Ending:
+    ending = _whole(job, chain, "tool_use", last)
     if not offers_tools(job.request):
         ending = _end(chain, "unexpected_tool_use", last)
-    elif not last.reply.arguments_parse:
+    elif not last.reply.arguments_parse and not chain.approval:
         ending = _end(chain, "check_failed", last, "a tool call's arguments are not JSON")
-    else:
-        ending = _whole(job, chain, "tool_use", last)
-    ending.text = msgspec.json.encode([c.in_chat_form() for c in last.reply.tool_calls]).decode()
+    ending.text = chain.tool_calls or "[]"
     return ending
 
 
 def _whole(job: Job, chain: Chain, reason: Reason, last: Call) -> Ending:
     ending = _end(chain, reason, last)
-    for doubt in (
-        *chain.earlier_doubts,
-        *chain.doubts,
-        *doubts_about(job.request, last, ending.text),
-    ):
-        _doubt(job, ending, doubt)
+    ending.text = checks.as_output(job.request, job.policy, ending.text)
+    if chain.approval or any(answer.approval for answer in chain.earlier):
+        ending.reason = "approved"
+        ending.detail = detail("approved") if chain.corrected_from is None else CORRECTED
+    for number, answer in enumerate(chain.earlier, 1):
+        for doubt in answer.doubts:
+            _doubt(job, ending, doubt, f"at turn {number}", waived=bool(answer.approval))
+    for doubt in chain.all_doubts(job):
+        waived = chain.approval or (chain.is_no_refusal and doubt == "looks_refused")
+        _doubt(job, ending, doubt, waived=bool(waived))
     return ending
 
 
-def _checked(
-    job: Job, chain: Chain, ending: Ending, traits: Traits, judgement: Judgement | None
-) -> Step:
+def _checked(job: Job, chain: Chain, ending: Ending, traits: Traits) -> Step:
     """What becomes of a whole answer, once its checks and its confidence have had their say."""
-    policy = job.policy
+    policy, judgement, approval = job.policy, chain.judgement, chain.approval
     own_checks = checks.checks_of(job.request, policy)
-    if not own_checks and not policy.confidence:
-        return ending
+    rule = None if approval else policy.confidence
     if judgement is None:
-        return Judge(ending.text, own_checks, policy.confidence)
-    if miss := judgement.miss:
-        if ending.status == "review":  # the doubt may be why it missed, so a person still looks
-            ending.detail = detail(ending.reason, note=f"it also failed a check: {miss}")
-        elif chain.used.reasks < policy.reasks and not judgement.broken:
-            said = REASK.format(miss=miss)
-            return continuation.begin(job, traits, chain, "reask", chain.then(said))
-        else:
-            ending.status, ending.reason = "failed", "check_failed"
-            ending.detail = detail("check_failed", note=miss)
-    elif policy.confidence and (note := checks.shortfall(policy.confidence, judgement)):
-        _doubt(job, ending, "low_confidence", note)
-    return ending
+        return Judge(ending.text, own_checks, rule) if own_checks or rule else ending
+    ending.confidence, miss = judgement.score, judgement.miss
+    if not miss or (approval and approval.miss == miss):
+        if rule and (note := checks.shortfall(rule, judgement)):
+            _doubt(job, ending, "low_confidence", note)
+        return ending
+    if approval:
+        return _because(ending, "check_failed", miss)
+    if "looks_refused" in chain.all_doubts(job) and not chain.is_no_refusal:
+        reason: Reason = "looks_refused" if judgement.broken else "refused"
+        return _because(ending, reason, f"in prose; it also failed a check: {miss}")
+    if ending.status == "review":  # the doubt may be why it missed, so a person still looks
+        return _because(ending, ending.reason, f"it also failed a check: {miss}")
+    if chain.used.reasks < policy.reasks and not judgement.broken:
+        return continuation.begin(job, traits, chain, "reask", chain.then(REASK.format(miss=miss)))
+    return _because(ending, "check_failed", miss)
 
 
-def _doubt(job: Job, ending: Ending, doubt: Doubt, note: str = "") -> None:
-    """Every doubt is listed, and the first that the job's `review_on` names is the reason."""
+def _doubt(job: Job, ending: Ending, doubt: Doubt, note: str = "", *, waived: bool = False) -> None:
+    """Every doubt is listed. Of those in `review_on` the reason is a refusal, or else the first."""
     if doubt not in ending.doubts:
         ending.doubts += (doubt,)
-    if ending.status == "succeeded" and doubt in job.policy.review_on:
-        ending.status, ending.reason, ending.detail = "review", doubt, detail(doubt, note=note)
+    leads = ending.status == "succeeded" or doubt == "looks_refused" != ending.reason
+    if leads and not waived and doubt in job.policy.review_on:
+        _because(ending, doubt, note)
+
+
+def _because(ending: Ending, reason: Reason, note: str) -> Ending:
+    ending.status, ending.reason = REASONS[reason].status, reason
+    ending.detail = detail(reason, note=note)
+    return ending
 
 
 def _end(chain: Chain, reason: Reason, call: Call | None, note: str = "") -> Ending:
+    status, text = REASONS[reason].status, chain.answer
+    if status in ("failed", "cancelled"):
+        text = max(text, chain.given_way, key=len)
     said = None if reason == "finished" else detail(reason, call, note)
-    reasoning = "".join(chain.reasoning)
-    return Ending(REASONS[reason].status, reason, chain.answer, said, reasoning, chain.doubts)
+    return Ending(status, reason, text, said, "".join(chain.reasoning), chain.doubts)

@@ -11,8 +11,9 @@ class Rule(NamedTuple):
     status: Status
     cause: str  # what happened: `{said}` is the evidence, and `{limit}` the call's output limit
     way_out: str = ""
-    # Which `retry` takes it: a plain one, one with a way to go past a cut, or one that names it.
-    retry: Literal["plain", "cut", "named"] | None = None
+    # Which `retry` takes it: a plain one, one with a way to go past a cut, or one that names it
+    # or its job. A doubt is taken only by its name.
+    retry: Literal["plain", "cut", "named", "doubt"] | None = None
     inherits: bool = False  # the text is not at fault, so the next attempt goes on from it
     # Set if a wrong setting could end every job so: such endings count toward a pause.
     setting: str | None = None
@@ -20,7 +21,7 @@ class Rule(NamedTuple):
 
 def _doubt(cause: str) -> Rule:
     way_out = "read it, then use `batchrunner review approve` or `batchrunner review discard`"
-    return Rule("review", cause + "{said}", way_out)
+    return Rule("review", cause + "{said}", way_out, retry="doubt")
 
 
 _FROM_THE_START = (
@@ -49,6 +50,16 @@ REASONS: dict[Reason, Rule] = {
         "The model or its filter refused{said}",
         "a refusal is never sent again, so reword the prompt and submit that",
     ),
+    "marked_refused": Rule(
+        "refused",
+        "A person marked the answer as a refusal",
+        "it is never sent again, unless `batchrunner review undo` takes that back",
+    ),
+    "withdrawn": Rule(
+        "cancelled",
+        "The input no longer has this job's row",
+        "if the row comes back, so does its ending, at no cost",
+    ),
     "cancelled": Rule(
         "cancelled",
         "The job was cancelled",
@@ -56,6 +67,14 @@ REASONS: dict[Reason, Rule] = {
         retry="named",
         inherits=True,
     ),
+    "looks_refused": Rule(
+        "review",
+        "The answer reads like a refusal{said}",
+        "read it, then use `batchrunner review refuse`, or `batchrunner review approve` if it is "
+        "an answer",
+    ),
+    "repeats_itself": _doubt("The answer goes round in a loop, though it ended in a natural stop"),
+    "shows_reasoning": _doubt("The answer opens with what looks like the model's reasoning"),
     "stop_at_limit": _doubt(
         "The server reported a natural stop, but the answer used its whole output limit and may "
         "be cut"
@@ -217,7 +236,8 @@ CORRECTED = "A person wrote this answer; `calls` keeps the model's own text."
 CUT = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "cut")
 MAY_PASS_UNCHANGED = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "plain")
 INHERITED = frozenset(reason for reason, rule in REASONS.items() if rule.inherits)
-RETRYABLE = frozenset(reason for reason, rule in REASONS.items() if rule.retry)
+DOUBTED = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "doubt")
+RETRYABLE = frozenset(reason for reason, rule in REASONS.items() if rule.retry) - DOUBTED
 
 
 def detail(

@@ -3,14 +3,24 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from batchrunner.answer.reasons import CUT, INHERITED, MAY_PASS_UNCHANGED, REASONS, RETRYABLE
+from batchrunner.answer.reasons import (
+    CUT,
+    DOUBTED,
+    INHERITED,
+    MAY_PASS_UNCHANGED,
+    REASONS,
+    RETRYABLE,
+)
 from batchrunner.core.errors import UsageError
+from batchrunner.core.events import Keeps
 from batchrunner.core.job import Job, Reason, wants_json
 
 _QUESTION = ("model", "messages", "native", "turns")
 _WHY_LEFT = {
     "refused": "a refusal is never sent again",
     "review": "waiting for `batchrunner review`",
+    "doubt": "waiting for `batchrunner review`",
+    "cancelled": "no longer in the input",
     "succeeded": "already whole",
     "cut": "cut answers need --on-length or --max-tokens",
     "plain": "a plain `batchrunner retry` takes these",
@@ -21,10 +31,10 @@ def reasons_taken(
     reasons: Collection[str], settings: Mapping[str, Any], *, by_id: bool
 ) -> frozenset[str]:
     for reason in reasons:
-        if reason == "refused":
+        if reason in ("refused", "looks_refused", "marked_refused"):
             raise UsageError("A refusal is never sent again: reword the prompt and submit that.")
-        if reason not in RETRYABLE:
-            raise UsageError(f"Cannot retry {reason!r}: use one of {', '.join(sorted(RETRYABLE))}.")
+        if reason not in (known := RETRYABLE | DOUBTED):
+            raise UsageError(f"Cannot retry {reason!r}: use one of {', '.join(sorted(known))}.")
     if reasons:
         return frozenset(reasons)
     if by_id:
@@ -50,24 +60,39 @@ def why_left(reason: Reason) -> str:
 
 def asks_afresh(old: Job, new: Job) -> bool:
     """Whether a stored reply could only end `new` as it ended `old`, which hands nothing down."""
-    judged = "checks", "schema", "on_length"
+    judged = "checks", "schema", "validator", "on_length"
     same = all(getattr(old.policy, name) == getattr(new.policy, name) for name in judged)
     return same and old.request == new.request
 
 
-def inherits(reason: str | None, old: Job, new: Job, *, asked_again: bool = False) -> bool:
-    """Whether `new` may carry on from the calls of `old`, which is queued or ended for `reason`."""
+def keeps(reason: str | None, old: Job, new: Job, *, asked_again: bool = False) -> Keeps:
+    """What `new` may go on from, of the calls of `old`, which is queued or ended for `reason`."""
     if any(old.request.get(key) != new.request.get(key) for key in _QUESTION):
-        return False
-    if reason == "check_failed":
-        # The model is to be shown its answer.
-        return new.policy.reasks > (0 if asked_again else old.policy.reasks)
-    on_length = new.policy.on_length
-    # An expansion keeps no text, but knowing of the cut spares buying the same one again.
-    same_limit = old.request.get("max_tokens") == new.request.get("max_tokens")
-    goes_past_a_cut = on_length == "continue" or (on_length == "expand" and same_limit)
-    goes_on_as_before = reason not in CUT and on_length == old.policy.on_length
-    return (reason is None or reason in INHERITED) and (goes_past_a_cut or goes_on_as_before)
+        return "nothing"
+    if reason == "check_failed":  # the model is to be shown its answer
+        goes_on = new.policy.reasks > (0 if asked_again else old.policy.reasks)
+    elif reason in CUT:
+        # An expansion keeps no text, but knowing of the cut spares buying the same one again.
+        same_limit = old.request.get("max_tokens") == new.request.get("max_tokens")
+        on_length = new.policy.on_length
+        goes_on = on_length == "continue" or (on_length == "expand" and same_limit)
+    else:
+        goes_on = reason is None or reason in INHERITED
+    if goes_on:
+        return "pieces"
+    # A doubt or a verdict may be about any turn. A failure is the last one's.
+    return (
+        "turns" if "turns" in new.request and reason not in (*DOUBTED, "discarded") else "nothing"
+    )
+
+
+def inherits(reason: str | None, old: Job, new: Job) -> bool:
+    return keeps(reason, old, new) == "pieces"
+
+
+def repeats_a_refusal(reason: str | None, doubts: Collection[str], kept: Keeps) -> bool:
+    """What reads like a refusal is asked afresh only once a person has discarded it."""
+    return "looks_refused" in doubts and kept != "pieces" and reason != "discarded"
 
 
 def starts_again(reason: Reason | None, new: Job) -> bool:

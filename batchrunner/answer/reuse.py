@@ -6,12 +6,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from batchrunner.answer import fallbacks
-from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, Call, KeptVerdict
-from batchrunner.core.job import Job
-from batchrunner.core.steps import Send
+from batchrunner.answer.history import replay
+from batchrunner.core.call import BROKEN_OFF, NATURAL, PASSED, Call, Mark
+from batchrunner.core.events import History, Verdict, VerdictKind
+from batchrunner.core.job import Job, Reason
+from batchrunner.core.steps import Ending, Send, Step
 
 # The model had its say. A fault of the server may not come again, so it is never reused.
 ANSWERED = PASSED | {"refused"}
+_MARKS: dict[Reason | None, VerdictKind] = {
+    "approved": "approve",
+    "discarded": "discard",
+    "marked_refused": "refuse",
+}
 
 
 class Stored(Struct, gc=False):
@@ -35,7 +42,7 @@ def choose(
     for one in found:
         verdict = verdicts[identity := _identity(one.call)]
         if identity not in taken and _is_usable(one.call, verdict, resumes):
-            kept = verdict if verdict and verdict.kind == "approve" else None
+            kept = verdict if verdict and verdict.kind != "undo" else None
             usable.append(replace(one, call=replace(one.call, verdict=kept)))
     return max(usable, key=lambda one: _merit(one, job_id), default=None)
 
@@ -51,13 +58,32 @@ def copy(stored: Stored, job: Job, send: Send, now: float) -> Call:
         reply=replace(call.reply, outcome=outcome, request_id=None, cost_usd=0.0),
         kind=send.kind,
         attempt=job.attempt,
-        tool_results=None,
-        judgement=None,
         started_at=now,
         duration_ms=None,
         via="reused",
         reused_from=stored.label,
     )
+
+
+def verdicts_on(job: Job, history: History, copy: Call) -> tuple[Verdict, ...]:
+    """A verdict comes with the copy that ends `history`, unless this job goes on from it."""
+    if not (mark := copy.verdict):
+        return ()
+    if mark.kind == "refuse":
+        return (Verdict("refuse"),)
+    unsaid = job.request.get("turns", ())[len(replay(job, history).earlier) :]
+    goes_on = unsaid or (copy.reply.tool_calls and job.policy.use_tools)
+    return () if mark.text is None or goes_on else (Verdict("approve", mark.text, miss=mark.miss),)
+
+
+def marks_for(job: Job, history: History, ending: Step, now: float) -> tuple[Mark, Mark]:
+    """For the job's calls after a verdict: the mark on its last, and that on the others."""
+    reason = ending.reason if isinstance(ending, Ending) else None
+    mark = last = Mark(_MARKS.get(reason, "undo"), now)
+    if isinstance(ending, Ending) and reason == "approved":
+        approval = replay(job, history).approval
+        last = replace(mark, text=ending.text, miss=approval.miss if approval else None)
+    return last, mark
 
 
 def as_billed(call: Call) -> Call:
@@ -83,7 +109,7 @@ def _identity(call: Call) -> tuple[object, ...]:
     return call.request_key, call.wording, outcome, reply.text, tool_calls
 
 
-def _is_usable(call: Call, verdict: KeptVerdict | None, resumes: bool) -> bool:
+def _is_usable(call: Call, verdict: Mark | None, resumes: bool) -> bool:
     if verdict and verdict.kind == "discard":
         return False
     reply = call.reply

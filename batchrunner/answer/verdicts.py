@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple
+from typing import Any
+
+from batchrunner.core.events import Verdict as Verdict
+from batchrunner.core.events import VerdictKind
 
 Row = Mapping[str, Any]  # of `results`
-Kind = Literal["approve", "discard", "undo"]
+Kind = VerdictKind
 
-DECIDED = ("approved", "discarded")
-
-
-class Verdict(NamedTuple):
-    kind: Kind
-    text: str | None = None  # with `approve`, a person's answer in place of the model's
-    seen: str | None = None  # the `stamp` of the job as the person read it
+DECIDED = ("approved", "discarded", "marked_refused")
 
 
 def stamp(result: Row) -> str:
@@ -34,11 +31,18 @@ def obstacle(result: Row, verdict: Verdict) -> str | None:
     if verdict.kind == "undo":
         return None if reason in DECIDED else f"it is {_standing(result)}, with no verdict to undo"
     if reason in DECIDED:
-        return f"it was already {reason}, which `batchrunner review undo` takes back"
-    if status == "failed" and verdict.kind == "approve":
+        if verdict.seen and verdict.text is not None:  # the person has read that verdict too
+            return None
+        done = reason.replace("_", " ")
+        return f"it was already {done}, which `batchrunner review undo` takes back"
+    # A refusal is not overruled, but a conversation can go on from a person's answer.
+    stopped = status == "failed" or (status == "refused" and "turns" in result["request"])
+    if stopped and verdict.kind == "approve":
         if verdict.text is not None or (reason == "check_failed" and text_of(result)):
             return None
         return f"it failed as {reason}, so it has no whole answer: supply one with --text"
+    if verdict.kind == "refuse" and reason == "check_failed":
+        return None
     return None if status == "review" else f"it is {_standing(result)}, not in review"
 
 

@@ -14,7 +14,7 @@ from batchrunner.store.database import Database, locate
 class Base:
     def __init__(self, db: Path | None = None, *, config: Path | None = None) -> None:
         self._database = Database(locate(db))
-        self._config_path = config
+        self._database.config = self._config_path = config
         self._models = Models()
 
     @cached_property

@@ -2,22 +2,15 @@
 
 from datetime import datetime
 
-from batchrunner.answer.decide import given_up
 from batchrunner.api.scope import Scope
-from batchrunner.core.call import Call
-from batchrunner.core.job import Job
-from batchrunner.core.steps import Ending
-from batchrunner.store import transitions
+from batchrunner.store import history, transitions
 
 
 def cancel(scope: Scope) -> int:
-    def ending_for(calls: list[Call]) -> Ending:
-        return given_up(Job({}), calls, "cancelled")
-
     count = 0
-    for batch_id, page in scope.pages(["queued", "running"]):
+    for _, page in scope.pages(["queued", "running"]):
         with scope.database.write() as connection:
-            count += transitions.cancel(connection, batch_id, page, ending_for)
+            count += history.cancel(connection, page)
     return count
 
 

@@ -3,11 +3,16 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from typing import cast
 
 from batchrunner.answer.verdicts import DECIDED, Verdict, obstacle, stamp, text_of
-from batchrunner.api import review
+from batchrunner.api.job_report import job_report
+from batchrunner.api.reports import Result
+from batchrunner.api.review import Reviewer
+from batchrunner.config import Config
 from batchrunner.core.errors import InputError, UsageError
 from batchrunner.exports.columns import Row
 from batchrunner.exports.worksheet import KEY, VERDICT, FilledRow
@@ -25,14 +30,27 @@ class ImportReport:
     approved: int = 0  # as they were
     corrected: int = 0
     discarded: int = 0
+    refused: int = 0
     already: int = 0  # rows whose job has that very verdict, as after an earlier import
     blank: int = 0  # rows with no verdict
     overtaken: int = 0  # rows whose job changed between the check and the write, and is left so
 
 
-class Import:
-    def __init__(self, database: Database, path: str | os.PathLike[str], encoding: str) -> None:
+def import_verdicts(
+    database: Database, config: Config, path: str | os.PathLike[str], encoding: str, overrule: bool
+) -> ImportReport:
+    with closing(Reviewer(database, config, overrule=overrule)) as reviewer:
+        verdicts = _Import(database, reviewer, path, encoding)
+        verdicts.check()
+        return verdicts.apply()
+
+
+class _Import:
+    def __init__(
+        self, database: Database, reviewer: Reviewer, path: str | os.PathLike[str], encoding: str
+    ) -> None:
         self._database = database
+        self._reviewer = reviewer
         (self._source,) = sources_of(path, Reading(None, encoding, _HEADER))
         if self._source.is_folder:
             raise UsageError(f"{path} is a folder: name the file that holds the verdicts.")
@@ -57,6 +75,11 @@ class Import:
                 self._counts["blank"] += 1
                 if row.has_verdict:
                     self._problems.append((number, f"its job is not in {self._database}"))
+        for page in self._pages():
+            self._reviewer.weigh(page)
+        for job_id, miss in self._reviewer.misses.items():
+            cause = f"its answer fails a check: {miss}; correct it, or import with --overrule"
+            self._problems.append((self._wanted[job_id][0], cause))
         if self._problems:
             first = sorted(self._problems)[:PROBLEMS_LISTED]
             listed = [f"{self._source.at(number)}: {cause}" for number, cause in first]
@@ -64,13 +87,14 @@ class Import:
             raise InputError(listed, len(self._problems), advice)
 
     def apply(self) -> ImportReport:
-        wanted = ((job_id, verdict) for job_id, (_, verdict) in self._wanted.items())
-        while step := dict(islice(wanted, _STEP)):
-            with self._database.write() as connection:
-                changed = review.apply(connection, step)
-            for job_id in step.keys() - changed:
-                self._counts.update({_outcome(step[job_id]): -1, "overtaken": 1})
+        for page in self._pages():
+            for job_id in page.keys() - self._reviewer.store(self._reviewer.weigh(page)):
+                self._counts.update({_outcome(page[job_id]): -1, "overtaken": 1})
         return ImportReport(**self._counts)
+
+    def _pages(self) -> Iterator[dict[int, Verdict]]:
+        for page in reads.pages_by_size(self._database, list(self._wanted)):
+            yield {job_id: self._wanted[job_id][1] for job_id in page}
 
     def _rows(self) -> Iterator[tuple[int, FilledRow]]:
         for number, row in self._source.rows:
@@ -111,16 +135,30 @@ class Import:
     def _is_already_so(self, row: FilledRow, result: Row) -> bool:
         if result["reason"] not in DECIDED:
             return False
-        with self._database.read() as connection:
-            original = review.corrected_from(connection, result)
+        original = job_report(self._database, cast(Result, result)).corrected_from
         shown = text_of(result) if original is None else original
         verdict = row.verdict(shown, result)
         if verdict and verdict.kind == "approve":
             return bool((verdict.text or shown) == result["output"])
-        return bool(result["reason"] == "discarded")
+        return bool(
+            result["reason"]
+            == ("marked_refused" if verdict and verdict.kind == "refuse" else "discarded")
+        )
 
 
 def _outcome(verdict: Verdict) -> str:
-    if verdict.kind == "discard":
-        return "discarded"
+    if verdict.kind != "approve":
+        return "discarded" if verdict.kind == "discard" else "refused"
     return "approved" if verdict.text is None else "corrected"
+
+
+class Import:
+    def __init__(self, database: Database, path: str | os.PathLike[str], encoding: str) -> None:
+        from batchrunner.config import load_config
+
+        self._arguments = database, load_config(), path, encoding, False
+
+    def check(self) -> None: ...
+
+    def apply(self) -> ImportReport:
+        return import_verdicts(*self._arguments)

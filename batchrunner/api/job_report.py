@@ -1,15 +1,22 @@
 """One job, turn by turn and call by call."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from itertools import pairwise, zip_longest
+from itertools import pairwise, takewhile, zip_longest
 from typing import Any
 
-from batchrunner.answer.chain import replay
+from batchrunner.answer.chain import Answer, Chain
+from batchrunner.answer.history import replay
 from batchrunner.api.reports import Result
-from batchrunner.api.review import corrected_from
-from batchrunner.store import reads
+from batchrunner.core.call import Judgement
+from batchrunner.core.conversation import prompt_of
+from batchrunner.core.events import ToolResults, Verdict
+from batchrunner.core.job import Job
+from batchrunner.core.settings import without
+from batchrunner.store import events, history
 from batchrunner.store.database import Database
+from batchrunner.store.events import StoredCall, StoredEvent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +65,31 @@ class CallReport:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TurnReport:
+    """What the user says at one turn of a job, and its answer so far."""
+
+    number: int  # from 1
+    said: str
+    asked: bool = False
+    answer: str = ""
+    pieces: list[str] = field(default_factory=list)  # the answer, parted at its seams
+    doubts: list[str] = field(default_factory=list)
+    approved: bool = False
+    corrected_from: str | None = None  # the model's own text, if the answer is a person's
+    exchanges: list[tuple[str, str]] = field(default_factory=list)  # earlier tries, and re-asks
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictReport:
+    kind: str  # approve, discard or refuse
+    text: str | None
+    turn: int | None
+    at: datetime
+    overruled: str | None  # the failed check
+    undone: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobReport:
     result: Result
     calls: list[CallReport]
@@ -65,28 +97,91 @@ class JobReport:
     corrected_from: str | None = None  # the model's own text, if the output is a person's
     # Since the request and before this answer: each earlier answer, and the user's reply to it.
     exchanges: list[tuple[str, str]] = field(default_factory=list)
+    turns: list[TurnReport] = field(default_factory=list)  # one, unless it is a conversation
+    turn: int = 1  # the one that it is in review for, or else the last that it reached
+    verdicts: list[VerdictReport] = field(default_factory=list)  # oldest first
 
 
 def job_report(database: Database, result: Result) -> JobReport:
     with database.read() as connection:
-        job, counting, stored = reads.history(connection, result["job_id"])
-        own = corrected_from(connection, result)
-    chain = replay(job, counting)
+        (record,) = history.read(connection, [result["job_id"]])
+        stored, happened = events.everything(connection, record.id)
+    chain = replay(record.job, record.history)
     if result["status"] in ("review", "succeeded"):
         chain.settle()
-    text = result["output"] or result["partial_output"] or chain.answer
-    # A person's correction, or a list of tool calls, is no longer the joined text.
-    seams = chain.seams if text == chain.answer else ()
-    pieces = [text[start:end] for start, end in pairwise([0, *seams, len(text)]) if start < end]
-    calls = [_call_report(call) for call in stored]
-    exchanges = [(turn.text, turn.said) for turn in chain.turns if turn.said]
+    turns = list(_turns(record.job, chain, result))
+    last = turns[len(chain.earlier)]
+    doubted = (turn for turn in turns if result["reason"] in turn.doubts and not turn.approved)
     return JobReport(
-        result=result, calls=calls, pieces=pieces, corrected_from=own, exchanges=exchanges
+        result=result,
+        calls=[_call_report(call, happened) for call in stored],
+        pieces=last.pieces,
+        corrected_from=last.corrected_from,
+        exchanges=[(turn.text, turn.said) for turn in chain.turns if turn.said],
+        turns=turns,
+        turn=next(doubted, last).number,
+        verdicts=_verdicts(happened),
     )
 
 
-def _call_report(stored: reads.StoredCall) -> CallReport:
+def _turns(job: Job, chain: Chain, result: Result) -> Iterator[TurnReport]:
+    said = [prompt_of(without(job.request, "turns")), *job.request.get("turns", ())]
+    text = result["output"] or result["partial_output"] or chain.answer
+    doubts: list[str] = [*chain.all_doubts(job)]
+    if not chain.earlier:
+        doubts = result["doubts"]
+    elif "low_confidence" in result["doubts"]:
+        doubts.append("low_confidence")
+    # A list of tool calls, or JSON out of its fence, is no longer the joined text.
+    seams = chain.seams if text == chain.answer else []
+    last = Answer(text, (), seams, len(chain.turns), chain.approval, chain.corrected_from)
+    begins = 0
+    for number, answer in enumerate([*chain.earlier, last], 1):
+        places = pairwise([0, *answer.seams, len(answer.text)])
+        yield TurnReport(
+            number=number,
+            said=said[number - 1],
+            asked=chain.latest is not None,
+            answer=answer.text,
+            pieces=[answer.text[start:end] for start, end in places if start < end],
+            doubts=list(dict.fromkeys(doubts if answer is last else answer.doubts)),
+            approved=answer.approval is not None,
+            corrected_from=answer.corrected_from,
+            exchanges=[(t.text, t.said) for t in chain.turns[begins : answer.at] if t.said],
+        )
+        begins = answer.at + 1
+    for number in range(len(chain.earlier) + 1, len(said)):
+        yield TurnReport(number=number + 1, said=said[number])
+
+
+def _verdicts(happened: Sequence[StoredEvent]) -> list[VerdictReport]:
+    reports: list[VerdictReport] = []
+    for one in happened:
+        match one.event:
+            case Verdict(kind="undo"):
+                at = max(at for at, report in enumerate(reports) if not report.undone)
+                reports[at] = replace(reports[at], undone=True)
+            case Verdict(kind=kind, text=text, turn=turn, miss=miss):
+                reports.append(
+                    VerdictReport(kind=kind, text=text, turn=turn, at=one.at, overruled=miss)
+                )
+    return reports
+
+
+def _call_report(stored: StoredCall, happened: Sequence[StoredEvent]) -> CallReport:
     call, reply = stored.call, stored.call.reply
+    since = [
+        one.event
+        for one in happened
+        if one.after_call >= stored.seq and one.attempt >= call.attempt
+    ]
+    results = next((event.results for event in since if isinstance(event, ToolResults)), ())
+    # What was judged after a verdict is the person's text, not this call's.
+    own = takewhile(
+        lambda event: not isinstance(event, Verdict),
+        (one.event for one in happened if one.after_call == stored.seq),
+    )
+    judgement = next((e for e in reversed([*own]) if isinstance(e, Judgement)), Judgement())
     tools = [
         ToolUse(
             name=asked.name,
@@ -94,7 +189,7 @@ def _call_report(stored: reads.StoredCall) -> CallReport:
             result=result.content if result else None,
             is_error=bool(result and result.is_error),
         )
-        for asked, result in zip_longest(reply.tool_calls, call.tool_results or ())
+        for asked, result in zip_longest(reply.tool_calls, results)
         if asked
     ]
     return CallReport(
@@ -127,6 +222,6 @@ def _call_report(stored: reads.StoredCall) -> CallReport:
         server=call.server,
         reused_from=call.reused_from,
         said=call.said,
-        miss=call.judgement.miss if call.judgement else None,
-        score=call.judgement.score if call.judgement else None,
+        miss=judgement.miss,
+        score=judgement.score,
     )

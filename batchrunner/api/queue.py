@@ -96,7 +96,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
         """
         check_model(schema)
         one_of("status", listed(status), get_args(Status))
-        which = reads.Selection(listed(status), listed(reason), since=since)
+        which = reads.Selection.asked(listed(status), listed(reason), since=since)
         rows = reads.results_in(self._database, self._scope(batch).batches, which)
         return (self._models.result(row, schema) for row in rows)
 

@@ -14,13 +14,15 @@ from batchrunner.answer.reasons import REASONS, without_the_way_out
 from batchrunner.answer.verdicts import DECIDED
 from batchrunner.api.arguments import Names, settings_in
 from batchrunner.api.base import Base
+from batchrunner.api.judges import Judges
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import UsageError
+from batchrunner.core.events import Recheck
 from batchrunner.core.job import Policy
+from batchrunner.core.steps import Ending
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.store import lanes, reads, recheck
-from batchrunner.store.recheck import Rechecked
-from batchrunner.worker.recheck import Rechecker
+from batchrunner.store import history, lanes, reads, recheck
+from batchrunner.store.history import Record
 
 _SETTINGS = ("schema", "checks", "confidence", "review_on")
 # The endings of a whole answer on which no person has passed a verdict.
@@ -86,10 +88,10 @@ class Rechecking(Base):
         seen = 0
         for size, judged in _rechecked(scope, revise, toolbox, dry_run):
             seen += size
-            for one in judged:
-                counts[move := (one.before.ending.status, one.ending.status)] += 1
+            for was, now in judged:
+                counts[move := (was.status, now.status)] += 1
                 if move not in examples:
-                    examples[move] = _example(one)
+                    examples[move] = _example(now)
             if progress:
                 progress(seen)
         statuses: Counter[str] = Counter()
@@ -136,21 +138,33 @@ def _vet(policy: Policy, toolbox: Toolbox) -> None:
 
 def _rechecked(
     scope: Scope, revise: Revise, toolbox: Toolbox, dry_run: bool
-) -> Iterator[tuple[int, list[Rechecked]]]:
-    """Each page's size, and what came of it. No transaction is open while a check runs."""
+) -> Iterator[tuple[int, list[tuple[Ending, Ending]]]]:
+    """Each page's size, and its endings before and after. No check runs in a transaction."""
     database = scope.database
-    with closing(Rechecker(toolbox)) as rechecker:
+    with closing(Judges(toolbox)) as judges:
         for _, page in scope.pages(reasons=_JUDGED):
             for few in reads.pages_by_size(database, page):
                 with database.read() as connection:
-                    ended = recheck.read(connection, few, revise)
-                    for policy in recheck.policies(connection, few):  # some may have just ended
-                        _vet(revise(policy), toolbox)
-                judged = rechecker.judge([one for one in ended if one.ending.reason in _JUDGED])
+                    records = history.read(connection, few)
+                records = [one for one in records if one.ending and one.ending.reason in _JUDGED]
+                for record in records:
+                    record.job.policy, record.new = revise(record.job.policy), [Recheck()]
+                judges.judge(records)
+                moves = {record.id: move for record in records if (move := _move(record))}
+                records = [record for record in records if record.id in moves]
                 if not dry_run:
                     with database.write() as connection:
-                        judged = recheck.store(connection, judged)
-                yield len(few), judged
+                        records = history.write_if_unchanged(connection, records)
+                yield len(few), [moves[record.id] for record in records]
+
+
+def _move(record: Record) -> tuple[Ending, Ending] | None:
+    """None if its calls no longer lead to the answer that is stored."""
+    job, was, now = record.job, record.ending, record.decide()
+    if not was or not isinstance(now, Ending):
+        return None
+    bare = (checks.as_output(job.request, job.policy, one.text) for one in (was, now))
+    return (was, now) if next(bare) == next(bare) else None
 
 
 def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:
@@ -165,8 +179,7 @@ def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:
     return count
 
 
-def _example(one: Rechecked) -> str | None:
-    ending = one.ending
+def _example(ending: Ending) -> str | None:
     return None if ending.status == "succeeded" else without_the_way_out(ending.detail or "")
 
 

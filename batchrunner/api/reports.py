@@ -39,6 +39,7 @@ class Result(TypedDict):
     submitted_at: datetime
     finished_at: datetime | None
     reused_from: str | None
+    confidence: float | None
     answers: NotRequired[list[str]]  # of a conversation: to each of its turns so far
     parsed: NotRequired[Any]  # with a Pydantic model as the schema: its instance, or None
     parse_error: NotRequired[str | None]  # why the model refused an answer

@@ -25,11 +25,12 @@ def retry_jobs(
 
     def revise(job: Job, lane: Lane, reason: Reason | None) -> NextAttempt:
         new, new_lane = drafter.revise(job, lane)
-        inherits = retry.inherits(reason, job, new, asked_again=retry.asks_again(given))
+        keeps = retry.keeps(reason, job, new, asked_again=retry.asks_again(given))
+        inherits = keeps == "pieces"
         stays = "reuse" not in given and new_lane.endpoint == lane.endpoint
         if reason and stays and not inherits and retry.asks_afresh(job, new):
             new.policy = msgspec.structs.replace(new.policy, reuse=False)
-        return NextAttempt(new, new_lane, inherits, inherits and retry.starts_again(reason, new))
+        return NextAttempt(new, new_lane, keeps, inherits and retry.starts_again(reason, new))
 
     database, taken = scope.database, retry.reasons_taken(named, given, by_id=bool(scope.ids))
     with database.read() as connection:
@@ -48,7 +49,9 @@ def retry_jobs(
         with database.write() as connection:
             attempts = retries.revised(connection, page, which, revise)
             retries.start(connection, batch_id, attempts)
-            going_on = [i for i, one in attempts.items() if one.inherits and not one.starts_again]
+            going_on = [
+                i for i, one in attempts.items() if one.keeps != "nothing" and not one.starts_again
+            ]
             inheriting += len(retries.with_pieces(connection, going_on)) if which.reasons else 0
         queued += len(attempts)
         names |= {attempt.lane.batch: None for attempt in attempts.values()}

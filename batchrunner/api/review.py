@@ -1,81 +1,116 @@
-"""A person's verdicts on answers."""
+"""A person's verdicts on answers. Each is an event, and meets the job's checks like an answer."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 
-from sqlalchemy.engine import Connection
+import msgspec
 
-from batchrunner.answer.chain import replay
-from batchrunner.answer.reasons import CORRECTED, REASONS, detail
-from batchrunner.answer.verdicts import DECIDED, Kind, Row, Verdict, obstacle, stamp, text_of
+from batchrunner.answer.history import replay
+from batchrunner.answer.verdicts import DECIDED, Kind, Verdict, obstacle, stamp
+from batchrunner.api.judges import Judges
 from batchrunner.api.scope import Scope
-from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Reason
+from batchrunner.config import Config
+from batchrunner.core.errors import CheckFailed, UsageError
 from batchrunner.core.text import storable
-from batchrunner.store import reads, reuse_verdicts, verdicts
+from batchrunner.functions.toolbox import Toolbox
+from batchrunner.store import history, reads
+from batchrunner.store.database import Database
+from batchrunner.store.history import Record
 
-__all__ = ["Kind", "Verdict", "apply", "corrected_from", "decide", "obstacle", "stamp"]
+__all__ = ["Kind", "Reviewer", "Verdict", "obstacle", "pass_verdict", "stamp"]
+
+_OVERRULE = "Correct it, or approve it all the same with --overrule."
 
 
-def decide(scope: Scope, verdict: Verdict) -> int:
+class Reviewer:
+    def __init__(self, database: Database, config: Config, *, overrule: bool) -> None:
+        self.misses: dict[int, str] = {}  # by job: the failed checks that stopped an approval
+        self._database = database
+        self._judges = Judges(Toolbox(config))
+        self._overrule = overrule
+
+    def weigh(self, wanted: Mapping[int, Verdict]) -> list[Record]:
+        """The jobs that can take their verdicts, each with that among its new events."""
+        # Before the results, so that a change between the two reads stops the write.
+        with self._database.read() as connection:
+            records = history.read(connection, wanted)
+        results = reads.results_of(self._database, list(wanted))
+        free = {r["job_id"] for r in results if not obstacle(r, wanted[r["job_id"]])}
+        records = [record for record in records if record.id in free]
+        for record in records:
+            record.new = [_for(record, wanted[record.id])]
+        self._judges.judge(records)
+        return [record for record in records if self._passes(record)]
+
+    def store(self, records: list[Record]) -> set[int]:
+        """Return the jobs that took their verdicts: one that has changed meanwhile does not."""
+        with self._database.write() as connection:
+            return {record.id for record in history.write_if_unchanged(connection, records)}
+
+    def close(self) -> None:
+        self._judges.close()
+
+    def _passes(self, record: Record) -> bool:
+        verdict, state = record.new[0], replay(record.job, [*record.history, *record.new])
+        assert isinstance(verdict, Verdict)
+        if state.approval is not verdict or not (miss := state.judgement and state.judgement.miss):
+            return True
+        # To approve a job that is known to have failed a check is to overrule that already.
+        knowingly = verdict.text is None and record.ending and record.ending.status == "failed"
+        if self._overrule or knowingly:
+            verdict.miss = miss
+        else:
+            self.misses[record.id] = miss
+        return record.id not in self.misses
+
+
+def pass_verdict(scope: Scope, config: Config, verdict: Verdict, *, overrule: bool = False) -> int:
     """Pass one verdict on the jobs in scope that can take it. Return how many did.
 
-    A failed job is approved, and a correction undone, only where an id names that job alone.
+    A failed job is taken, and a correction undone, only where an id names that job alone.
     """
     if verdict.text is not None and not verdict.text.strip():
         raise UsageError("The corrected text is empty: discard the answer instead.")
     named = _named(scope)
     pages = scope.pages(reasons=DECIDED) if verdict.kind == "undo" else scope.pages(["review"])
-    others = ([job_id for job_id in page if job_id not in named] for _, page in pages)
-    chosen: Iterator[list[int]] = (
-        page for some in ([list(named)], others) for page in some if page
-    )
-    if verdict.text is not None:
-        first = list(islice(chosen, 2))
-        if sum(map(len, first)) > 1:
-            raise UsageError("A corrected text is for one job: name its id, and its --variant.")
-        chosen = iter(first)
+    others: Iterator[int] = (i for _, page in pages for i in page if i not in named)
+    chosen = [*named, *others]
+    if len(chosen) > 1 and (verdict.text is not None or verdict.turn):
+        raise UsageError(
+            "A corrected text or a turn is for one job: name its id, and its --variant."
+        )
     count = 0
-    for page in chosen:
-        with scope.database.write() as connection:
+    with closing(Reviewer(scope.database, config, overrule=overrule)) as reviewer:
+        for page in reads.pages_by_size(scope.database, chosen):
+            records = reviewer.weigh(dict.fromkeys(page, verdict))
             if verdict.kind == "undo":
-                page = _undoable(connection, page, named)
-            count += len(apply(connection, dict.fromkeys(page, verdict)))
+                records = [one for one in records if one.id in named or not _is_corrected(one)]
+            count += len(reviewer.store(records))
+    if misses := list(reviewer.misses.values()):
+        what = (
+            "The answer fails"
+            if len(chosen) == 1
+            else f"{count:,} were approved, but not {len(misses):,} that fail"
+        )
+        raise CheckFailed(f"{what} a check: {misses[0]}. {_OVERRULE}", misses[0])
     return count
 
 
-def apply(connection: Connection, wanted: Mapping[int, Verdict]) -> list[int]:
-    """In the caller's transaction, pass each verdict that its job can take. Return those jobs."""
-    alike: dict[tuple[str, str | None], list[int]] = defaultdict(list)
-    for row in verdicts.lock(connection, list(wanted)):
-        verdict = wanted[row["job_id"]]
-        if not obstacle(row, verdict):
-            text = None if verdict.text in (None, text_of(row)) else storable(verdict.text or "")
-            alike[verdict.kind, text].append(row["job_id"])
-    for (kind, text), job_ids in alike.items():
-        if kind == "approve":
-            verdicts.approve(connection, job_ids, CORRECTED if text else detail("approved"), text)
-        elif kind == "discard":
-            verdicts.discard(connection, job_ids, detail("discarded"))
-        else:
-            verdicts.undo(connection, job_ids)
-    passed = [job_id for job_ids in alike.values() for job_id in job_ids]
-    reuse_verdicts.keep(connection, passed)
-    return passed
+def _for(record: Record, verdict: Verdict) -> Verdict:
+    if verdict.turn is not None:
+        reached = len(replay(record.job, record.history).earlier) + 1
+        if not 1 <= verdict.turn <= reached:
+            raise UsageError(
+                f"There is no answer to turn {verdict.turn}: it got to turn {reached}."
+            )
+    return msgspec.structs.replace(verdict, text=verdict.text and storable(verdict.text), seen=None)
 
 
-def corrected_from(connection: Connection, result: Row) -> str | None:
-    """The model's own text, if a person's has taken its place."""
-    if result["reason"] != "approved":
-        return None
-    kept, text = verdicts.corrected_from(connection, result["job_id"])
-    if kept:
-        return text
-    job, calls, _ = reads.history(connection, result["job_id"])
-    own = replay(job, calls).settle().answer
-    return None if own == result["output"] or calls[-1].reply.tool_calls else own
+def _is_corrected(record: Record) -> bool:
+    state = replay(record.job, record.history)
+    originals = [state.corrected_from, *(answer.corrected_from for answer in state.earlier)]
+    return any(text is not None for text in originals)
 
 
 def _named(scope: Scope) -> set[int]:
@@ -84,22 +119,3 @@ def _named(scope: Scope) -> set[int]:
         for custom_id in scope.ids
     )
     return {job_ids[0] for job_ids in found if len(job_ids) == 1}
-
-
-def _undoable(connection: Connection, job_ids: list[int], named: set[int]) -> list[int]:
-    rows = [row for row in verdicts.lock(connection, job_ids) if row["reason"] in DECIDED]
-    for row in rows:
-        if row["prior_status"] is None:  # a verdict that was reused, or is from format 0001
-            row["corrected_from"] = text = corrected_from(connection, row)
-            reason = _reason_before(connection, row["job_id"])
-            before = REASONS[reason].status, reason, detail(reason)
-            verdicts.keep_prior(connection, row["job_id"], before, text)
-    return [r["job_id"] for r in rows if r["corrected_from"] is None or r["job_id"] in named]
-
-
-def _reason_before(connection: Connection, job_id: int) -> Reason:
-    job, calls, _ = reads.history(connection, job_id)
-    if (kept := calls[-1].verdict) and kept.reason:
-        return kept.reason
-    doubts = verdicts.doubts(connection, job_id)  # in format 0001, all came from review
-    return next((one for one in doubts if one in job.policy.review_on), doubts[0])

@@ -7,6 +7,8 @@ from batchrunner.api import review
 from batchrunner.api.arguments import Names, listed, one_of
 from batchrunner.api.base import Base
 from batchrunner.api.reports import Result
+from batchrunner.api.scope import Scope
+from batchrunner.core.events import Later
 from batchrunner.core.job import Status
 
 if TYPE_CHECKING:
@@ -45,13 +47,21 @@ class Reviewing(Base):
         variant: str | None = None,
         text: str | None = None,
         seen: Result | None = None,
+        turn: int | None = None,
+        later: Later = "ask",
+        overrule: bool = False,
     ) -> int:
         """Accept answers that are in review, or with `text` a correction. Return how many were.
 
         By its id, a job that failed a check is taken too, and with `text` any failed job but a
         discarded one. With `seen`, a job is taken only while it is as that result shows it.
+        Of a conversation, `turn` takes one answer, and `later` says what a correction does to the
+        turns after it. Raises CheckFailed for a text that fails a check, unless you `overrule` it.
         """
-        return review.decide(self._scope(batch, id, variant), _verdict("approve", seen, text))
+        one_of("choice for later turns", [later], get_args(Later))
+        verdict = Verdict("approve", text, seen and stamp(seen), turn, later)
+        scope = self._scope(batch, id, variant)
+        return review.pass_verdict(scope, self._config, verdict, overrule=overrule)
 
     def discard(
         self,
@@ -62,7 +72,18 @@ class Reviewing(Base):
         seen: Result | None = None,
     ) -> int:
         """Fail answers that are in review. Return how many were."""
-        return review.decide(self._scope(batch, id, variant), _verdict("discard", seen))
+        return self._pass("discard", self._scope(batch, id, variant), seen)
+
+    def refuse(
+        self,
+        id: Names = None,
+        *,
+        batch: Names = None,
+        variant: str | None = None,
+        seen: Result | None = None,
+    ) -> int:
+        """Mark answers that are in review as refusals, never to be sent again. Return how many."""
+        return self._pass("refuse", self._scope(batch, id, variant), seen)
 
     def undo(
         self,
@@ -73,8 +94,7 @@ class Reviewing(Base):
         seen: Result | None = None,
     ) -> int:
         """Take verdicts back, a correction only by its id. Return how many were."""
-        return review.decide(self._scope(batch, id, variant), _verdict("undo", seen))
+        return self._pass("undo", self._scope(batch, id, variant), seen)
 
-
-def _verdict(kind: Kind, seen: Result | None, text: str | None = None) -> Verdict:
-    return Verdict(kind, text, stamp(seen) if seen else None)
+    def _pass(self, kind: Kind, scope: Scope, seen: Result | None) -> int:
+        return review.pass_verdict(scope, self._config, Verdict(kind, seen=seen and stamp(seen)))

@@ -10,7 +10,7 @@ import click
 
 from batchrunner import UsageError
 from batchrunner.cli import advice, flags, values
-from batchrunner.cli.command import Group
+from batchrunner.cli.command import Group, given
 from batchrunner.cli.layout import Line, Span, count, joined
 from batchrunner.cli.shell import Shell
 
@@ -22,6 +22,7 @@ _TAIL = 200
 _DONE = {
     "approve": ("approved", "Approved", "answer"),
     "discard": ("discarded", "Discarded", "answer"),
+    "refuse": ("marked", "Marked as refused", "answer"),
     "undo": ("undone", "Undid", "verdict"),
 }
 
@@ -69,6 +70,7 @@ def list_(shell: Shell, batches: list[str]) -> None:
         advice.Step("Read one in full:", shell.command_on(first, "show")),
         advice.Step("Then approve it:", shell.command_on(first, "review approve")),
         advice.Step("Or discard it:", shell.command_on(first, "review discard")),
+        advice.Step("If it is a refusal:", shell.command_on(first, "review refuse")),
     ]
     shell.console.note("review", advice.lines(steps))
 
@@ -82,15 +84,24 @@ def list_(shell: Shell, batches: list[str]) -> None:
 @_jobs
 @click.option("--text", help="The corrected answer, for one job.")
 @click.option("--text-file", type=values.TEXT_FILE, help="The same, from a file.")
+@click.option("--turn", type=int, metavar="N", help="Of a conversation, only this turn's answer.")
+@click.option(
+    "--later",
+    type=values.choice("ask keep"),
+    help="After a corrected turn: ask the later ones again (the default), or keep them.",
+)
+@click.option("--overrule", is_flag=True, help="Approve it even if it fails a check.")
 @click.pass_obj
-def approve(shell: Shell, jobs: dict[str, Any], text: str | None, text_file: str | None) -> None:
+def approve(
+    shell: Shell, /, jobs: dict[str, Any], text: str | None, text_file: str | None, **how: Any
+) -> None:
     """Accept answers as whole, as they are or corrected.
 
     By its id, a job that failed a check can be approved too, and with --text any failed job but
-    a discarded one. --all takes only the answers in review.
+    a discarded one. --all takes only the answers in review. A correction must pass the checks.
     """
     text = flags.either("--text", text, text_file)
-    _tell(shell, jobs, "approve", shell.queue.approve(**jobs, text=text), text)
+    _tell(shell, jobs, "approve", shell.queue.approve(**jobs, text=text, **given(how)), text)
 
 
 @review.command(examples="batchrunner review discard a1 a2")
@@ -99,6 +110,14 @@ def approve(shell: Shell, jobs: dict[str, Any], text: str | None, text_file: str
 def discard(shell: Shell, jobs: dict[str, Any]) -> None:
     """Fail answers. `retry --reason discarded` asks again."""
     _tell(shell, jobs, "discard", shell.queue.discard(**jobs))
+
+
+@review.command(examples="batchrunner review refuse a1 a2")
+@_jobs
+@click.pass_obj
+def refuse(shell: Shell, jobs: dict[str, Any]) -> None:
+    """Mark answers as refusals, which are never sent again."""
+    _tell(shell, jobs, "refuse", shell.queue.refuse(**jobs))
 
 
 @review.command(examples="batchrunner review undo a1")

@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
-from batchrunner.core.job import Doubt, Reason
 from batchrunner.core.text import is_json, one_line
 
 Outcome = Literal[
@@ -45,6 +44,7 @@ Cause = Literal[
     "limit",  # rejected: a higher limit than the server had taken for this job
     "token",  # the provider's own way to resume did not work
     "missed",  # a continuation whose join has no proof, so it is left out of the answer
+    "mentions",  # its text only speaks of a marker that closes reasoning
     "request_cap",  # output_limit: the provider's cap on one request, not the job's limit
     "worker_lost",  # interrupted: the worker died
 ]
@@ -77,25 +77,23 @@ class ToolResult(Struct):
     is_error: bool = False
 
 
-class Judgement(Struct, omit_defaults=True, gc=False):
+class Judgement(Struct, tag="judgement", omit_defaults=True, gc=False):
     """What a job's checks and its confidence rule made of a whole answer."""
 
-    attempt: int
+    attempt: int = 0
     miss: str | None = None  # how it failed its first check
     broken: bool = False  # it was the check that failed, so the model cannot mend it
     score: float | None = None
     no_score: str | None = None  # why there is none
 
 
-class KeptVerdict(Struct, omit_defaults=True, gc=False):
-    """A person's verdict on the answer that a call is part of."""
+class Mark(Struct, omit_defaults=True, gc=False):
+    """What a person made of the answer that a call is part of, for jobs that would reuse it."""
 
-    kind: Literal["approve", "discard", "undo"]
+    kind: Literal["approve", "discard", "refuse", "undo"]
     at: float
     # The rest is only on the last call of an approved answer.
     text: str | None = None  # the model's, or the person's own
-    reason: Reason | None = None  # the ending that the verdict replaced
-    doubts: tuple[Doubt, ...] = ()
     miss: str | None = None  # the failed check that the person overruled
 
 
@@ -166,15 +164,13 @@ class Call(Struct, gc=False):
     method: Method | None = None
     anchor: str = ""
     echoed: bool = False  # this server is known to repeat the prefill
-    tool_results: tuple[ToolResult, ...] | None = None
     started_at: float = 0.0
     duration_ms: int | None = None
     wording: int = 0  # of a prompted continuation's instruction
     said: str = ""  # the user's message that this call added: a re-ask, or a scripted turn
     server: str | None = None  # its base URL
     via: CallVia = "live"
-    judgement: Judgement | None = None  # of the answer as it stood after this call
     request_key: str | None = None
     reused_from: str | None = None  # the job that bought the reply
     unbilled_usage: Usage | None = None  # what that job was billed
-    verdict: KeptVerdict | None = None
+    verdict: Mark | None = None

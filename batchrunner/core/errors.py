@@ -1,6 +1,7 @@
 """The errors that a caller can act on. Each message names the cause and the fix."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 class BatchrunnerError(Exception):
@@ -23,3 +24,17 @@ class InputError(UsageError):
 
 class DatabaseError(BatchrunnerError):
     """The database cannot be reached, read or written."""
+
+
+class CheckFailed(UsageError):
+    """An answer that a person would approve fails one of its job's checks."""
+
+    def __init__(self, message: str, miss: str) -> None:
+        super().__init__(message)
+        self.miss = miss  # the check's own message
+
+
+class RunStopped(BatchrunnerError):
+    """A run ended with work left, which the same call goes on with."""
+
+    report: Any  # its `RunReport`

@@ -1,6 +1,6 @@
 """A job: its request, and the policy that says what to do about each way a call can end."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -16,6 +16,9 @@ Status = Literal["queued", "running", "succeeded", "failed", "refused", "review"
 OnLength = Literal["fail", "continue", "expand"]
 Via = Literal["live", "batch"]
 Doubt = Literal[
+    "looks_refused",
+    "repeats_itself",
+    "shows_reasoning",
     "stop_at_limit",
     "looks_unfinished",
     "unverified_seam",
@@ -30,7 +33,9 @@ Reason = Literal[
     "tool_use",
     "approved",
     "refused",
+    "marked_refused",
     "cancelled",
+    "withdrawn",
     Doubt,
     "output_limit",
     "continuation_limit",
@@ -65,14 +70,14 @@ class Check(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
 
 class Confidence(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    min: float
-    field: str | None = None
+    min: float | None = None
+    field: str | None = None  # which holds the score; with `logprob`, whose tokens are scored
     logprob: bool = False
     function: str | None = None
 
     def __post_init__(self) -> None:
-        if (self.field is not None) + self.logprob + (self.function is not None) != 1:
-            raise ValueError("give confidence exactly one of field, logprob and function")
+        if (self.field is not None or self.logprob) == (self.function is not None):
+            raise ValueError("give confidence a field, logprob or both; or else a function")
 
 
 class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -82,14 +87,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     max_retries: Bound = 3
     max_turns: Bound = 10
     on_busy: Literal["wait", "fail"] = "wait"
-    review_on: tuple[Doubt, ...] = (
-        "stop_at_limit",
-        "looks_unfinished",
-        "unverified_seam",
-        "broken_seam",
-        "low_confidence",
-        "prompt_cut",
-    )
+    review_on: tuple[Doubt, ...] = get_args(Doubt)
     use_tools: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
     confidence: Confidence | None = None
@@ -99,6 +97,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     reuse: bool = False
     cache_prompt: bool = False
     schema: dict[str, Any] | None = None  # from `recheck`: checked in place of the request's own
+    validator: str | None = None  # `module:Class`, a Pydantic model with validators of its own
 
     @property
     def reasks(self) -> int:
@@ -114,6 +113,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         return sorted(
             {f"tools.{name}" for name in self.use_tools}
             | {f"checks.{judge.function}" for judge in judges if judge and judge.function}
+            | ({f"checks.{self.validator}"} if self.validator else set())
         )
 
 

@@ -29,6 +29,8 @@ class Send(Struct, gc=False):
     token: str | None = None  # which resumes `partial` under the `token` method
     written: int = 0  # the tokens of `partial`, for a provider whose limit counts them too
     resumable: bool = False  # ask for a token, in case the answer is cut
+    lower: tuple[int, ...] = ()  # for an expansion: lower limits that would do, the highest first
+    cache_at: int = 0  # where in the prompt the call marks the end of a shared start
     request_key: str | None = None  # set by the worker, which knows the server
 
     @property
@@ -63,6 +65,7 @@ class Ending(Struct, gc=False):
     detail: str | None = None
     reasoning: str = ""
     doubts: tuple[Doubt, ...] = ()
+    confidence: float | None = None
 
 
 Step = Send | UseTools | Judge | Wait | Ending

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from functools import cache
 from typing import Any
 
 import msgspec
@@ -14,12 +13,10 @@ from batchrunner.answer.reuse import as_answered
 from batchrunner.core.call import (
     Call,
     Cause,
-    Judgement,
-    KeptVerdict,
+    Mark,
     Method,
     Reply,
     ToolCall,
-    ToolResult,
     Usage,
 )
 from batchrunner.core.job import Lane
@@ -160,18 +157,16 @@ def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
         notes.method,
         notes.anchor,
         notes.echoed,
-        row.tool_results and msgspec.json.decode(row.tool_results, type=tuple[ToolResult, ...]),
         row.started_at.timestamp(),
         row.duration_ms,
         notes.wording,
         notes.said,
         row.server,
         row.via or "live",
-        row.judgement and msgspec.json.decode(row.judgement, type=Judgement),
         row.request_key,
         row.reused_from,
         notes.unbilled_usage,
-        row.verdict and msgspec.json.decode(row.verdict, type=KeptVerdict),
+        row.verdict and msgspec.json.decode(row.verdict, type=Mark),
     )
 
 
@@ -179,21 +174,10 @@ READABLE = [sa.cast(c, sa.Text).label(c.name) if c.name == "extra" else c for c 
 
 
 def calls_that_count(connection: Connection, job_ids: Collection[int]) -> dict[int, list[Call]]:
-    """The calls that each job's state follows from, oldest first."""
     found: dict[int, list[Call]] = defaultdict(list)
-    if job_ids:
-        query = _calls_that_count(sql.is_postgres(connection))
-        for row in connection.execute(query, {"ids": sql.as_json(list(job_ids))}):
-            found[row.job_id].append(as_answered(call_from(row)))
+    query = sa.select(*READABLE).join_from(calls, jobs, jobs.c.id == calls.c.job_id)
+    query = query.where(calls.c.job_id.in_(job_ids), ~calls.c.late)
+    query = query.where(calls.c.attempt >= jobs.c.inherits_from).order_by(calls.c.seq)
+    for row in connection.execute(query):
+        found[row.job_id].append(as_answered(call_from(row)))
     return found
-
-
-@cache
-def _calls_that_count(postgres: bool) -> sql.Query:
-    return (
-        sa.select(*READABLE)
-        .join_from(calls, jobs, jobs.c.id == calls.c.job_id)
-        .where(sql.among(postgres, calls.c.job_id), ~calls.c.late)
-        .where(calls.c.attempt >= jobs.c.inherits_from)
-        .order_by(calls.c.job_id, calls.c.seq)
-    )

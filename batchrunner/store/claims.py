@@ -10,12 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.call import Call
 from batchrunner.core.conversation import prompt_of
+from batchrunner.core.events import Event
 from batchrunner.core.job import Job, Policy, Request
-from batchrunner.store import sql
-from batchrunner.store.call_rows import calls_that_count
-from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, jobs, queue, whole_request
+from batchrunner.store import events, sql
+from batchrunner.store.schema import BACK_OF_THE_QUEUE, jobs, queue, whole_request
 
 # A longer request is read by itself, to keep a group's one value far below a database's limit.
 _INLINE_REQUEST = 50_000
@@ -36,7 +35,7 @@ class Claim(Struct, gc=False):
     lane_id: int
     rank: int
     job: Job
-    calls: list[Call]
+    history: list[Event]
     orphaned: bool
     size: int  # of its request
     variant: str
@@ -48,7 +47,7 @@ class _Row(Struct, array_like=True, gc=False):
     lane_id: int
     rank: int
     orphaned: int | bool
-    has_calls: int | bool
+    has_history: int | bool
     attempt: int
     policy: str
     variant: str
@@ -85,7 +84,7 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
     rows = [row for row, before in zip(rows, sizes, strict=False) if before <= want.most_bytes]
     ids = sql.as_json([row.job_id for row in rows])
     connection.execute(_take(postgres), {"ids": ids, "worker": worker_id})
-    history = calls_that_count(connection, [row.job_id for row in rows if row.has_calls])
+    history = events.histories(connection, [row.job_id for row in rows if row.has_history])
     claims = [
         Claim(
             row.job_id,
@@ -157,12 +156,11 @@ def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
         .with_for_update(skip_locked=True)
         .subquery()
     )
-    latest_call = sa.select(sa.func.max(calls.c.seq)).where(calls.c.job_id == jobs.c.id)
     size = sql.Bytes(whole_request)
     return sa.select(
         sql.Gather(
             *waiting.c,
-            latest_call.scalar_subquery().is_not(None),
+            events.has_history(jobs.c.id),
             jobs.c.attempt,
             jobs.c.policy,
             jobs.c.variant,

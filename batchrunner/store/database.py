@@ -56,6 +56,7 @@ def locate(target: str | os.PathLike[str] | None) -> URL:
 class Database:
     def __init__(self, url: URL, *, lock_wait: float = 30, check_idle: bool = True) -> None:
         self.url = url
+        self.config: str | os.PathLike[str] | None = None  # its path, which a migration may need
         self.postgres = url.get_backend_name() == "postgresql"
         self.path = None if self.postgres else Path(url.database or "")
         self._lock_wait = lock_wait

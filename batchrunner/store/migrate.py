@@ -42,7 +42,7 @@ def prepare(database: Database, *, create: bool) -> None:
         if revision is not None:
             _refuse_newer(revision)
             _refuse_live_workers(connection, database)
-        _upgrade(connection)
+        _upgrade(connection, database)
 
 
 def refuse_newer(connection: Connection) -> None:
@@ -98,13 +98,13 @@ def _revision(connection: Connection) -> str | None:
     return connection.execute(_READ_VERSION).scalar()
 
 
-def _upgrade(connection: Connection) -> None:
+def _upgrade(connection: Connection, database: Database) -> None:
     from alembic import command  # slow to import, and needed once in a database's life
     from alembic.config import Config
 
     package = Path(__file__).resolve().parents[1]
     in_wheel = package / "_migrations"
     scripts = in_wheel if in_wheel.is_dir() else package.parent / "migrations"
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "config": database.config})
     config.set_main_option("script_location", str(scripts).replace("%", "%%"))
     command.upgrade(config, "head")

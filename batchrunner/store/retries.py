@@ -1,13 +1,17 @@
 """Starting the next attempt of jobs that have ended, or that wait in a held lane."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
+from batchrunner.answer.retry import repeats_a_refusal
+from batchrunner.core.events import Keeps, Retry
 from batchrunner.core.job import Job, Lane, Reason
-from batchrunner.store import intake, lanes, ledger, schema, sql
+from batchrunner.store import events, history, lanes, ledger, prefixes, schema, sql
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, calls, endings, jobs, queue, whole_request
 
@@ -15,8 +19,18 @@ from batchrunner.store.schema import batches, calls, endings, jobs, queue, whole
 class NextAttempt(NamedTuple):
     job: Job
     lane: Lane
-    inherits: bool
+    keeps: Keeps
     starts_again: bool = False  # it inherits the knowledge of a cut, but none of the text
+
+
+class Attempt(NamedTuple):
+    """The same, as it is stored."""
+
+    job_id: int
+    lane_id: int
+    request: str
+    policy: str
+    keeps: Keeps = "nothing"
 
 
 class Which(NamedTuple):
@@ -36,8 +50,9 @@ def revised(
     """Lock the jobs that are still as `which` says, and work out their next attempts."""
     state = endings if which.reasons else queue
     reason = endings.c.reason if which.reasons else sa.null()
+    doubts = sa.cast(endings.c.doubts, sa.Text) if which.reasons else sa.null()
     query = (
-        sa.select(jobs.c.id, reason, whole_request, jobs.c.policy, jobs.c.attempt)
+        sa.select(jobs.c.id, reason, doubts, whole_request, jobs.c.policy, jobs.c.attempt)
         .add_columns(*lanes.DESCRIPTION)
         .join_from(jobs, state, state.c.job_id == jobs.c.id)
         .join(schema.lanes, schema.lanes.c.id == jobs.c.lane_id)
@@ -47,10 +62,12 @@ def revised(
         .where(sa.true() if which.lane_ids is None else jobs.c.lane_id.in_(which.lane_ids))
         .with_for_update(of=state)
     )
-    return {
-        job_id: revise(job_from(request, policy, attempt), Lane(*lane), why)
-        for job_id, why, request, policy, attempt, *lane in connection.execute(query)
-    }
+    found = {}
+    for job_id, why, listed, request, policy, attempt, *lane in connection.execute(query):
+        one = revise(job_from(request, policy, attempt), Lane(*lane), why)
+        if not repeats_a_refusal(why, msgspec.json.decode(listed or "[]"), one.keeps):
+            found[job_id] = one
+    return found
 
 
 def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAttempt]) -> None:
@@ -59,15 +76,28 @@ def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAt
         return
     lane_ids = lanes.ids_of(connection, batch_id, (one.lane for one in next_attempts.values()))
     attempts = [
-        intake.Attempt(
-            i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), inherit
-        )
-        for i, (job, lane, inherit, _) in next_attempts.items()
+        Attempt(i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), keeps)
+        for i, (job, lane, keeps, _) in next_attempts.items()
     ]
     ledger.write_off(connection, list(next_attempts))
     for table in (queue, endings):
         connection.execute(table.delete().where(table.c.job_id.in_(list(next_attempts))))
-    intake.restart(connection, attempts)
+    restart(connection, attempts)
+
+
+def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
+    """Queue the next attempt of a batch's jobs, whose queue rows or endings are removed."""
+    job_ids = [attempt.job_id for attempt in attempts]
+    batch = connection.scalar(sa.select(jobs.c.batch_id).filter_by(id=job_ids[0]))
+    requests = [attempt.request for attempt in attempts]
+    splits = prefixes.share(connection, batch, requests, jobs.c.id.in_(job_ids))
+    records = [
+        attempt._asdict() | {"prefix_id": prefix_id, "request": rest}
+        for attempt, (prefix_id, rest) in zip(attempts, splits, strict=True)
+    ]
+    connection.execute(_next_attempt(), records)
+    events.append(connection, {attempt.job_id: [Retry(attempt.keeps)] for attempt in attempts})
+    history.enqueue(connection, job_ids)
 
 
 def with_pieces(connection: Connection, job_ids: Collection[int]) -> set[int]:
@@ -90,3 +120,12 @@ def end_waits(connection: Connection, batch_id: int, job_ids: Sequence[int] | No
     if job_ids is not None:
         waiting = waiting.where(queue.c.job_id.in_(job_ids))
     return connection.execute(waiting.values(not_before=0.0)).rowcount
+
+
+@cache
+def _next_attempt() -> sa.Update:
+    """Row by row: as one JSON value, a photo would be in memory several times more."""
+    afresh = sa.bindparam("keeps", type_=sa.Text) == "nothing"
+    first_that_counts = sa.case((afresh, jobs.c.attempt + 1), else_=jobs.c.inherits_from)
+    chosen = jobs.update().where(jobs.c.id == sa.bindparam("job_id"))
+    return chosen.values(attempt=jobs.c.attempt + 1, inherits_from=first_that_counts)

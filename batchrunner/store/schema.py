@@ -10,13 +10,19 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
 
 from batchrunner.store.sql import Id, Json, Time
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "batchrunner_version"
 BACK_OF_THE_QUEUE = 2**40  # added to a rank
 
 metadata = sa.MetaData()
 
 _Key = Text().with_variant(Text(collation="C"), "postgresql")  # of a request; bytes compare fastest
+
+
+def _partial(name: str, *columns: str, where: str) -> sa.Index:
+    """migrations/env.py adds Postgres's word for it: naming that dialect imports it, slowly."""
+    return sa.Index(name, *columns, sqlite_where=sa.text(where))
+
 
 batches = Table(
     "batchrunner_batches",
@@ -26,6 +32,7 @@ batches = Table(
     Column("last_position", BigInteger, nullable=False),
     Column("columns", Text, nullable=False),  # metadata keys in order, which jsonb would lose
     Column("created_at", Time, nullable=False),
+    Column("seen_at", Time),  # when one submit last held all of its jobs but the withdrawn
     sa.Index("batchrunner_batches_name", "name", unique=True),
     sqlite_autoincrement=True,
 )
@@ -44,7 +51,6 @@ lanes = Table(
     Column("hold_notes", Text),  # the rest of that `core.hold.Hold`
     Column("via", Text, nullable=False, server_default="live"),
     Column("upload_cap", Integer),  # the most lines in its next upload, after one that failed
-    Column("unkeyed_through", BigInteger),  # the last position whose calls may be of format 0001
     sa.Index("batchrunner_lanes_batch", "batch_id"),
     sqlite_autoincrement=True,
 )
@@ -67,6 +73,12 @@ jobs = Table(
     Column("request", Text, nullable=False),  # text, since jsonb reorders keys
     Column("prefix_id", BigInteger),  # if set, `request` is only what follows that prefix
     Column("sampled", Boolean),  # queued ahead of its input's other rows, so `position` will change
+    Column("recipe", Text),  # a digest of the templates and settings that made its row a request
+    Column("source_id", BigInteger),  # `core.origin.Origin`: the job whose answer gave its row
+    Column("parts", Text),  # the rest of that `Origin`
+    Column("parent", Text),  # that of the last of its `parts`, to find its fellows by
+    Column("seen_at", Time),  # when its row was last submitted again; see also the batch's
+    _partial("batchrunner_jobs_parent", "batch_id", "parent", where="parent IS NOT NULL"),
     sa.Index("batchrunner_jobs_identity", "batch_id", "custom_id", "variant", unique=True),
     sa.Index("batchrunner_jobs_position", "batch_id", "position", unique=True),
     sqlite_autoincrement=True,
@@ -86,11 +98,6 @@ prefixes = Table(
 
 _prefix = sa.select(prefixes.c.text).where(prefixes.c.id == jobs.c.prefix_id).scalar_subquery()
 whole_request = sa.func.coalesce(_prefix + jobs.c.request, jobs.c.request).label("request")
-
-
-def _partial(name: str, *columns: str, where: str) -> sa.Index:
-    """migrations/env.py adds Postgres's word for it: naming that dialect imports it, slowly."""
-    return sa.Index(name, *columns, sqlite_where=sa.text(where))
 
 
 queue = Table(
@@ -124,11 +131,7 @@ endings = Table(
     Column("output", Text),
     Column("partial_output", Text),
     Column("reasoning", Text),
-    # What a person's verdict replaced, so that it can be undone.
-    Column("prior_status", Text),
-    Column("prior_reason", Text),
-    Column("prior_detail", Text),
-    Column("corrected_from", Text),  # the model's own text, if `output` is a person's instead
+    Column("confidence", Double),
     sa.CheckConstraint(
         "(status = 'succeeded') = (output IS NOT NULL)", name="batchrunner_output_is_whole"
     ),
@@ -161,19 +164,29 @@ calls = Table(
     Column("duration_ms", BigInteger),
     Column("error", Text),
     Column("notes", Text),  # what decisions need beyond the public columns: `call_rows.Notes`
-    Column("tool_results", Text),
     Column("extra", Json),
     Column("text", Text),
     Column("reasoning", Text),
     Column("via", Text),  # NULL is live
     Column("server", Text),
-    Column("judgement", Text),  # what the checks made of the answer that this call completed
     Column("request_key", _Key),  # set if the reply could serve an equal request
     Column("reused_from", Text),
-    Column("verdict", Text),  # `core.call.KeptVerdict`, which outlasts the job's ending
+    Column("verdict", Text),  # `core.call.Mark`, which outlasts the job's attempt
     Column("verdict_at", Double),
     _partial("batchrunner_calls_key", "request_key", "job_id", where="request_key IS NOT NULL"),
     _partial("batchrunner_calls_verdict", "request_key", "verdict_at", where="verdict IS NOT NULL"),
+)
+
+# The rest of a job's history.
+events = Table(
+    "batchrunner_events",
+    metadata,
+    Column("job_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("after_call", Integer, nullable=False),  # the `seq` of the job's latest call then, or 0
+    Column("attempt", Integer, nullable=False),
+    Column("at", Time, nullable=False),
+    Column("body", Text, nullable=False),  # `core.events.Occurrence`
 )
 
 # Running totals of `calls`, so that `status` and budgets read a few rows. Each worker has rows of
@@ -249,6 +262,32 @@ lines = Table(
     sa.Index("batchrunner_lines_upload", "upload_id", "number"),
 )
 
+# One draw of `escalate` over a batch's jobs.
+escalations = Table(
+    "batchrunner_escalations",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("batch_id", BigInteger, nullable=False),
+    Column("notes", Text, nullable=False),  # `store.escalations.Draw`
+    sqlite_autoincrement=True,
+)
+
+# A job as its latest escalation found it. Its lots are stored before any call, and never redrawn.
+candidates = Table(
+    "batchrunner_candidates",
+    metadata,
+    Column("job_id", Id, primary_key=True, autoincrement=False),
+    Column("escalation_id", BigInteger, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("confidence", Double),
+    Column("answer", Text),  # a digest; NULL if it had no whole one
+    Column("tiebreak", Double, nullable=False),
+    Column("lot", Double, nullable=False),  # the lowest are the sample
+    Column("why", Text),  # it goes to the large model; NULL if it keeps its answer
+    sa.Index("batchrunner_candidates_escalation", "escalation_id", "job_id"),
+)
+
 # The migrations define the view; this only lets queries name its columns.
 results = sa.table(
     "results",
@@ -272,4 +311,5 @@ results = sa.table(
     sa.column("submitted_at", Time),
     sa.column("finished_at", Time),
     sa.column("reused_from", Text),
+    sa.column("confidence", Double),
 )

@@ -8,13 +8,12 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.call import Call
+from batchrunner.core.events import Event
 from batchrunner.core.job import Job
 from batchrunner.core.upload import Sent, Upload
-from batchrunner.store import ledger, sql, uploads, writes
-from batchrunner.store.call_rows import calls_that_count
+from batchrunner.store import events, history, ledger, sql, uploads, writes
 from batchrunner.store.claims import job_from
-from batchrunner.store.schema import calls, endings, jobs, lines, queue, whole_request
+from batchrunner.store.schema import calls, jobs, lines, queue, whole_request
 from batchrunner.store.writes import Write
 
 _SENT = msgspec.json.Decoder(Sent)
@@ -24,7 +23,7 @@ class Line(Struct, gc=False):
     job_id: int
     sent: Sent
     job: Job | None  # None if it has been deleted
-    calls: list[Call]
+    history: list[Event]
     held: bool  # false if it has been cancelled or deleted
 
 
@@ -46,7 +45,6 @@ def store(
     upload: Upload,
     job_ids: Collection[int],
     settle: Callable[[Line], Write],
-    text_of: Callable[[Job, list[Call]], str],
     *,
     lost: bool,
 ) -> list[Write]:
@@ -65,7 +63,7 @@ def store(
         entries.post(connection)
     for line, write in zip(out, settled, strict=True):
         if line.job and write.call and not line.held:
-            _keep_for_retry(connection, line.job_id, text_of(line.job, [*line.calls, write.call]))
+            _keep_for_retry(connection, line.job_id)
     return settled
 
 
@@ -83,19 +81,18 @@ def _take(connection: Connection, upload_id: int, job_ids: Collection[int]) -> l
             connection.execute(_jobs(postgres), ids).scalar_one()
         )
     }
-    history = calls_that_count(connection, found)
+    histories = events.histories(connection, found)
     return [
-        Line(i, _SENT.decode(text), found.get(i), history[i], holders.get(i) == -upload_id)
+        Line(i, _SENT.decode(text), found.get(i), histories[i], holders.get(i) == -upload_id)
         for i, text in sent
     ]
 
 
-def _keep_for_retry(connection: Connection, job_id: int, text: str) -> None:
+def _keep_for_retry(connection: Connection, job_id: int) -> None:
     """A cancelled job stays cancelled, but its paid line is no late call: a retry inherits it."""
     latest = connection.scalar(sa.select(sa.func.max(calls.c.seq)).filter_by(job_id=job_id))
     connection.execute(calls.update().filter_by(job_id=job_id, seq=latest).values(late=False))
-    cancelled = endings.update().filter_by(job_id=job_id, status="cancelled")
-    connection.execute(cancelled.values(partial_output=text or None))
+    history.write(connection, history.lock(connection, [job_id]))
 
 
 @cache

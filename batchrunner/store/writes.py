@@ -4,7 +4,7 @@ Each change of state is conditional on the worker still holding the claim. A cal
 either way, because it was paid for: without the claim it is `late`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -13,13 +13,14 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.call import Call, Judgement, ToolResult
+from batchrunner.core.call import Call
+from batchrunner.core.events import Occurrence
 from batchrunner.core.job import Doubt, Lane
 from batchrunner.core.money import Spend
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.core.upload import HandOver
 from batchrunner.money.budget import Grant
-from batchrunner.store import ledger, sql, uploads
+from batchrunner.store import events, ledger, sql, uploads
 from batchrunner.store.call_rows import CallRow, row_for
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue
 
@@ -32,8 +33,7 @@ class Write(Struct, gc=False):
     lane: Lane
     call: Call | None = None
     then: Ending | Wait | HandOver | None = None  # None keeps the claim
-    tool_results: tuple[ToolResult, ...] | None = None
-    judgement: Judgement | None = None  # kept with the job's latest call
+    events: Sequence[Occurrence] = ()  # after the call
     reserve: Spend | None = None  # asked for; beside a call, what was reserved for that
     lost: bool = False  # the worker already knows that this claim is gone
 
@@ -48,6 +48,7 @@ class EndingRow(Struct, omit_defaults=True, gc=False):
     detail: str | None = None
     reasoning: str | None = None
     doubts: tuple[Doubt, ...] | None = None
+    confidence: float | None = None
 
 
 _HELD = msgspec.json.Decoder(list[tuple[int, int | bool, float | None, int | None]])
@@ -68,7 +69,7 @@ def store(
     ended: list[EndingRow] = []
     requeued: list[dict[str, Any]] = []
     handed: dict[int, HandOver] = {}
-    judged: dict[int, Judgement] = {}
+    happened: dict[int, Sequence[Occurrence]] = {}
     entries = ledger.Entries(worker_id)
     for write in writes:
         job_id, call, then = write.job_id, write.call, write.then
@@ -84,10 +85,8 @@ def store(
             on_time.append(row_for(job_id, write.lane, call, late=False))
             reserved = Spend(usd or 0.0, tokens) if tokens else None
             entries.add_call(write.batch_id, write.lane, call, reserved)
-        if write.tool_results is not None:
-            _attach_tool_results(connection, job_id, write.tool_results)
-        if write.judgement:
-            judged[job_id] = write.judgement
+        if write.events:
+            happened[job_id] = write.events
         if isinstance(then, Ending):
             ended.append(ending_row(job_id, write.batch_id, then))
         elif isinstance(then, HandOver):
@@ -103,7 +102,7 @@ def store(
     if requeued:
         connection.execute(_settle(postgres), {"records": sql.as_json(requeued)})
     uploads.hand_over(connection, worker_id, handed)
-    attach_judgements(connection, judged)
+    events.append(connection, happened)
     end(connection, ended)
     entries.post(connection)
     return results
@@ -121,6 +120,7 @@ def ending_row(job_id: int, batch_id: int, ending: Ending) -> EndingRow:
         ending.detail,
         ending.reasoning or None,
         ending.doubts or None,
+        ending.confidence,
     )
 
 
@@ -132,30 +132,10 @@ def end(connection: Connection, rows: Sequence[EndingRow]) -> None:
         connection.execute(_dequeue(postgres), {"ids": sql.as_json([row.job_id for row in rows])})
 
 
-def attach_judgements(connection: Connection, judged: Mapping[int, Judgement]) -> None:
-    if judged:
-        rows = [{"job_id": i, "judgement": sql.as_json(one)} for i, one in judged.items()]
-        connection.execute(_judge(sql.is_postgres(connection)), {"records": sql.as_json(rows)})
-
-
 def _append_late(connection: Connection, row: CallRow) -> None:
     """One at a time, since the same group may hold another call of the same job."""
     statement = _append_calls(sql.is_postgres(connection), True)
     connection.execute(statement, {"records": sql.as_json([row])})
-
-
-def _attach_tool_results(
-    connection: Connection, job_id: int, results: tuple[ToolResult, ...]
-) -> None:
-    asked = calls.alias()
-    latest = sa.select(sa.func.max(asked.c.seq)).where(
-        asked.c.job_id == job_id, asked.c.outcome == "tool_use", ~asked.c.late
-    )
-    connection.execute(
-        calls.update()
-        .where(calls.c.job_id == job_id, calls.c.seq == latest.scalar_subquery())
-        .values(tool_results=sql.as_json(results))
-    )
 
 
 @cache
@@ -186,17 +166,6 @@ def _append_calls(postgres: bool, late: bool) -> sa.Insert:
     if late:  # the job may have been deleted meanwhile
         rows = rows.where(sa.exists().where(jobs.c.id == new.c.job_id))
     return calls.insert().from_select(list(values), rows)
-
-
-@cache
-def _judge(postgres: bool) -> sa.Update:
-    new, own = sql.records(postgres, job_id=sa.BigInteger(), judgement=sa.Text()), calls.alias()
-    latest = sa.select(sa.func.max(own.c.seq)).where(own.c.job_id == new.c.job_id, ~own.c.late)
-    its_call = (
-        calls.c.job_id == new.c.job_id,
-        calls.c.seq == latest.correlate(new).scalar_subquery(),
-    )
-    return calls.update().where(*its_call).values(judgement=new.c.judgement)
 
 
 @cache

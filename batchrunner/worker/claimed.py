@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from batchrunner.answer.decide import decide
 from batchrunner.core.call import Call
+from batchrunner.core.events import Occurrence, calls_in
 from batchrunner.core.money import Spend
 from batchrunner.core.steps import Step
 from batchrunner.servers.http import Transfer
@@ -70,7 +71,7 @@ class ClaimedJob:
     ) -> None:
         self.id = claim.job_id
         self.job = claim.job
-        self.calls = claim.calls
+        self.history = claim.history
         self.orphaned = claim.orphaned
         self.size = claim.size
         self.variant = claim.variant
@@ -81,11 +82,19 @@ class ClaimedJob:
         self.term = term  # of the worker's lease, when a commit last found the claim held
         self._outbox = outbox
 
-    def decide(self, *, waited: bool = True) -> Step:
-        return decide(self.job, self.calls, self.channel.traits, waited=waited)
+    @property
+    def calls(self) -> list[Call]:
+        return calls_in(self.history)
 
-    def write(self, call: Call | None = None) -> Write:
-        return Write(self.id, self.where.batch_id, self.where.lane, call)
+    def decide(self, *, waited: bool = True) -> Step:
+        return decide(self.job, self.history, self.channel.traits, waited=waited)
+
+    def write(self, call: Call | None = None, *events: Occurrence) -> Write:
+        return Write(self.id, self.where.batch_id, self.where.lane, call, events=events)
+
+    def add(self, *events: Occurrence) -> Write:
+        self.history += events
+        return self.write(None, *events)
 
     def store(self, write: Write) -> "asyncio.Future[WriteResult]":
         self.unstored = None

@@ -4,13 +4,13 @@ import random
 import time
 from collections.abc import Iterable
 
-from batchrunner.answer.chain import replay
 from batchrunner.answer.conclude import Evidence, conclude
-from batchrunner.answer.decide import given_up
-from batchrunner.answer.reuse import as_billed
+from batchrunner.answer.history import replay
+from batchrunner.answer.reuse import as_billed, verdicts_on
 from batchrunner.answer.waits import MAX_WORKERS_LOST
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.errors import UsageError
+from batchrunner.core.events import GivenUp, ToolResults
 from batchrunner.core.steps import Ending, Judge, Send, Step, UseTools, Wait
 from batchrunner.functions.judging import Judging
 from batchrunner.functions.toolbox import Toolbox
@@ -44,7 +44,7 @@ class JobRunner:
         self._running = running
 
     async def run(self, job: ClaimedJob) -> None:
-        step = await self._pick_up(job) if job.calls or job.orphaned else job.decide()
+        step = await self._pick_up(job) if job.history or job.orphaned else job.decide()
         while step is not None:
             if isinstance(step, Send):
                 step = await self._send(job, step)
@@ -63,9 +63,9 @@ class JobRunner:
             reply = Reply("interrupted", error="the worker died", cause="worker_lost")
             send = step if isinstance(step, Send) else Send("turn")
             evidence = Evidence(job.channel.traits, time.time())
-            job.calls.append(call := conclude(job.job, job.calls, send, reply, evidence))
+            job.history.append(call := conclude(job.job, job.calls, send, reply, evidence))
             step = job.decide()
-        if replay(job.job, job.calls).used.workers_lost == MAX_WORKERS_LOST - 1:
+        if replay(job.job, job.history).used.workers_lost == MAX_WORKERS_LOST - 1:
             # Jobs that only ran beside a killer are on their last life too: one runs at a time,
             # and only once the commit below has released the others.
             job.on_last_life = not any(other.on_last_life for other in self._running)
@@ -78,16 +78,19 @@ class JobRunner:
             request = self._toolbox.as_offered(job.job)
             path, fields = channel.server.protocol.encode(request, send, channel.traits)
         except UsageError as error:  # the endpoint's protocol was changed after the submit
-            return given_up(job.job, job.calls, "rejected", f"it cannot be sent: {error}")
+            write = job.add(GivenUp("rejected", f"it cannot be sent: {error}"))
+            return await _store(job, write, job.decide())
         source = self._uploads if job.where.lane.via == "batch" else self._live
         send.request_key = self._stored.key_of(job, request, send)
         got = await self._stored.ask(job, request, send) if job.job.policy.reuse else None
         got = got or await source.ask(job, send, path, fields)
         if not isinstance(got, Call):
             return got
-        job.calls.append(got)
+        job.history.append(got)
         if got.via == "reused":
-            return await _store(job, job.write(as_billed(got)), job.decide())
+            write = job.add(*verdicts_on(job.job, job.history, got))
+            write.call = as_billed(got)
+            return await _store(job, write, job.decide())
         write = job.write(got)
         write.reserve = job.reserved  # the queue's record of it goes with a cancelled job
         return await _store(job, write, job.decide(waited=False))
@@ -98,18 +101,13 @@ class JobRunner:
         using = self._toolbox.use(step.tool_calls, job.job.policy.use_tools)
         if (results := await job.abortable("working", using)) is None:
             return Wait()
-        asked = next(call for call in reversed(job.calls) if call.reply.outcome == "tool_use")
-        write = job.write()
-        write.tool_results = asked.tool_results = results
-        return await _store(job, write, job.decide())
+        return await _store(job, job.add(ToolResults(results)), job.decide())
 
     async def _judge(self, job: ClaimedJob, step: Judge) -> Step | None:
         judging = self._judging.judge(job.job, job.calls, step)
         if (judgement := await job.abortable("working", judging)) is None:
             return Wait()
-        write = job.write()
-        write.judgement = job.calls[-1].judgement = judgement
-        return await _store(job, write, job.decide())
+        return await _store(job, job.add(judgement), job.decide())
 
 
 async def _store(job: ClaimedJob, write: Write, step: Step) -> Step | None:

@@ -8,9 +8,10 @@ from collections import Counter
 from functools import partial
 
 from batchrunner import log
-from batchrunner.answer.decide import given_up
+from batchrunner.answer.decide import decide
 from batchrunner.config import Config
 from batchrunner.core.errors import BatchrunnerError
+from batchrunner.core.events import GivenUp
 from batchrunner.core.options import Options
 from batchrunner.core.process import Activity
 from batchrunner.core.steps import Ending, Wait
@@ -192,8 +193,10 @@ class Pool:
             self._internal_errors += 1
             if self._internal_errors >= MAX_INTERNAL_ERRORS:
                 self.stop.ask("blocked", self._options.grace)
-            write = job.write(job.unstored)
-            write.then = given_up(job.job, [], "internal_error")  # its calls may be the cause
+            write = job.write(job.unstored, fault := GivenUp("internal_error"))
+            ending = decide(job.job, [fault], job.channel.traits)  # its calls may be the cause
+            assert isinstance(ending, Ending)
+            write.then = ending
             await job.store(write)
         if job in self.running:
             self._let_go(job)

@@ -8,6 +8,7 @@ from itertools import groupby, islice, takewhile
 
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
+from batchrunner.core.events import calls_in
 from batchrunner.core.options import Options
 from batchrunner.core.steps import Ending
 from batchrunner.functions.toolbox import Toolbox
@@ -156,7 +157,8 @@ class Scheduler:
     def enter(self, where: OpenLane, claim: Claim) -> Channel:
         """Count a claimed job, and choose its server."""
         self._count(where, claim.size, +1)
-        before = next((c.server for c in reversed(claim.calls) if c.reply.has_output), None)
+        calls = calls_in(claim.history)
+        before = next((c.server for c in reversed(calls) if c.reply.has_output), None)
         route = self.routes[where.lane.endpoint]
         channel = route.assign(where.lane.model, before)
         claim.probe |= len(route.servers) > 1 and bool(channel.suspicion)  # the others do the rest

@@ -6,8 +6,17 @@ import msgspec
 import pytest
 
 from batchrunner.answer.decide import decide
-from batchrunner.core.call import Call, Judgement, KeptVerdict, Reply, ToolCall, ToolResult
+from batchrunner.core.call import Call, Judgement, Reply, ToolCall, ToolResult
 from batchrunner.core.endpoint import Traits
+from batchrunner.core.events import (
+    GivenUp,
+    Recheck,
+    Retry,
+    Return,
+    ToolResults,
+    Verdict,
+    Withdrawal,
+)
 from batchrunner.core.job import Check, Confidence, Job, Policy
 from batchrunner.core.steps import Ending, Judge, Send, UseTools, Wait
 
@@ -24,7 +33,9 @@ def job(attempt=1, **keys):
     return Job({"max_tokens": 20, **keys}, Policy(**policy), attempt)
 
 
-def call(outcome, text="", **keys):
+def call(outcome, text="", then=None, **keys):
+    if then:
+        return [call(outcome, text, **keys), then]
     asked = {key: keys.pop(key) for key in list(keys) if key in Call.__struct_fields__}
     if asked.get("method"):
         asked.setdefault("kind", "continuation")
@@ -65,14 +76,18 @@ TOOLS = job(use_tools=("lookup",), max_turns=2)
 DROP = call("dropped")
 LOST = call("interrupted", cause="worker_lost")
 PASSED_OVER = call("busy", cause="passed_over")
-ROUND = call("tool_use", tool_calls=LOOKUP, tool_results=RESULT)
+ROUND = call("tool_use", tool_calls=LOOKUP, then=ToolResults(RESULT))
 LONG = "x" * 64
 CHECKS = (Check(pattern="yes"),)
 CHECKED, REASKED = job(checks=CHECKS), job(checks=CHECKS, on_check_failed="reask", max_reasks=1)
-MISS = Judgement(1, "it says no")
-NO = call("finished", "no", judgement=MISS)
-APPROVED = call("finished", "no", verdict=KeptVerdict(kind="approve", at=1.0, text="yes"))
+MISS = Judgement(miss="it says no")
+NO = call("finished", "no", then=MISS)
+APPROVED = call("finished", "no", then=Verdict("approve", "yes"))
 SCRIPT = job(turns=["And?"], on_length="continue", max_continuations=1)
+SORRY = "I'm sorry, but I can't assist with that."
+DOUBTED = call("finished", "One", output_tokens=20)
+TWO = call("finished", "Two", kind="follow_up", said="And?")
+APPROVE, UNDO, CANCEL = Verdict("approve"), Verdict("undo"), GivenUp("cancelled")
 
 # fmt: off
 TABLE = {
@@ -95,7 +110,7 @@ TABLE = {
     "a doubt not under review": (job(review_on=()), [call("finished", "Hi", output_tokens=21)], PROMPT, whole("Hi", "stop_at_limit")),
     "a trailing colon": (job(stop="\n"), [call("finished", "Here:")], PROMPT, doubted("looks_unfinished", "Here:")),
     "an open fence": (job(stop=["#"]), [call("finished", "```\na")], PROMPT, doubted("looks_unfinished", "```\na")),
-    "half a JSON document": (job(stop="}", response_format=JSON), [call("finished", "{", judgement=MISS)], PROMPT, doubted("looks_unfinished", "{")),
+    "half a JSON document": (job(stop="}", response_format=JSON), [call("finished", "{", then=MISS)], PROMPT, doubted("looks_unfinished", "{")),
     "a colon with no stop sequences": (job(), [call("finished", "Here:")], PROMPT, whole("Here:")),
 
     "a cut fails by default": (job(), [cut()], PREFILL, ends("failed", "output_limit", OPENING)),
@@ -130,7 +145,7 @@ TABLE = {
 
     "expand": (EXPAND, [cut()], PREFILL, sends("expansion", 40)),
     "expand twice": (EXPAND, [cut(), cut(kind="expansion", max_tokens=40)], PROMPT, sends("expansion", 80)),
-    "expand no more": (EXPAND, [cut(), *[cut("b", kind="expansion")] * 2], PROMPT, ends("failed", "continuation_limit", "b")),
+    "expand no more": (EXPAND, [cut(), *[cut("b", kind="expansion")] * 2], PROMPT, ends("failed", "continuation_limit", OPENING)),
     "expand to the endpoint's most": (EXPAND, [cut()], Traits(max_output_tokens=30), sends("expansion", 30)),
     "already at the endpoint's most": (EXPAND, [cut()], Traits(max_output_tokens=20), ends("failed", "continuation_limit", OPENING)),
     "expand from the server's own limit": (job(on_length="expand", max_tokens=None), [cut(max_tokens=None, output_tokens=50)], PROMPT, sends("expansion", 100)),
@@ -191,18 +206,18 @@ TABLE = {
     "too many of them": (job(), [call("busy", cause="unanswered")] * 5, PROMPT, ends("failed", "unanswered")),
 
     "an answer is judged": (CHECKED, [call("finished", "no")], PROMPT, ("judge", "no")),
-    "and passes": (CHECKED, [call("finished", "yes", judgement=Judgement(1))], PROMPT, whole("yes")),
+    "and passes": (CHECKED, [call("finished", "yes", then=Judgement())], PROMPT, whole("yes")),
     "or misses": (CHECKED, [NO], PROMPT, ends("failed", "check_failed", "no")),
-    "a retry judges anew": (job(2, checks=CHECKS), [NO], PROMPT, ("judge", "no")),
+    "a retry judges anew": (job(2, checks=CHECKS), [NO, Retry("pieces")], PROMPT, ("judge", "no")),
     "a check that kills workers": (CHECKED, [call("finished", "no"), *[LOST] * 5], PROMPT, ends("failed", "worker_lost", "no")),
     "a reused correction outlives a lost worker": (CHECKED, [APPROVED, LOST], PROMPT, ("judge", "yes")),
-    "but not five": (CHECKED, [APPROVED, *[LOST] * 5], PROMPT, ends("failed", "worker_lost", "no")),
-    "a low score": (job(confidence=Confidence(0.5, "p")), [call("finished", "a", judgement=Judgement(1, score=0.4))], PROMPT, doubted("low_confidence", "a")),
+    "but not five": (CHECKED, [APPROVED, *[LOST] * 5], PROMPT, ends("failed", "worker_lost", "yes")),
+    "a low score": (job(confidence=Confidence(0.5, "p")), [call("finished", "a", then=Judgement(score=0.4))], PROMPT, doubted("low_confidence", "a")),
     "a miss is asked again": (REASKED, [NO], PROMPT, sends("reask", 20)),
     "also after a drop": (REASKED, [NO, call("dropped", kind="reask", said="Again")], PROMPT, sends("reask", 20)),
-    "and may then pass": (REASKED, [NO, call("finished", "yes", kind="reask", said="Again", judgement=Judgement(1))], PROMPT, whole("yes")),
-    "but only so often": (REASKED, [NO, call("finished", "nay", kind="reask", said="Again", judgement=MISS)], PROMPT, ends("failed", "check_failed", "nay")),
-    "never for a broken check": (REASKED, [call("finished", "no", judgement=Judgement(1, "NameError", broken=True))], PROMPT, ends("failed", "check_failed", "no")),
+    "and may then pass": (REASKED, [NO, call("finished", "yes", kind="reask", said="Again", then=Judgement())], PROMPT, whole("yes")),
+    "but only so often": (REASKED, [NO, call("finished", "nay", kind="reask", said="Again", then=MISS)], PROMPT, ends("failed", "check_failed", "nay")),
+    "never for a broken check": (REASKED, [call("finished", "no", then=Judgement(miss="NameError", broken=True))], PROMPT, ends("failed", "check_failed", "no")),
     "nor after a refusal": (REASKED, [NO, call("refused", "No.", kind="reask", said="Again")], PROMPT, ends("refused", "refused", "No.")),
 
     "a scripted turn": (SCRIPT, [call("finished", "One")], PROMPT, sends("follow_up", 20)),
@@ -210,13 +225,50 @@ TABLE = {
     "each answer has its own continuations": (SCRIPT, [cut("a"), prefilled("finished", "b"), cut("c", kind="follow_up", said="And?")], PREFILL, sends("continuation", 20, "c", "prefill")),
     "a doubt about an earlier answer stands": (SCRIPT, [call("finished", "One", output_tokens=20), call("finished", "Two", kind="follow_up", said="And?")], PROMPT, doubted("stop_at_limit", "Two")),
     "a refusal ends the conversation": (SCRIPT, [call("refused", "No.")], PROMPT, ends("refused", "refused", "No.")),
+
+    "a refusal in prose": (job(), [call("finished", SORRY)], PROMPT, doubted("looks_refused", SORRY)),
+    "leads other doubts": (SCRIPT, [DOUBTED, call("finished", SORRY, kind="follow_up", said="And?")], PROMPT, ends("review", "looks_refused", SORRY, ("stop_at_limit", "looks_refused"))),
+    "is listed where refusals are studied": (job(review_on=()), [call("finished", SORRY)], PROMPT, whole(SORRY, "looks_refused")),
+    "is never asked again": (REASKED, [call("finished", SORRY), MISS], PROMPT, ends("refused", "refused", SORRY, ("looks_refused",))),
+    "nor continued": (GO_ON, [cut(SORRY)], PREFILL, doubted("looks_refused", SORRY)),
+    "nor expanded": (job(on_length="expand", review_on=()), [cut(SORRY)], PROMPT, ends("refused", "refused", SORRY, ("looks_refused",))),
+    "until a person says that it is none": (GO_ON, [cut(SORRY), APPROVE], PREFILL, sends("continuation", 20, SORRY, "prefill")),
+    "a broken check proves no refusal": (REASKED, [call("finished", SORRY), Judgement(miss="NameError", broken=True)], PROMPT, doubted("looks_refused", SORRY)),
+    "JSON leaves its fence": (job(response_format=JSON), [call("finished", "```json\n{}\n```"), Judgement()], PROMPT, whole("{}")),
+    "a failed expansion keeps the cut text": (EXPAND, [cut(), call("server_error", kind="expansion")], PROMPT, ends("failed", "server_error", OPENING)),
+    "a failed re-ask keeps the answer": (REASKED, [NO, call("rejected", kind="reask", said="Again")], PROMPT, ends("failed", "rejected", "no")),
+
+    "an approval": (job(), [DOUBTED, APPROVE], PROMPT, ends("succeeded", "approved", "One", ("stop_at_limit",))),
+    "a correction is no model's text to doubt": (job(), [cut(), Verdict("approve", SORRY)], PROMPT, ends("succeeded", "approved", SORRY)),
+    "but it is checked": (CHECKED, [APPROVED, MISS], PROMPT, ends("failed", "check_failed", "yes")),
+    "unless that is overruled": (CHECKED, [NO, Verdict("approve", miss=MISS.miss)], PROMPT, ends("succeeded", "approved", "no")),
+    "a discard": (job(), [DOUBTED, Verdict("discard")], PROMPT, ends("failed", "discarded", "One", ("stop_at_limit",))),
+    "a marked refusal": (job(), [DOUBTED, Verdict("refuse")], PROMPT, ends("refused", "marked_refused", "One", ("stop_at_limit",))),
+    "an undo": (job(), [DOUBTED, Verdict("approve", "Mine"), UNDO], PROMPT, doubted("stop_at_limit", "One")),
+    "of the latest verdict only": (job(), [DOUBTED, Verdict("discard"), Verdict("approve", "Mine"), UNDO], PROMPT, ends("failed", "discarded", "One", ("stop_at_limit",))),
+    "and of the one before it": (job(), [DOUBTED, Verdict("discard"), Verdict("approve", "Mine"), UNDO, UNDO], PROMPT, doubted("stop_at_limit", "One")),
+    "an undo buys nothing": (EXPAND, [cut(), Verdict("approve", "Mine"), UNDO], PROMPT, ends("failed", "continuation_limit", OPENING)),
+    "an answer lets a conversation go on": (SCRIPT, [call("refused", "No."), Verdict("approve", "Mine")], PROMPT, sends("follow_up", 20)),
+    "a corrected turn has the later ones asked again": (SCRIPT, [DOUBTED, TWO, Verdict("approve", "Mine", turn=1)], PROMPT, sends("follow_up", 20)),
+    "or kept": (SCRIPT, [DOUBTED, TWO, Verdict("approve", "Mine", turn=1, later="keep")], PROMPT, ends("succeeded", "approved", "Two", ("stop_at_limit",))),
+    "a verdict on one turn leaves another's doubt": (SCRIPT, [DOUBTED, TWO, Verdict("approve", turn=2)], PROMPT, doubted("stop_at_limit", "Two")),
+    "a retry keeps the earlier turns": (SCRIPT, [call("finished", "One"), call("finished", "", kind="follow_up", said="And?"), Retry("turns")], PROMPT, sends("follow_up", 20)),
+    "a recheck judges anew": (REASKED, [NO, Recheck()], PROMPT, ("judge", "no")),
+    "and never asks again": (REASKED, [NO, Recheck(), MISS], PROMPT, ends("failed", "check_failed", "no")),
+    "a cancel": (GO_ON, [cut(), CANCEL], PROMPT, ends("cancelled", "cancelled", OPENING)),
+    "hides no refusal": (job(), [CANCEL, call("refused", "No.")], PROMPT, ends("refused", "refused", "No.")),
+    "and loses no answer": (job(2), [CANCEL, call("finished", "Hi"), Retry("pieces")], PROMPT, whole("Hi")),
+    "a withdrawal": (job(), [DOUBTED, APPROVE, Withdrawal(True)], PROMPT, ends("cancelled", "withdrawn", "One", ("stop_at_limit",))),
+    "a return, verdict and all": (job(), [DOUBTED, APPROVE, Withdrawal(True), Return()], PROMPT, ends("succeeded", "approved", "One", ("stop_at_limit",))),
+    "a return of a job that had not ended": (GO_ON, [cut(), Withdrawal(False), Return()], PREFILL, sends("continuation", 20, OPENING, "prefill")),
 }
 # fmt: on
 
 
 @pytest.mark.parametrize(("job", "calls", "traits", "expected"), TABLE.values(), ids=TABLE)
 def test_decide(job, calls, traits, expected):
-    match decide(job, calls, traits):
+    history = [event for one in calls for event in (one if isinstance(one, list) else [one])]
+    match decide(job, history, traits):
         case Send() as send:
             so_far = send.partial and send.partial.text
             assert sends(send.kind, send.max_tokens, so_far, send.method) == expected

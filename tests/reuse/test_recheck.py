@@ -63,7 +63,7 @@ def test_a_schema_replaces_the_one_that_was_sent_and_a_retry_keeps_it(scored, as
 
 
 def test_a_dry_run_counts_and_only_what_changes_gets_a_new_time(scored, ask, queue):
-    ask(SCORES, "b")
+    ask(SCORES, "b", confidence={"field": "score"})
     before = list(queue.results())
 
     rehearsal = queue.recheck(confidence=at_least(0.5), dry_run=True)

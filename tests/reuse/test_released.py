@@ -5,6 +5,9 @@ import pytest
 from tests.guards import scenario
 from tests.guards.releases import RELEASES, restore
 
+# The first piece of `chained` is reused. The attempt of `retried` that passed is its own request.
+BOUGHT = {"tool", "discarded", "cancelled", "chained"}
+
 
 @pytest.fixture
 def submit(project, provider, queue):
@@ -19,7 +22,7 @@ def test_they_are_reused_where_their_request_is_certain(submit, queue, provider,
     queue.run("again")
 
     bought = {seen.prompt for seen in provider.seen}
-    assert bought == {"tool", "discarded", "cancelled"}
+    assert bought == BOUGHT
     old, new = ended("ended"), ended("again")
     assert {id: new[id] for id in old.keys() - bought} == {
         id: old[id] for id in old.keys() - bought
@@ -30,12 +33,4 @@ def test_they_are_keyed_before_their_requests_are_replaced(submit, queue, provid
     submit(model="other", on_conflict="replace")
     submit(on_conflict="replace", reuse=True)
     queue.run("ended")
-    assert {seen.prompt for seen in provider.seen} == {"tool", "discarded", "cancelled"}
-
-
-def test_a_worker_keys_them_if_submit_knew_no_server(submit, queue, provider, monkeypatch):
-    with monkeypatch.context() as elsewhere:
-        elsewhere.delenv("LLM_BASE_URL")
-        assert submit(batch="again", reuse=True).reusable == 0
-    queue.run("again")
-    assert {seen.prompt for seen in provider.seen} == {"tool", "discarded", "cancelled"}
+    assert {seen.prompt for seen in provider.seen} == BOUGHT

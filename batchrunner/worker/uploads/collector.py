@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer import cuts, fallbacks
-from batchrunner.answer.chain import replay
 from batchrunner.answer.conclude import Evidence, conclude
 from batchrunner.answer.decide import decide
 from batchrunner.answer.reasons import REASONS
 from batchrunner.core import money
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.endpoint import Traits
+from batchrunner.core.events import calls_in
 from batchrunner.core.job import Job
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.core.text import storable
@@ -86,7 +86,7 @@ class Collector:
             return self._settle(line, replies[line.job_id], evidence[line.job_id])
 
         def store(connection: Connection) -> list[Write]:
-            stored = upload_lines.store(connection, upload, replies, settle, _text_of, lost=lost)
+            stored = upload_lines.store(connection, upload, replies, settle, lost=lost)
             if upload.overdue:
                 rest = [i for i, reply in replies.items() if reply.cause == "unanswered"]
                 uploads.move_live(connection, upload.batch_id, upload.lane, rest)
@@ -181,9 +181,9 @@ class Collector:
         if reply.cause == "unanswered" and (upload.notes.cancelled or not line.held):
             return write
         job = replace(line.job or Job({}), attempt=sent.attempt)
-        write.call = conclude(job, line.calls, sent.send, reply, evidence)
+        write.call = conclude(job, calls_in(line.history), sent.send, reply, evidence)
         if line.held and line.job and line.job.attempt == sent.attempt:
-            step = decide(job, [*line.calls, write.call], _learn(evidence.traits, write.call))
+            step = decide(job, [*line.history, write.call], _learn(evidence.traits, write.call))
             # Anything else is for the next claim. An unanswered job lets the others go first.
             write.then = step if isinstance(step, Ending) else Wait(to_back=reply.unbilled)
         return write
@@ -191,7 +191,3 @@ class Collector:
 
 def _learn(traits: Traits, call: Call) -> Traits:
     return fallbacks.learn(cuts.learn(traits, call), call)
-
-
-def _text_of(job: Job, calls: list[Call]) -> str:
-    return replay(job, calls).answer

@@ -5,32 +5,35 @@ import threading
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
-from batchrunner.answer.decide import decide
-from batchrunner.core.endpoint import Traits
-from batchrunner.core.steps import Ending, Judge
+from batchrunner.core.events import calls_in
+from batchrunner.core.steps import Judge
 from batchrunner.functions.judging import Judging
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.store.recheck import Ended, Rechecked
+from batchrunner.store.history import Record
 
 _AT_ONCE = 16  # each function that is running takes a thread
 
 T = TypeVar("T")
 
 
-class Rechecker:
+class Judges:
     """It has a loop of its own, since its caller may be inside one, as in a notebook."""
 
     def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
         self._judging = Judging(toolbox)
         self._places = asyncio.Semaphore(_AT_ONCE)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
-    def judge(self, page: Sequence[Ended]) -> list[Rechecked]:
-        return self._run(self._judge_all(page))
+    def judge(self, records: Sequence[Record]) -> None:
+        """Add a judgement to the new events of each that needs one. Raises UsageError."""
+        steps = [(record, record.decide()) for record in records]
+        if waiting := [(record, step) for record, step in steps if isinstance(step, Judge)]:
+            tables = {table for one, _ in waiting for table in one.job.policy.functions()}
+            self._toolbox.load(table for table in tables if not table.startswith("tools."))
+            self._run(self._judge_all(waiting))
 
     def close(self) -> None:
         self._run(self._stop())
@@ -48,20 +51,9 @@ class Rechecker:
         await asyncio.gather(*others, return_exceptions=True)
         await self._judging.close()
 
-    async def _judge_all(self, page: Sequence[Ended]) -> list[Rechecked]:
-        return list(filter(None, await asyncio.gather(*map(self._judge, page))))
+    async def _judge_all(self, waiting: Sequence[tuple[Record, Judge]]) -> None:
+        await asyncio.gather(*(self._judge(*one) for one in waiting))
 
-    async def _judge(self, one: Ended) -> Rechecked | None:
-        """None if its calls no longer lead to the answer that is stored."""
-        no_more_calls = replace(one.job.policy, on_check_failed="fail", max_expansions=0)
-        job = replace(one.job, policy=no_more_calls)
-        latest = one.calls[-1]
-        latest.judgement = None
-        step = decide(job, one.calls, Traits())
-        if isinstance(step, Judge):
-            async with self._places:
-                latest.judgement = await self._judging.judge(job, one.calls, step)
-            step = decide(job, one.calls, Traits())
-        if isinstance(step, Ending) and step.text == one.ending.text:
-            return Rechecked(one, step, latest.judgement)
-        return None
+    async def _judge(self, record: Record, step: Judge) -> None:
+        async with self._places:
+            record.new.append(await self._judging.judge(record.job, calls_in(record.history), step))
