@@ -18,6 +18,7 @@ Dialect = Literal[
     "mistral",
     "groq",
 ]
+Schemas = Literal["enforced", "if_strict", "rejected"]
 
 
 class Habits(Struct, frozen=True, kw_only=True):
@@ -32,7 +33,9 @@ class Habits(Struct, frozen=True, kw_only=True):
     key_header: str | None = None  # in place of `Authorization: Bearer`
     names: dict[str, str] = {}  # its own names for Chat's parameters
     stream_options: bool = True
-    schemas: Literal["enforced", "if_strict", "rejected"] = "enforced"
+    schemas: Schemas = "enforced"
+    schema_alone: bool = False  # never in a stream, nor beside tools
+    wants_reasoning: bool = False  # on every assistant turn of a request with tools
     model_in_path: bool = False  # of a call in Anthropic's protocol
     hangs_up: bool = False  # after each stream, though it offers to keep the connection
     # How it goes on from a prefill.
@@ -87,6 +90,7 @@ DIALECTS: dict[Dialect, Habits] = {
         hosts=r"api\.deepseek\.com",
         seller="deepseek",
         schemas="rejected",
+        wants_reasoning=True,
         prefill_marks={"prefix": True},
     ),
     "mistral": Habits(
@@ -97,5 +101,11 @@ DIALECTS: dict[Dialect, Habits] = {
         prefill_marks={"prefix": True},
         echoes_prefill="always",
     ),
-    "groq": Habits(hosts=r"api\.groq\.com", seller="groq", prices_tiers=False, schemas="if_strict"),
+    "groq": Habits(
+        hosts=r"api\.groq\.com",
+        seller="groq",
+        prices_tiers=False,
+        schemas="if_strict",
+        schema_alone=True,
+    ),
 }

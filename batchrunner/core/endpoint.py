@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from batchrunner.core.call import Method
-from batchrunner.core.dialects import DIALECTS, Dialect, Habits
+from batchrunner.core.dialects import DIALECTS, Dialect, Habits, Schemas
 
 ProtocolName = Literal["chat", "responses", "anthropic", "gemini"]
 Finish = Literal[
@@ -74,12 +74,17 @@ class Traits(Struct, frozen=True):
     unwanted: frozenset[str] = frozenset()  # fields of our own adding that the server rejected
     resumption: Resumption = "never"
     cache_mark: CacheMark | None = None  # for a model that caches only the start that is marked
+    fronts_openai: bool = False  # a gateway, which hands requests on to OpenAI
     reasons_apart: bool = False  # its reasoning never comes in the text
     failed_chains: float = 0.0  # the share of recent prompted chains that gave up
 
     @property
     def habits(self) -> Habits:
         return DIALECTS[self.dialect]
+
+    @property
+    def schemas(self) -> Schemas:
+        return "if_strict" if self.fronts_openai else self.habits.schemas
 
     @property
     def echoes_prefill(self) -> bool:
@@ -117,6 +122,8 @@ def traits_of(
         default_limit=default_limit and (endpoint.max_output_tokens or default_limit),
         resumption=_resumption(endpoint, model),
         cache_mark=_cache_mark(endpoint.protocol, dialect, model),
+        fronts_openai=(dialect, endpoint.base_url_env) == ("generic", "OPENAI_BASE_URL")
+        or (dialect == "openrouter" and model.startswith("openai/")),
         reasons_apart=dialect in ("openai", "deepseek")
         or (endpoint.protocol != "chat" and not DIALECTS[dialect].self_hosted),
     )

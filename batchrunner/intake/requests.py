@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
+from batchrunner.config import Config
 from batchrunner.core.endpoint import ProtocolName
 from batchrunner.core.errors import UsageError
 from batchrunner.core.fingerprint import digest
-from batchrunner.core.job import Request
+from batchrunner.core.job import Policy, Request
 from batchrunner.core.parameters import PARAMETERS, plain_name
 from batchrunner.core.settings import Fields, Settings, has_system, without
+from batchrunner.protocols import responses
 
 _DECIMAL = re.compile(r"-?[0-9]{1,15}[.,][0-9]{1,17}")
 _CANONICAL = msgspec.json.Encoder(order="sorted")
@@ -33,6 +35,17 @@ def unwrap(row: dict[str, Any]) -> tuple[ProtocolName, dict[str, Any], dict[str,
     if isinstance(body := row.get("request"), dict) and "contents" in body:
         return "gemini", body, {"id": row.get("key"), **without(row, "request", "key")}
     return None
+
+
+def home_of(config: Config, endpoint: str, request: Request, policy: Policy) -> str:
+    """The built-in `openai` speaks two protocols, and has an endpoint for each."""
+    if endpoint != "openai" or config.endpoint(endpoint).protocol != "chat":
+        return endpoint
+    has_tools = bool(request.get("tools") or policy.use_tools)
+    needed = responses.is_needed(
+        request["model"], request.get("reasoning_effort"), has_tools=has_tools
+    )
+    return "openai-responses" if needed else endpoint
 
 
 def attach(fields: Fields, parts: list[dict[str, Any]]) -> None:

@@ -27,7 +27,14 @@ _VERSION = "2023-06-01"  # under the newer one, any `temperature` is rejected
 _VERTEX_VERSION = "vertex-2023-10-16"
 _NAMES = {"temperature": "temperature", "top_p": "top_p"}
 _HANDLED = "stop parallel_tool_calls reasoning_effort service_tier user safety_identifier".split()
-_EFFORTS = {"none": None} | {word: word for word in ("low", "medium", "high", "xhigh", "max")}
+_EFFORTS = {word: word for word in ("none", "low", "medium", "high", "xhigh", "max")}
+# The least thinking that a model takes, and its effort, by the first pattern that its name holds.
+_LEAST_THINKING = {
+    r"sonnet-5[-.]5\b": ("between_tools", None),
+    r"claude-[23]|-4\b|(opus|sonnet)-5(?![-.]\d\b)|haiku-5[-.]5\b": ("disabled", None),
+    r"claude": ("adaptive", "low"),
+    r"": ("disabled", None),
+}
 _TIERS = {"auto": "auto", "default": "standard_only"}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
@@ -62,6 +69,8 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
         body["messages"] = _with_blocks(messages + later, send.partial.reply)
     elif later:
         body["messages"] = messages + (_without_open_calls(later) if send.partial else later)
+    if translation.has_used_tools(send):
+        body |= _unforced(translation.section(body, "tool_choice"))
     if send.resumable:
         body["resumption"] = present(type="enabled", token=send.token)
     body |= {"model": request["model"], "max_tokens": send.max_tokens or DEFAULT_LIMIT}
@@ -86,13 +95,16 @@ def _translate(request: Request) -> Object:
         else:
             turns.append(_message(message))
     schema = _schema(request)
-    taken = schema and schemas.for_anthropic(schema)
+    taken = schema and schemas.taken_by("anthropic", schema)
     if schema and not taken:
         system.append(_block(Text(schemas.in_words(schema))))
     form = {"type": "json_schema", "schema": taken} if taken else None
     effort = looked_up(request, "reasoning_effort", _EFFORTS)
-    if "reasoning_effort" in request:
-        body["thinking"] = {"type": "adaptive" if effort else "disabled"}
+    if effort == "none":
+        kind, effort = translation.for_model(request, _LEAST_THINKING)
+        body["thinking"] = {"type": kind}
+    elif effort:
+        body["thinking"] = {"type": "adaptive"}
     user = request.get("safety_identifier") or request.get("user")
     return body | present(
         system=system or None,
@@ -130,6 +142,13 @@ def _tool_choice(request: Request) -> Object | None:
     if request.get("parallel_tool_calls") is False and kind != "none":
         return present(type=kind or "auto", name=name, disable_parallel_tool_use=True)
     return present(type=kind, name=name) or None
+
+
+def _unforced(choice: Object) -> Object:
+    if choice.get("type") not in ("any", "tool"):
+        return {}
+    kept = choice.get("disable_parallel_tool_use")
+    return {"tool_choice": present(type="auto", disable_parallel_tool_use=kept)}
 
 
 def _message(message: Message) -> Object:

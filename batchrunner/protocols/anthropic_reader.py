@@ -10,7 +10,7 @@ from batchrunner.core.parameters import Object
 from batchrunner.core.text import storable
 from batchrunner.protocols.finish_words import FINISH_WORDS
 from batchrunner.protocols.reader import Reader, as_json, decode
-from batchrunner.protocols.usage import Tokens
+from batchrunner.protocols.usage import Tokens, searches_in
 
 
 class _Block(Struct, gc=False):
@@ -220,6 +220,11 @@ class AnthropicReader(Reader):
         used = None if fresh is None else fresh + (cached or 0) + (written or 0)
         reasoning = usage.get("output_tokens_details", {}).get("thinking_tokens")
         self.read_usage(Tokens(used, made, cached, reasoning, written))
+        writes = [one for part in parts if isinstance(one := part.get("cache_creation"), dict)]
+        self.read_count("cache_write_1h_tokens", _sum(writes, "ephemeral_1h_input_tokens"))
+        self.read_count("web_searches", searches_in(usage))
+        if usage.get("speed") == "fast":
+            self.extra["speed"] = "fast"
 
 
 def _sum(parts: list[Object], name: str) -> int | None:

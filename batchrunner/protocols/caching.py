@@ -6,7 +6,7 @@ It works on bodies as they are sent, so a line of a provider's own batch file is
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -16,6 +16,7 @@ from batchrunner.core.parameters import Object
 SHORTEST = 2048  # characters: about the 512 tokens under which no provider caches
 _PICTURE = 4200  # characters that take as many tokens
 _REMEMBERED = 128
+_WORTH_AN_HOUR = 3  # jobs: writing for an hour costs twice the input, and reading a tenth
 _MOST_GIVEN_UP = 400  # characters, so as to part a text between lines or words
 
 # In the order in which models read them.
@@ -34,8 +35,11 @@ class Start:
     """The text with which all the prompts of one kind have begun so far."""
 
     text: str
-    first_job: int
-    is_shared: bool = False
+    jobs: set[int] = field(default_factory=set)  # the first few
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.jobs) > 1
 
     @property
     def tokens(self) -> int:
@@ -53,17 +57,18 @@ class Starts:
         text = "".join(_heading(place, body) + _text(part) for place, _, part in _parts(body))
         if len(text) < SHORTEST:
             return None
-        start = self._recent.setdefault(key := text[:SHORTEST], Start(text, job_id))
+        start = self._recent.setdefault(key := text[:SHORTEST], Start(text))
         self._recent.move_to_end(key)
         if len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
-        start.is_shared |= job_id != start.first_job
+        if len(start.jobs) < _WORTH_AN_HOUR:
+            start.jobs.add(job_id)
         if not text.startswith(start.text):
             start.text = _common_start(text, start.text)
         return start
 
 
-def marked(body: Object, start: Start, mark: CacheMark | None) -> Object:
+def marked(body: Object, start: Start, mark: CacheMark | None, *, batch: bool = False) -> Object:
     """A copy with one mark, at the end of `start`. Marks of the user's own are left to stand."""
     if not mark or not start.is_shared or has_marks(body):
         return body
@@ -74,7 +79,10 @@ def marked(body: Object, start: Start, mark: CacheMark | None) -> Object:
     part, rest = parts[index], []
     if cut:
         part, rest = part | {"text": part["text"][:cut]}, [part | {"text": part["text"][cut:]}]
-    parts = [*parts[:index], part | {mark: _MARKS[mark]}, *rest, *parts[index + 1 :]]
+    # An upload's lines run whenever the provider has room, so five minutes may not span two.
+    lasts = batch and mark == "cache_control" and len(start.jobs) == _WORTH_AN_HOUR
+    part = part | {mark: _MARKS[mark] | ({"ttl": "1h"} if lasts else {})}
+    parts = [*parts[:index], part, *rest, *parts[index + 1 :]]
     body = _with_parts(body, place, parts)
     if mark == "prompt_cache_breakpoint":  # or each call also pays to cache the rest of its prompt
         body["prompt_cache_options"] = {"mode": "explicit"} | body.get("prompt_cache_options", {})

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from batchrunner.core.call import NATURAL, ToolCall
 from batchrunner.protocols.reader import Reader, as_json, decode
-from batchrunner.protocols.usage import cost_in, tokens_in
+from batchrunner.protocols.usage import cost_in, searches_in, tokens_in
 
 
 class _Function(Struct, gc=False):
@@ -98,6 +98,9 @@ class ChatReader(Reader):
         if usage := chunk.usage or (groq and groq.get("usage")):
             self.read_usage(tokens_in(usage, "prompt_tokens", "completion_tokens"))
             self.cost_usd = cost_in(usage)
+            # OpenAI's search models always search, and do not say so.
+            searches = searches_in(usage) or int("-search-" in self.extra.get("model", ""))
+            self.read_count("web_searches", searches)
 
     def read_document(self, data: bytes) -> None:
         self.read_event(data)
@@ -161,11 +164,10 @@ class ChatReader(Reader):
                 self.text.append(content)
             else:
                 self._read_parts(content, self.text)
-        if message.reasoning_content:
-            self.reasoning.append(message.reasoning_content)
+        if message.reasoning_content is not None:
             self._sends_reasoning_content = True
-        elif message.reasoning:
-            self.reasoning.append(message.reasoning)
+        if thought := message.reasoning_content or message.reasoning:
+            self.reasoning.append(thought)
         if message.refusal:
             self.refused = True
             self.text.append(message.refusal)

@@ -67,7 +67,7 @@ TOO_LONG = Sign(
     "context_full",
     None,
     """context_length_exceeded exceed_context_size_error context_window_exceeded
-    model_context_window_exceeded 1261""",
+    model_context_window_exceeded too_many_prompt_tokens 1261""",
     r"maximum (context|prompt|(allowed )?input) (length|limit)",  # OpenAI, vLLM, xAI, OpenRouter
     r"context[ _](length|window)[ _]exceeded",  # gateways, quoting a code
     r"prompt token count of \d+ exceeds the limit",  # GitHub Copilot

@@ -10,7 +10,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Request, stop_sequences
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send
-from batchrunner.protocols import translation
+from batchrunner.protocols import schemas, translation
 from batchrunner.protocols.conversation import (
     Media,
     Message,
@@ -37,6 +37,12 @@ _NAMES = {
 }
 _THINKING: dict[str, Object] = {"none": {"thinkingBudget": 0}} | {
     word: {"thinkingLevel": word.upper()} for word in ("minimal", "low", "medium", "high", "xhigh")
+}
+# Pro models cannot stop thinking.
+_LEAST_THINKING = {
+    r"gemini-2\.5-pro": {"thinkingBudget": 128},
+    r"gemini-.*\bpro\b": _THINKING["low"],
+    r"": _THINKING["none"],
 }
 _TIERS = {"auto": None, "default": "standard", "flex": "flex", "priority": "priority"}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
@@ -87,11 +93,43 @@ def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
     if send.max_tokens:
         limit = {"maxOutputTokens": send.max_tokens + send.written}  # over all of a token's calls
         body["generationConfig"] = section(body, "generationConfig") | limit
+    if translation.has_used_tools(send):
+        body |= _unforced(section(body, "toolConfig"))
     if send.token:
         body["continuationToken"] = send.token
     streamed = translation.streams(send, traits)
     method = "streamGenerateContent?alt=sse" if streamed else "generateContent"
     return f"/{_resource(request['model'])}:{method}", body
+
+
+def for_batch(body: Object) -> Object:
+    """The Batch API takes `responseJsonSchema` but garbles the answer. Its older form works."""
+    config = dict(section(body, "generationConfig"))
+    if not isinstance(schema := config.pop("responseJsonSchema", None), dict):
+        return body
+    if taken := schemas.taken_by("gemini-batch", schema):
+        return body | {"generationConfig": config | {"responseSchema": _in_openapi_form(taken)}}
+    system = section(body, "systemInstruction")
+    parts = system.get("parts") or []
+    parts = [*(parts if isinstance(parts, list) else [parts]), {"text": schemas.in_words(schema)}]
+    return body | {"generationConfig": config, "systemInstruction": system | {"parts": parts}}
+
+
+def _in_openapi_form(schema: Object) -> Object:
+    form = {key: schema[key] for key in schema if key not in ("additionalProperties", "const")}
+    if branches := form.pop("anyOf", None):
+        others = [_in_openapi_form(one) for one in branches if one.get("type") != "null"]
+        nullable = present(nullable=len(others) < len(branches) or None)
+        one = others[0] if others else {"type": "NULL"}
+        return ({"anyOf": others} if len(others) > 1 else one) | form | nullable
+    fields = schema.get("properties", {})
+    return form | present(
+        type=schema["type"].upper(),
+        enum=[schema["const"]] if "const" in schema else None,
+        items=schema.get("items") and _in_openapi_form(schema["items"]),
+        properties={name: _in_openapi_form(field) for name, field in fields.items()} or None,
+        propertyOrdering=list(fields) if len(fields) > 1 else None,
+    )
 
 
 def _resource(model: str) -> str:
@@ -122,6 +160,8 @@ def _translate(request: Request) -> Object:
         responseJsonSchema=form and form.get("schema"),
         thinkingConfig=looked_up(request, "reasoning_effort", _THINKING),
     )
+    if request.get("reasoning_effort") == "none":
+        config["thinkingConfig"] = translation.for_model(request, _LEAST_THINKING)
     system: list[Object] = []
     turns = []
     for message in messages_in(request["messages"]):
@@ -154,6 +194,12 @@ def _tool_config(request: Request) -> Object | None:
         mode = "VALIDATED"
     config = present(mode=mode, allowedFunctionNames=[name] if name else None)
     return {"functionCallingConfig": config} if config else None
+
+
+def _unforced(config: Object) -> Object:
+    if str(section(config, "functionCallingConfig").get("mode")).upper() != "ANY":
+        return {}
+    return {"toolConfig": config | {"functionCallingConfig": {"mode": "AUTO"}}}
 
 
 def _contents(messages: list[Message]) -> list[Object]:

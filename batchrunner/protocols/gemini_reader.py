@@ -86,10 +86,14 @@ class GeminiReader(Reader):
         self._usage = chunk.usage_metadata or self._usage
         if self.finish_reason:  # until then, the running total is not what the call cost
             self._read_usage(self._usage)
+            self._read_searches()
 
     def _read_candidate(self, candidate: _Candidate) -> None:
-        for part in (candidate.content and candidate.content.parts) or ():
-            self._read_part(part)
+        parts = (candidate.content and candidate.content.parts) or []
+        for part in parts:
+            # A thought can lack its flag. Only a part that follows at once shows where it ends.
+            may_have_leaked = part is not parts[-1] and not self.text
+            self._read_part(part, may_have_leaked and _is_leak(part, parts[-1]))
         self.token = candidate.continuation_token or self.token
         if candidate.finish_reason:
             self.read_finish_reason(candidate.finish_reason)
@@ -101,7 +105,7 @@ class GeminiReader(Reader):
         if candidate.grounding_metadata:
             self.extra["grounding"] = candidate.grounding_metadata
 
-    def _read_part(self, part: Object) -> None:
+    def _read_part(self, part: Object, leaked: bool) -> None:
         self._parts.append(part)
         match part:
             case {"functionCall": dict(given)}:
@@ -112,7 +116,7 @@ class GeminiReader(Reader):
             case {"text": ""}:
                 pass
             case {"text": str(text)}:
-                (self.reasoning if part.get("thought") else self.text).append(text)
+                (self.reasoning if leaked or part.get("thought") else self.text).append(text)
                 self.token = None  # a checkpoint from before this text would write it again
             case {"text": text} if text is not None:
                 raise ValueError("not text")
@@ -129,6 +133,13 @@ class GeminiReader(Reader):
             token["top_logprobs"] = [scored(other) for other in top.get("candidates") or ()]
         self.read_logprobs(tokens)
 
+    def _read_searches(self) -> None:
+        """Gemini 2 bills each prompt that searched, and later models each query."""
+        match self.extra.get("grounding"):
+            case {"webSearchQueries": list(queries)}:
+                count, once = sum(map(bool, queries)), "gemini-2" in self.extra.get("model", "")
+                self.read_count("web_searches", min(count, 1) if once else count)
+
     def _read_usage(self, usage: Object) -> None:
         if "promptTokenCount" not in usage:
             return
@@ -139,3 +150,8 @@ class GeminiReader(Reader):
         cached = usage.get("cachedContentTokenCount")
         self.read_usage(Tokens(prompt, output, cached, thoughts))
         self.read_tier(usage.get("serviceTier") or _TRAFFIC.get(str(usage.get("trafficType"))))
+
+
+def _is_leak(part: Object, last: Object) -> bool:
+    more = last.get("text") or last.get("functionCall")
+    return bool(more) and str(part.get("text")).lstrip().startswith("THOUGHT:")

@@ -111,8 +111,12 @@ class Reader(ABC):
         if not tokens.input and not tokens.output:
             return  # zeros stand in for "not counted" on Ollama and some gateways
         self.input_tokens, self.output_tokens, self.cached_tokens, self.reasoning_tokens, _ = tokens
-        if written := _count(tokens.written):
-            self.extra["cache_write_tokens"] = written
+        self.read_count("cache_write_tokens", tokens.written)
+
+    def read_count(self, name: str, given: Any) -> None:
+        """Of something that is billed beside the usual tokens."""
+        if given and (count := _count(given)):
+            self.extra[name] = count
 
     def read_logprobs(self, tokens: list[dict[str, Any]] | None) -> None:
         """They are kept as JSON, which takes a sixth of the memory."""

@@ -1,11 +1,13 @@
 """OpenAI's Responses: requests."""
 
+import re
+
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Request
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send
-from batchrunner.protocols import chat, translation
+from batchrunner.protocols import chat, schemas, translation
 from batchrunner.protocols.conversation import Message, Part, Text, later_messages, messages_in
 from batchrunner.protocols.responses_reader import ResponsesReader
 from batchrunner.protocols.translation import Function, Uncarried, looked_up, present
@@ -18,6 +20,8 @@ _NAMES = {
     "safety_identifier prompt_cache_key prompt_cache_retention".split()
 }
 _CHOICES = {word: word for word in ("auto", "none", "required")}
+_NOT_ON_CHAT = re.compile(r"(gpt-\d|o\d|codex).*-(pro|codex|deep-research)\b|codex-")
+_GENERATION = re.compile(r"gpt-(\d{1,3})(?:\.(\d{1,3}))?(?!.*-(?:chat|turbo))")
 
 headers = chat.headers
 reader = ResponsesReader
@@ -34,6 +38,16 @@ def adopt(body: Object) -> Request:
     )
 
 
+def is_needed(model: str, effort: object, *, has_tools: bool) -> bool:
+    """Whether OpenAI rejects the request on Chat Completions: newer models cannot both reason and
+    call tools there. From GPT-5.6 they reason unasked."""
+    if _NOT_ON_CHAT.match(model):
+        return True
+    if not has_tools or effort == "none" or not (named := _GENERATION.match(model)):
+        return False
+    return (int(named[1]), int(named[2] or 0)) >= ((5, 4) if effort else (5, 6))
+
+
 def check(request: Request) -> None:
     _, body = encode(request, Send(), Traits())
     if body.get("background"):
@@ -43,13 +57,14 @@ def check(request: Request) -> None:
 
 
 def encode(request: Request, send: Send, traits: Traits) -> tuple[str, Object]:
+    request = request if "native" in request else schemas.for_strict_mode(request, traits)
     body = translation.own_body(request, "responses", _translate, _tools)
     if later := later_messages(send, "responses"):
         body["input"] = [*_input(body), *_items(later)]
     body |= present(model=request["model"], max_output_tokens=send.max_tokens)
     if translation.streams(send, traits):
         body["stream"] = True
-    return "/responses", body
+    return "/responses", chat.unforced(body) if translation.has_used_tools(send) else body
 
 
 def _input(body: Object) -> list[Object]:

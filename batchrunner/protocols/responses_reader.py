@@ -32,6 +32,7 @@ class _Item(Struct, gc=False):
     name: str | None = None
     arguments: Any = None
     execution: Any = None
+    action: Any = None
 
 
 class _Incomplete(Struct, gc=False):
@@ -44,6 +45,7 @@ class _Response(Struct, gc=False):
     output: list[Object] | None = None
     incomplete_details: _Incomplete | None = None
     usage: Object | None = None
+    tool_usage: Any = None
     service_tier: Any = None
     error: Any = None
 
@@ -137,7 +139,9 @@ class ResponsesReader(Reader):
         if response.output:
             items = ((msgspec.convert(given, _Item), given) for given in response.output)
             self._items = dict(enumerate(items))
+        self._drop_repeats()
         self._read_items()
+        self._read_searches(response.tool_usage)
         # The finish reason is why it is incomplete, or else its status.
         # Any one sign of a cut outweighs `completed`.
         self.read_finish_reason((response.incomplete_details or _Incomplete()).reason)
@@ -153,6 +157,25 @@ class ResponsesReader(Reader):
         if usage := response.usage:
             self.read_usage(tokens_in(usage, "input_tokens", "output_tokens"))
             self.cost_usd = cost_in(usage)
+
+    def _drop_repeats(self) -> None:
+        """The API at times writes a whole message twice."""
+        before = None
+        for key, (item, _) in list(self._items.items()):
+            if self._place_for(item) is self.text:
+                said = [(part.text, part.refusal) for part in item.content or ()]
+                if said == before and item.status != "incomplete":
+                    del self._items[key]
+                before = said
+
+    def _read_searches(self, tool_usage: Any) -> None:
+        items = [item for item, _ in self._items.values()]
+        self.read_count("file_searches", sum(item.type == "file_search_call" for item in items))
+        match tool_usage:
+            case {"web_search": {"num_requests": billed}}:
+                self.read_count("web_searches", billed)
+            case _:
+                self.read_count("web_searches", sum(map(_is_search, items)))
 
     def _read_items(self) -> None:
         streamed = self.text, self.reasoning
@@ -177,6 +200,12 @@ def _tool_call(item: _Item, given: Object) -> ToolCall:
         return ToolCall(call_id, name, as_json({"input": given.get("input")}))
     fields = {key: value for key, value in given.items() if key not in _NOT_ARGUMENTS}
     return ToolCall(call_id, item.type, as_json(fields))
+
+
+def _is_search(item: _Item) -> bool:
+    """Opening a page, or looking in one, is free."""
+    action = item.action.get("type") if isinstance(item.action, dict) else "search"
+    return item.type == "web_search_call" and action == "search"
 
 
 def _add(place: list[str], text: object) -> None:

@@ -1,22 +1,61 @@
-"""A JSON schema, as far as a provider takes it. The answer is always checked against the whole."""
+"""What each provider is sent of a JSON schema: the most that it takes, and nothing that rules out
+an answer which the schema asks for. The answer is always checked against the whole.
+"""
 
 import json
+from functools import lru_cache
 from typing import Any
 
-from batchrunner.core.endpoint import Endpoint, Listing, traits_of
+import msgspec
+
+from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
 from batchrunner.core.job import Request
 from batchrunner.core.parameters import Object
+from batchrunner.protocols.narrowing import Rules, Unfit, narrowed
 
-_FORMATS = "date-time time date duration email hostname uri ipv4 ipv6 uuid".split()
-_MAPS = ("properties", "$defs", "definitions")
-_CHOICES = ("anyOf", "oneOf", "allOf")
-_SHAPES = ("type", "$ref", "enum", "const", *_CHOICES)
-_KEPT = ("type", "$ref", "required", "title", "description")
-_UNSAID = ("$schema", "$id", "$comment", "additionalProperties")
+_FORMATS = tuple("date-time time date duration email hostname ipv4 ipv6 uuid".split())
+_RANGES = dict.fromkeys("pattern minLength maxLength minimum maximum minItems maxItems".split())
+_STRICT_MODE = Rules(
+    bounds=_RANGES
+    | dict.fromkeys(["exclusiveMinimum", "exclusiveMaximum", "multipleOf"])
+    | {"format": _FORMATS},
+    most={
+        "fields": 5000,
+        "levels of nesting": 10,
+        "enum values": 1000,
+        "characters in names and values": 120_000,
+        "characters in one long enum": 15_000,
+    },
+    recursion=True,
+    optional_fields=False,
+    any_root=False,
+)
+TAKEN = {
+    "openai": _STRICT_MODE,
+    "fine-tuned": msgspec.structs.replace(_STRICT_MODE, bounds={}),
+    "anthropic": Rules(
+        # It takes some patterns too, but which ones is not stated, and its SDK sends none.
+        bounds={"format": (*_FORMATS, "uri"), "minItems": (0, 1)},
+        most={"optional fields": 24, "fields with a choice of types": 16},
+        described_references=True,
+        typed_literals=False,
+    ),
+    "gemini-batch": Rules(
+        bounds=_RANGES | {"format": ("date-time",)},
+        references=False,
+        type_lists=False,
+        literals=(str,),
+    ),
+}
+_NAME = "answer"
+_NOT_STRICT = frozenset({"oneOf", "allOf", "not", "if", "patternProperties"})
 
 
-class _InexpressibleError(Exception):
-    """Any schema that Anthropic takes would rule out answers that this one asks for."""
+def response_format(schema: Object) -> Object:
+    """How `--schema` stands in a stored request. Fingerprints are taken of it, so it is fixed."""
+    strict = schema.get("type") == "object" and _closed(schema)
+    wrapped = {"name": _NAME, "schema": schema, "strict": strict}
+    return {"type": "json_schema", "json_schema": wrapped}
 
 
 def schema_of(request: Request) -> Object | None:
@@ -32,78 +71,87 @@ def in_words(schema: Object) -> str:
     return f"Reply with JSON alone, with no code fence, that fits this JSON Schema:\n{text}"
 
 
-def for_anthropic(schema: Object) -> Object | None:
-    """With objects closed, and the keywords that it rejects moved into descriptions."""
-    try:
-        return _narrowed(schema)
-    except _InexpressibleError:
-        return None
+def taken_by(provider: str, schema: Object) -> Object | None:
+    """None if no form of it can be enforced. Callers share the result, so none may change it."""
+    taken = _fitted(provider, msgspec.json.encode(schema))
+    return None if isinstance(taken, str) else taken
 
 
-def unenforced(request: Request, endpoint: Endpoint) -> str | None:
+def for_strict_mode(request: Request, traits: Traits) -> Request:
+    """Strict wherever it can be. Outside that mode any schema is taken, and none enforced."""
+    if traits.schemas != "if_strict" or not (schema := schema_of(request)):
+        return request
+    form = request["response_format"]
+    if not _wants_strict(form["json_schema"]):
+        return request
+    taken = taken_by(_strict_rules(request), schema)
+    sent = {"schema": taken or schema, "strict": bool(taken)}
+    return request | {"response_format": form | {"json_schema": form["json_schema"] | sent}}
+
+
+def goes_in_words(request: Request, traits: Traits) -> bool:
+    return traits.schemas == "rejected" or (traits.habits.schema_alone and "tools" in request)
+
+
+def unenforced(request: Request, endpoint: Endpoint, via: str = "live") -> str | None:
     """A note for `submit`, if the server will not hold the model to the request's schema."""
     if "native" in request or (schema := schema_of(request)) is None:
         return None
-    takes = traits_of(endpoint, Listing(), None).habits.schemas
+    traits, text = (
+        traits_of(endpoint, Listing(), None, request["model"]),
+        msgspec.json.encode(schema),
+    )
+    why: object = None
     if endpoint.protocol == "anthropic":
-        why = None if for_anthropic(schema) else "it has a part whose shape is left open"
+        why = _fitted("anthropic", text)
     elif endpoint.protocol == "gemini":
-        why = None
-    elif takes == "rejected":
-        why = "it takes none"
-    elif takes == "if_strict" or endpoint.base_url_env == "OPENAI_BASE_URL":
-        strict = request["response_format"]["json_schema"].get("strict")
-        fix = 'every object lists all its fields as required, with "additionalProperties": false'
-        why = None if strict else f"it does so only in strict mode, where {fix}"
-    else:
-        why = None
-    return why and (
+        why = via == "batch" and _fitted("gemini-batch", text)
+    elif goes_in_words(request, traits):
+        why = "it takes none" + " beside tools" * traits.habits.schema_alone
+    elif traits.schemas == "if_strict":
+        wanted = _wants_strict(request["response_format"]["json_schema"])
+        why = _fitted(_strict_rules(request), text) if wanted else '"strict" is not set'
+        why = isinstance(why, str) and f"it does so only in strict mode, and {why}"
+    if not isinstance(why, str):
+        return None
+    return (
         f"The provider will not enforce this schema: {why}. The model is shown the schema, and an "
         "answer that misses it is paid for and fails its check."
     )
 
 
-def _narrowed(schema: Any) -> Object:
-    if not isinstance(schema, dict) or _left_open(schema):
-        raise _InexpressibleError
-    narrow: Object = {}
-    moved = []
-    for key, value in schema.items():
-        if key in _MAPS and isinstance(value, dict):
-            narrow[key] = {name: _narrowed(part) for name, part in value.items()}
-        elif key in _CHOICES and isinstance(value, list):
-            narrow["anyOf" if key == "oneOf" else key] = [_narrowed(part) for part in value]
-        elif key == "items":
-            narrow[key] = _narrowed(value)
-        elif _is_taken(key, value):
-            narrow[key] = value
-        elif key not in _UNSAID:
-            moved.append(f"{key}: {value}")
-    if "properties" in narrow:
-        narrow |= {"type": schema.get("type", "object"), "additionalProperties": False}
-    if moved:
-        hint = f"{{{', '.join(moved)}}}"
-        narrow["description"] = "\n\n".join(filter(None, [schema.get("description"), hint]))
-    return narrow
+@lru_cache(maxsize=256)
+def _fitted(provider: str, schema: bytes) -> Object | str:
+    """The schema to send, or why there is none."""
+    try:
+        return narrowed(msgspec.json.decode(schema), TAKEN[provider])
+    except Unfit as why:
+        return str(why)
 
 
-def _is_taken(key: str, value: Any) -> bool:
-    if key in ("enum", "const"):
-        values = value if key == "enum" and isinstance(value, list) else [value]
-        return not any(isinstance(one, dict | list) for one in values)
-    if key == "format":
-        return value in _FORMATS
-    return value in (0, 1) if key == "minItems" else key in _KEPT
+def _wants_strict(wrapped: Object) -> bool:
+    """A `response_format` of the user's own is strict only if it says so."""
+    return bool(wrapped.get("strict") or (wrapped.get("name") == _NAME and "strict" in wrapped))
 
 
-def _left_open(schema: Object) -> bool:
-    """Whether it is of no type, or an object with fields that it does not name in one place."""
-    if "properties" not in schema:
-        return "object" in str(schema.get("type")) or (
-            schema.keys().isdisjoint(_SHAPES) or len(schema.get("allOf", ())) > 1
-        )
-    return (
-        isinstance(schema.get("additionalProperties"), dict)
-        or not schema.keys().isdisjoint(("patternProperties", "$ref", *_CHOICES))
-        or any(name not in schema["properties"] for name in schema.get("required", ()))
-    )
+def _strict_rules(request: Request) -> str:
+    return "fine-tuned" if request["model"].startswith("ft:") else "openai"
+
+
+def _closed(schema: Any) -> bool:
+    if isinstance(schema, list):
+        return all(map(_closed, schema))
+    if not isinstance(schema, dict):
+        return True
+    if not _NOT_STRICT.isdisjoint(schema):
+        return False
+    kind = schema.get("type")
+    if "properties" in schema or "object" in (kind if isinstance(kind, list) else [kind]):
+        properties, required = schema.get("properties", {}), schema.get("required", [])
+        if not isinstance(properties, dict) or not isinstance(required, list):
+            return False
+        if schema.get("additionalProperties") is not False or any(
+            name not in required for name in properties
+        ):
+            return False
+    return all(map(_closed, schema.values()))

@@ -1,5 +1,6 @@
 """What the protocols share in turning a request in the Chat form into their own."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -76,6 +77,11 @@ def streams(send: Send, traits: Traits) -> bool:
     return traits.stream or avoids_echo
 
 
+def has_used_tools(send: Send) -> bool:
+    """From then on no tool is forced, or the model could never give its answer."""
+    return any(turn.results for turn in send.turns)
+
+
 def renamed(request: Request, names: Mapping[str, str], *handled: str) -> Object:
     """The parameters in `names`, under their new names. Any other must be among the `handled`."""
     for key, value in request.items():
@@ -91,6 +97,11 @@ def looked_up(request: Request, key: str, table: Mapping[str, T]) -> T | None:
     if not isinstance(request[key], str) or request[key] not in table:
         raise Uncarried(f"{key} {request[key]!r:.100}", f"use {', '.join(table)}")
     return table[request[key]]
+
+
+def for_model(request: Request, table: Mapping[str, T]) -> T:
+    """By the first pattern that the model's name holds."""
+    return next(value for names, value in table.items() if re.search(names, request["model"]))
 
 
 def only(given: Object, whose: str, *keys: str) -> None:

@@ -25,14 +25,23 @@ def tokens_in(usage: Object, input_name: str, output_name: str) -> Tokens:
         cached = usage.get(name) if cached is None else cached
     written = details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")
     reasoning = (usage.get(f"{output_name}_details") or {}).get("reasoning_tokens")
-    # Some count the cache or the reasoning only in the total.
+    # Some count the cache, the audio or the reasoning only in the total.
     total = usage.get("total_tokens")
     if used and total and (surplus := total - used - (made or 0)) > 0:
-        if surplus == (cached or 0) + (written or 0) != reasoning:
+        of_input = (cached or 0) + (written or 0), details.get("audio_tokens")
+        if surplus in of_input and surplus != reasoning:
             used += surplus
         else:
             made, reasoning = total - used, reasoning or surplus
     return Tokens(used, made, cached, reasoning, written)
+
+
+def searches_in(usage: Object) -> Any:
+    """In Anthropic's form, which gateways pass on."""
+    match usage:
+        case {"server_tool_use": {"web_search_requests": searches}}:
+            return searches
+    return None
 
 
 def cost_in(usage: Object) -> float | None:

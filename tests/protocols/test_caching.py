@@ -129,3 +129,13 @@ def test_a_mark_changes_no_text_and_leaves_no_blank_part(texts):
 def test_which_models_take_marks_and_tokens(endpoint, model, mark, resumption):
     traits = traits_of(endpoint, Listing(), None, model)
     assert (traits.cache_mark, traits.resumption) == (mark, resumption)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "batch", "ttl"), [(3, True, "1h"), (2, True, None), (3, False, None)]
+)
+def test_an_upload_caches_for_an_hour_where_that_pays(jobs, batch, ttl):
+    starts, body = Starts(), {"system": RULES, "messages": []}
+    *_, start = (starts.add(number, body) for number in range(jobs))
+    (part,) = marked_parts(marked(body, start, "cache_control", batch=batch))
+    assert part["cache_control"].get("ttl") == ttl

@@ -333,3 +333,92 @@ def test_so_is_a_document():
 def test_rate_limits_with_no_reset(requests, tokens, window):
     headers = {f"x-ratelimit-remaining-{requests}": "3", f"x-ratelimit-remaining-{tokens}": "900"}
     assert quota_in(headers, 0) == Quota(Remaining(3, window), Remaining(900, window))
+
+
+def said(text, **more):
+    return {"type": "message", "content": [{"type": "output_text", "text": text}], **more}
+
+
+@pytest.mark.parametrize(
+    ("items", "text"),
+    [
+        ([said("12", id="a"), said("12", id="a")], "12"),
+        ([said("12", id="a"), {"type": "reasoning"}, said("12", id="b")], "12"),
+        ([said("12", phase="commentary"), said("12")], "12"),
+        ([said("12"), said("3")], "123"),
+    ],
+)
+def test_a_repeated_message_item_counts_once(items, text):
+    response = {"status": "completed", "output": items}
+    assert document("responses", response).text == text
+    assert stream("responses", {"type": "response.completed", "response": response}).text == text
+
+
+@pytest.mark.parametrize(
+    ("parts", "reasoning"),
+    [(["THOUGHT: Add.", "4"], "THOUGHT: Add."), (["THOUGHT: Add. 4", ""], ""), (["A ", "4"], "")],
+)
+def test_a_thought_that_gemini_leaks_as_a_part_is_reasoning(parts, reasoning):
+    content = {"parts": [{"text": text} for text in parts]}
+    reply = document("gemini", {"candidates": [{"content": content, "finishReason": "STOP"}]})
+    assert (reply.reasoning, reasoning + reply.text) == (reasoning, "".join(parts))
+
+
+def test_audio_that_only_the_total_counts_is_input():
+    counts = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 315}
+    counts["prompt_tokens_details"] = {"audio_tokens": 300, "cached_tokens": 4}
+    reply = document("chat", {"choices": [{"finish_reason": "stop"}], "usage": counts})
+    assert (reply.input_tokens, reply.output_tokens) == (310, 5)
+
+
+def test_perplexity_has_its_own_code_for_a_full_context():
+    error = {"message": "Too much.", "type": "too_many_prompt_tokens", "code": 400}
+    assert document("chat", {"error": error}, 400).outcome == "context_full"
+
+
+def grounded(model):
+    candidate = {"finishReason": "STOP", "groundingMetadata": {"webSearchQueries": ["a", "b", ""]}}
+    return {"candidates": [candidate], "modelVersion": model}
+
+
+WEB = [{"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page")]
+BESIDE_TOKENS = {
+    "input_tokens": 1,
+    "output_tokens": 1,
+    "cache_creation_input_tokens": 9,
+    "cache_creation": {"ephemeral_1h_input_tokens": 7, "ephemeral_5m_input_tokens": 2},
+    "server_tool_use": {"web_search_requests": 3},
+    "speed": "fast",
+}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body", "billed"),
+    [
+        (
+            "anthropic",
+            {"stop_reason": "end_turn", "usage": BESIDE_TOKENS},
+            {"web_searches": 3, "cache_write_1h_tokens": 7, "speed": "fast"},
+        ),
+        (
+            "responses",
+            {"output": [*WEB, {"type": "file_search_call"}]},
+            {"web_searches": 1, "file_searches": 1},
+        ),
+        (
+            "responses",
+            {"output": WEB, "tool_usage": {"web_search": {"num_requests": 4}}},
+            {"web_searches": 4},
+        ),
+        ("chat", {"choices": [], "usage": BESIDE_TOKENS}, {"web_searches": 3}),
+        (
+            "chat",
+            {"choices": [], "model": "gpt-5-search-api", "usage": {"prompt_tokens": 1}},
+            {"web_searches": 1},
+        ),
+        ("gemini", grounded("gemini-3.5-flash"), {"web_searches": 2}),
+        ("gemini", grounded("gemini-2.5-pro"), {"web_searches": 1}),
+    ],
+)
+def test_what_is_billed_beside_tokens_is_read(protocol, body, billed):
+    assert document(protocol, body).extra.items() >= billed.items()

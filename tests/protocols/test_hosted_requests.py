@@ -2,13 +2,13 @@
 
 import pytest
 
-from batchrunner.core.call import Reply
+from batchrunner.core.call import Reply, ToolCall, ToolResult
 from batchrunner.core.conversation import conversation
 from batchrunner.core.endpoint import Endpoint, Listing, Traits, dialect_of
 from batchrunner.core.steps import Send, Turn
-from batchrunner.protocols import anthropic, chat, protocol_named
-from batchrunner.protocols.schemas import for_anthropic, unenforced
-from tests.protocols.reading import PROTOCOLS
+from batchrunner.protocols import anthropic, chat, gemini, protocol_named, responses
+from batchrunner.protocols.schemas import unenforced
+from tests.protocols.reading import PROTOCOLS, document
 from tests.support.provider import Say, error
 
 REQUEST = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
@@ -29,12 +29,6 @@ MAP = {"type": "object", "additionalProperties": {"type": "integer"}}
 def asking_for(schema, strict=False):
     wrapped = {"name": "answer", "schema": schema, "strict": strict}
     return REQUEST | {"response_format": {"type": "json_schema", "json_schema": wrapped}}
-
-
-def test_anthropic_gets_the_schema_that_its_sdk_would_send():
-    from anthropic import transform_schema
-
-    assert for_anthropic(RATING) == transform_schema(RATING) != RATING
 
 
 @pytest.mark.parametrize(
@@ -68,7 +62,11 @@ def test_deepseek_is_told_the_schema_in_words():
     ("endpoint", "request_", "said"),
     [
         (Endpoint(base_url="https://api.openai.com/v1"), asking_for(RATING), "strict mode"),
-        (Endpoint(base_url="https://api.openai.com/v1"), asking_for(RATING, True), None),
+        (
+            Endpoint(base_url="https://api.openai.com/v1"),
+            asking_for(RATING, True),
+            "'minimum' is not",
+        ),
         (Endpoint("responses", base_url_env="OPENAI_BASE_URL"), asking_for(RATING), "strict mode"),
         (Endpoint(dialect="deepseek"), asking_for(RATING, True), "takes none"),
         (Endpoint("anthropic"), asking_for(MAP), "left open"),
@@ -166,3 +164,77 @@ def test_submit_says_once_that_a_schema_will_not_be_enforced(queue, provider):
     rows = [{"prompt": prompt} for prompt in "ab"]
     report = queue.submit(rows, endpoint="openai", schema=RATING)
     assert str(report.notes).count("will not enforce") == 1
+
+
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+USED = Turn("", Reply("tool_use", tool_calls=(ToolCall("c", "f", "{}"),)), (ToolResult("1"),))
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("choice", ["required", TOOLS[0]])
+def test_a_tool_is_forced_on_the_first_turn_only(protocol, choice):
+    def sent(choice, *turns):
+        request = REQUEST | {"tools": TOOLS, "tool_choice": choice}
+        return protocol_named(protocol).encode(request, Send(turns=turns), Traits())
+
+    assert sent(choice) != sent("auto")
+    assert sent(choice, USED) == sent("auto", USED) != sent("none", USED)
+
+
+@pytest.mark.parametrize(("dialect", "said"), [("deepseek", None), ("generic", "")])
+def test_deepseek_gets_reasoning_on_every_turn_of_a_tool_loop(dialect, said):
+    message = {"tool_calls": [{"id": "c", **TOOLS[0]}], "reasoning_content": said}
+    reply = document("chat", {"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+    turns = Turn("", reply, USED.results), Turn("A", Reply("finished", reasoning="Hm"), said="B")
+    history = [*REQUEST["messages"], {"role": "assistant", "content": "Yes?"}, *REQUEST["messages"]]
+    request = REQUEST | {"tools": TOOLS, "messages": history}
+    _, body = chat.encode(request, Send(turns=turns), Traits(dialect=dialect))
+    thoughts = [one["reasoning_content"] for one in body["messages"] if one["role"] == "assistant"]
+    assert thoughts == ["", "", "Hm"]
+    assert "reasoning" not in str(chat.encode(request, Send(turns=(USED,)), Traits()))
+
+
+@pytest.mark.parametrize(
+    ("models", "thinking", "effort"),
+    [
+        ("opus-4-8 sonnet-4-5-20250929 3-7-sonnet opus-5 sonnet-5@20260630", "disabled", None),
+        ("haiku-5-5 opus-5-20260724", "disabled", None),
+        ("sonnet-5-5", "between_tools", None),
+        ("opus-5-5 fable-5 mythos-5-2 sonnet-5-6 opus-6", "adaptive", {"effort": "low"}),
+    ],
+)
+def test_no_reasoning_is_the_least_that_a_claude_takes(models, thinking, effort):
+    for model in models.split():
+        request = REQUEST | {"model": f"claude-{model}", "reasoning_effort": "none"}
+        _, body = anthropic.encode(request, Send(), Traits())
+        assert (body["thinking"], body.get("output_config")) == ({"type": thinking}, effort), model
+
+
+@pytest.mark.parametrize(
+    ("model", "least"), [("2.5-flash", 0), ("2.5-pro", 128), ("3.1-pro-preview", "LOW")]
+)
+def test_and_that_a_gemini_takes(model, least):
+    request = REQUEST | {"model": f"gemini-{model}", "reasoning_effort": "none"}
+    _, body = gemini.encode(request, Send(), Traits())
+    assert [*body["generationConfig"]["thinkingConfig"].values()] == [least]
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "has_tools", "needed"),
+    [
+        ("gpt-6-sol", None, True, True),
+        ("gpt-5.6-terra", None, True, True),
+        ("gpt-5.4-mini", "low", True, True),
+        ("gpt-5.4", None, True, False),
+        ("gpt-6-sol", "none", True, False),
+        ("gpt-6-sol", "high", False, False),
+        ("gpt-5", "high", True, False),
+        ("gpt-35-turbo", None, True, False),
+        ("gpt-5.5-pro", None, False, True),
+        ("o3-pro", None, False, True),
+        ("gpt-5.3-codex", None, False, True),
+        ("gemini-3-pro", None, True, False),
+    ],
+)
+def test_which_requests_only_responses_takes(model, effort, has_tools, needed):
+    assert responses.is_needed(model, effort, has_tools=has_tools) == needed

@@ -5,6 +5,8 @@ import json
 import resource
 import ssl
 import threading
+from contextlib import suppress
+from datetime import datetime
 
 import pytest
 import trustme
@@ -12,6 +14,7 @@ import trustme
 from batchrunner.config import Config
 from batchrunner.protocols import chat
 from batchrunner.servers.http import Client
+from batchrunner.servers.network import certificate_fix, trusted
 from tests.support.postgres import free_port
 from tests.support.provider import Provider, Raw, Say, error
 
@@ -138,7 +141,7 @@ def test_an_error_that_is_cut_inside_the_key_keeps_none_of_it(queue, provider):
 
 
 def test_a_fault_of_our_own_keeps_the_paid_call(queue, provider, monkeypatch):
-    monkeypatch.setattr("batchrunner.money.prices.Prices.find", lambda *_: 1 / 0)
+    monkeypatch.setattr("batchrunner.money.prices.Prices._price", lambda *_: 1 / 0)
     queue.submit([{"id": "a", "prompt": "p"}])
     queue.run()
     job = queue.job("a")
@@ -228,3 +231,35 @@ def test_a_private_certificate_blocks_until_it_is_trusted(project, provider):
     finally:
         secure.close()
     assert project.sql("select status, call_count from results") == [("succeeded", 1)]
+
+
+@pytest.mark.parametrize(
+    ("host", "issued", "trust", "fix"),
+    [
+        ("a.test", {}, True, "accepted"),
+        ("a.test", {}, False, "SSL_CERT_FILE"),
+        ("b.test", {}, True, "another host"),
+        ("a.test", {"not_after": datetime(2001, 1, 1)}, True, "out of date"),
+        (None, {}, True, "http://"),
+    ],
+)
+def test_a_failed_handshake_names_its_cause(monkeypatch, host, issued, trust, fix):
+    authority, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(host or "a.test", **issued).configure_cert(server)
+    authority.cert_pem.write_to_path("authority.pem")
+    if trust:
+        monkeypatch.setenv("SSL_CERT_FILE", "authority.pem")
+    context, up, down = trusted.__wrapped__(), ssl.MemoryBIO(), ssl.MemoryBIO()
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+    client = context.wrap_bio(down, up, server_hostname="a.test")
+    if not host:
+        down.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+    advice = "accepted"
+    try:
+        for side in (client, server.wrap_bio(up, down, server_side=True)):
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+        client.do_handshake()
+    except ssl.SSLError as failure:
+        advice = certificate_fix(str(failure))
+    assert fix in advice
