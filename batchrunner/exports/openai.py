@@ -1,5 +1,6 @@
 """The lines of an output file of OpenAI's Batch API. Only a whole answer is a response."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -20,7 +21,8 @@ class _ToolCall(msgspec.Struct):
     function: _Function
 
 
-def line_for(result: Row) -> _Json:
+def line_for(result: Row, tokens: Sequence[_Json] = ()) -> _Json:
+    """`tokens` are those of the model's answer, with their log-probabilities."""
     job_id, variant = result["job_id"], result["variant"]
     custom_id = f"{result['custom_id']}#{variant}" if variant else result["custom_id"]
     line = {"id": f"batch_req_{job_id}", "custom_id": custom_id, "response": None, "error": None}
@@ -28,7 +30,10 @@ def line_for(result: Row) -> _Json:
         message = result["detail"] or f"The job is still {result['status']}."
         return line | {"error": {"code": result["reason"] or result["status"], "message": message}}
     as_asked = _response if result["request"].get("protocol") == "responses" else _chat_completion
-    response = {"status_code": 200, "request_id": f"req_{job_id}", "body": as_asked(result)}
+    if result["reason"] == "approved" and result["output"] not in _spelt(tokens):
+        tokens = ()  # a person wrote it
+    body = as_asked(result, [_scored(token) | _rivals(token) for token in tokens])
+    response = {"status_code": 200, "request_id": f"req_{job_id}", "body": body}
     return line | {"response": response}
 
 
@@ -38,24 +43,26 @@ def assistant_message(result: Row) -> _Json:
     return {"role": "assistant", "content": result["output"]}
 
 
-def _chat_completion(result: Row) -> _Json:
+def _chat_completion(result: Row, scores: list[_Json]) -> _Json:
     message = assistant_message(result) | {"refusal": None}
     finish_reason = "tool_calls" if "tool_calls" in message else "stop"
+    logprobs = {"content": scores, "refusal": None} if scores else None
     return {
         "id": f"chatcmpl-{result['job_id']}",
         "object": "chat.completion",
         "created": int(result["finished_at"].timestamp()),
         "model": result["model"],
         "choices": [
-            {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason}
+            {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish_reason}
         ],
         "usage": _usage(result, "prompt_tokens", "completion_tokens"),
     }
 
 
-def _response(result: Row) -> _Json:
+def _response(result: Row, scores: list[_Json]) -> _Json:
     asked = result["request"]["native"]
     text = {"type": "output_text", "text": result["output"], "annotations": []}
+    text |= {"logprobs": scores} if scores else {}
     message = {"type": "message", "id": f"msg_{result['job_id']}", "role": "assistant"}
     items = [
         {"type": "function_call", "call_id": call.id, **msgspec.structs.asdict(call.function)}
@@ -75,6 +82,19 @@ def _response(result: Row) -> _Json:
         "tools": asked.get("tools", []),
         "usage": _usage(result, "input_tokens", "output_tokens"),
     }
+
+
+def _spelt(tokens: Sequence[_Json]) -> str:
+    return "".join(str(token.get("token") or "") for token in tokens)
+
+
+def _scored(token: _Json) -> _Json:
+    text = _spelt([token])
+    return {"token": text, "logprob": token.get("logprob"), "bytes": list(text.encode())}
+
+
+def _rivals(token: _Json) -> _Json:
+    return {"top_logprobs": [*map(_scored, token.get("top_logprobs", ()))]}
 
 
 def _tool_calls(result: Row) -> list[_ToolCall]:

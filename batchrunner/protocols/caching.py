@@ -12,6 +12,7 @@ import msgspec
 
 from batchrunner.core.endpoint import CacheMark
 from batchrunner.core.parameters import Object
+from batchrunner.core.steps import Send
 
 SHORTEST = 2048  # characters: about the 512 tokens under which no provider caches
 _PICTURE = 4200  # characters that take as many tokens
@@ -68,11 +69,25 @@ class Starts:
         return start
 
 
-def marked(body: Object, start: Start, mark: CacheMark | None, *, batch: bool = False) -> Object:
-    """A copy with one mark, at the end of `start`. Marks of the user's own are left to stand."""
-    if not mark or not start.is_shared or has_marks(body):
-        return body
-    if not (end := _end_of(body, len(start.text), mark)):
+def marked(
+    body: Object,
+    start: Start,
+    mark: CacheMark | None,
+    send: Send | None = None,
+    *,
+    batch: bool = False,
+) -> Object:
+    """A copy with one mark, at the end of `start`. Marks of the user's own are left to stand.
+
+    Claude signs its thinking for the blocks that came before it, so a job's later calls part the
+    prompt where its first did. That place is noted on `send`, to be kept with the reply.
+    """
+    send = send or Send()
+    if before := send.partial or (send.turns and send.turns[-1]):
+        send.cache_at = (before.reply.extra or {}).get("cache_at", 0)
+    elif mark and start.is_shared:
+        send.cache_at = len(start.text)
+    if not mark or has_marks(body) or not (end := _end_of(body, send.cache_at, mark)):
         return body
     place, index, cut = end
     parts = _parts_at(body, place)

@@ -57,8 +57,8 @@ def test_only_whole_answers_are_responses(queue, provider):
 
 
 def test_a_responses_line_is_answered_in_that_form():
-    def body_of(reason, output):
-        line = line_for(result | {"reason": reason, "output": output})
+    def body_of(reason, output, *tokens):
+        line = line_for(result | {"reason": reason, "output": output}, tokens)
         assert line["custom_id"] == "a#2"
         return Response.model_validate(msgspec.to_builtins(line["response"]["body"]))
 
@@ -76,6 +76,10 @@ def test_a_responses_line_is_answered_in_that_form():
         "reasoning_tokens": None,
     }
     assert body_of("finished", "Hello").output_text == "Hello"
+    token = {"token": "Hi", "logprob": -1.0, "top_logprobs": [{"token": "Ho", "logprob": -2.0}]}
+    (scored,) = body_of("approved", "Hi", token).output[0].content[0].logprobs
+    assert (scored.logprob, scored.bytes, scored.top_logprobs[0].token) == (-1, [72, 105], "Ho")
+    assert body_of("approved", "Corrected", token).output[0].content[0].logprobs is None
     call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     (item,) = body_of("tool_use", json.dumps([call])).output
     assert (item.type, item.call_id, item.name) == ("function_call", "c", "f")
