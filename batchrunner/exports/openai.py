@@ -21,6 +21,11 @@ class _ToolCall(msgspec.Struct):
     function: _Function
 
 
+def asks_for_scores(request: _Json) -> bool:
+    rest = {key: request.get(key) for key in ("native", "body")}
+    return bool(request.get("logprobs")) or b"logprobs" in msgspec.json.encode(rest).lower()
+
+
 def line_for(result: Row, tokens: Sequence[_Json] = ()) -> _Json:
     """`tokens` are those of the model's answer, with their log-probabilities."""
     job_id, variant = result["job_id"], result["variant"]
