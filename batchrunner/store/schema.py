@@ -32,6 +32,7 @@ batches = Table(
     Column("last_position", BigInteger, nullable=False),
     Column("columns", Text, nullable=False),  # metadata keys in order, which jsonb would lose
     Column("created_at", Time, nullable=False),
+    Column("frame", Text),  # of a DataFrame: the types of its index and of its ids
     Column("seen_at", Time),  # when one submit last held all of its jobs but the withdrawn
     sa.Index("batchrunner_batches_name", "name", unique=True),
     sqlite_autoincrement=True,
@@ -77,6 +78,7 @@ jobs = Table(
     Column("source_id", BigInteger),  # `core.origin.Origin`: the job whose answer gave its row
     Column("parts", Text),  # the rest of that `Origin`
     Column("parent", Text),  # that of the last of its `parts`, to find its fellows by
+    Column("label", Text),  # its row's place in a DataFrame's index, as JSON
     Column("seen_at", Time),  # when its row was last submitted again; see also the batch's
     _partial("batchrunner_jobs_parent", "batch_id", "parent", where="parent IS NOT NULL"),
     sa.Index("batchrunner_jobs_identity", "batch_id", "custom_id", "variant", unique=True),

@@ -220,13 +220,14 @@ def _key_first_calls() -> None:
 
 def _origins() -> None:
     """A job made by `--from` never recorded its source, and gets it when its step next runs."""
-    _add("batchrunner_batches", sa.Column("seen_at", time))
+    _add("batchrunner_batches", sa.Column("seen_at", time), sa.Column("frame", sa.Text))
     _add(
         "batchrunner_jobs",
         sa.Column("recipe", sa.Text),
         sa.Column("source_id", sa.BigInteger),
         sa.Column("parts", sa.Text),
         sa.Column("parent", sa.Text),
+        sa.Column("label", sa.Text),
         sa.Column("seen_at", time),
     )
     _partial("batchrunner_jobs", "parent", ["batch_id", "parent"], "parent IS NOT NULL")
