@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from batchrunner.core.call import Cause, Outcome
 from batchrunner.core.text import one_line, own_words
-from batchrunner.protocols.error_words import AT_ANY_TIME, BEFORE_OUTPUT, BUSY, CUT, NO_CREDIT
+from batchrunner.protocols.words import AT_ANY_TIME, BEFORE_OUTPUT, BUSY, CUT, NO_CREDIT
 
 # A 404 for something that one job names, not for the path or the model.
 _NO_OBJECT = re.compile(r"with id .* not found|file not found: |no such file|endpoints found that")

@@ -134,10 +134,13 @@ class GeminiReader(Reader):
         self.read_logprobs(tokens)
 
     def _read_searches(self) -> None:
-        """Gemini 2 bills each prompt that searched, and later models each query."""
+        """Gemini 2 bills each prompt that searched, and later models each distinct query."""
         match self.extra.get("grounding"):
             case {"webSearchQueries": list(queries)}:
-                count, once = sum(map(bool, queries)), "gemini-2" in self.extra.get("model", "")
+                count, once = (
+                    len({*map(str, queries)} - {""}),
+                    "gemini-2" in self.extra.get("model", ""),
+                )
                 self.read_count("web_searches", min(count, 1) if once else count)
 
     def _read_usage(self, usage: Object) -> None:

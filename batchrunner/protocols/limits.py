@@ -1,4 +1,4 @@
-"""What a response's headers say about rate limits."""
+"""What a server says of its limits: its rates in headers, and its context in `GET /models`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,9 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
+import msgspec
+
+from batchrunner.core.endpoint import Count, Listing
 from batchrunner.pacing.allowances import Quota, Remaining
 
 _LONGEST = 7 * 86400.0
@@ -86,3 +89,39 @@ def _seconds(value: str, unit: float, now: float) -> float | None:
             return parsedate_to_datetime(value).timestamp() - now
         except (ValueError, OverflowError):
             return None
+
+
+class _Meta(msgspec.Struct):
+    n_ctx: Count | None = None
+
+
+class _Model(msgspec.Struct):
+    id: str = ""
+    owned_by: str | None = None
+    max_model_len: Count | None = None
+    meta: _Meta | None = None
+
+
+class _Models(msgspec.Struct):
+    data: list[_Model]
+
+
+def read_listings(body: bytes) -> dict[str, Listing]:
+    """Each model's listing by its name; none, if the server answers in another form."""
+    try:
+        models = msgspec.json.decode(body, type=_Models).data
+    except (ValueError, RecursionError):
+        return {}
+    return {
+        model.id: Listing(
+            model.owned_by or "", model.max_model_len or (model.meta or _Meta()).n_ctx
+        )
+        for model in models
+    }
+
+
+def listing_for(model: str, listings: dict[str, Listing]) -> Listing:
+    # A server with one model, such as llama.cpp, answers to any name.
+    if len(listings) == 1:
+        return next(iter(listings.values()))
+    return listings.get(model, Listing())

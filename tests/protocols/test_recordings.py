@@ -10,7 +10,7 @@ import pytest
 
 from batchrunner.core.call import NATURAL
 from batchrunner.core.endpoint import Listing
-from batchrunner.protocols.listing import read_listings
+from batchrunner.protocols.limits import read_listings
 from tests.protocols.reading import read
 
 FOLDER = Path(__file__).with_name("recordings")
