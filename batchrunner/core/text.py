@@ -11,9 +11,13 @@ REPLACEMENT = "\ufffd"
 _TOKEN = re.compile(r"[A-Za-z]{1,8}|\s{2,16}|[^ ]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _QUOTED_INPUT = re.compile(r"""["']input["']:|input_value=""")
+_FORMULA = re.compile(
+    r"'*+(?![\s]*[-+][\d.,]*(?:\d[eE][-+]?\d+)?%?\s*\Z)\s*[-+=@\uff0d\uff0b\uff1d\uff20]"
+)
 # What opens and closes each family's reasoning, where a server has no parser to take it out.
 THINKING_MARKERS = {
     "<think>": "</think>",
+    "<thought>": "</thought>",  # Gemini and Gemma, through Chat Completions
     "[THINK]": "[/THINK]",  # Magistral
     "\u25c1think\u25b7": "\u25c1/think\u25b7",  # Kimi
     "<seed:think>": "</seed:think>",
@@ -28,8 +32,10 @@ _CLOSING = re.compile(
     "|".join(
         rf"{marker}(?<![^\n.!?\u3002]{marker})(?![ `'\",.;:)])"
         for marker in map(re.escape, THINKING_MARKERS.values())
+        if marker != "</thought>"  # which no template opens
     )
 )
+_GOES_ON = re.compile(r"[`'\",.;:)]| [a-z]")  # after a marker that is a word of a sentence
 _WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[^\W\u3040-\u9fff]+")
 
 
@@ -54,6 +60,15 @@ def storable_json(value: Any) -> Any:
 def printable(text: str) -> str:
     """Spell out the control characters that could drive a terminal; keep tabs and newlines."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def guarded(text: str) -> str:
+    """As a cell that no spreadsheet runs. Text that looks guarded is too, so it can be undone."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def one_line(text: str, width: int = 300) -> str:
@@ -93,14 +108,18 @@ def closes_thinking(text: str) -> bool:
     return _CLOSING.search(text) is not None
 
 
-def split_thinking(text: str) -> tuple[str, str]:
-    """Part an opening block of reasoning from the answer. One never closed leaves no answer."""
+def split_thinking(text: str, *, mentioned: bool = False) -> tuple[str, str]:
+    """Part an opening block of reasoning from the answer. One never closed leaves no answer.
+
+    Where markers may be `mentioned`, one that closes nothing or stands in a sentence is text.
+    """
     if opening := _OPENING.match(text):
-        thinking, _, answer = text[opening.end() :].partition(THINKING_MARKERS[opening[1]])
-        return thinking.strip(), answer.lstrip()
-    if closing := _CLOSING.search(text):
-        thinking = text[: closing.start()]
+        thinking, closing, answer = text[opening.end() :].partition(THINKING_MARKERS[opening[1]])
+        if not (mentioned and _GOES_ON.match(answer if closing else thinking)):
+            return thinking.strip(), answer.lstrip()
+    elif not mentioned and (alone := _CLOSING.search(text)):
+        thinking = text[: alone.start()]
         quoted = thinking.count("```") % 2 or any(one in thinking for one in THINKING_MARKERS)
         if not quoted and not is_json(text):
-            return thinking.strip(), text[closing.end() :].lstrip()
+            return thinking.strip(), text[alone.end() :].lstrip()
     return "", text
