@@ -1,23 +1,72 @@
-"""Why some jobs are not being sent just now."""
+"""Why some jobs are not being sent just now, and what a person can do about it."""
 
+import shlex
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-from batchrunner.core.job import Reason
+from batchrunner.core.job import Lane, Reason
 
 HoldKind = Literal[
-    "paused",  # the batch's jobs gave nothing usable; a changed setting or `retry` lifts it
+    "paused",  # the batch's jobs gave nothing usable
     "blocked",  # the key, the credit, the model, the path or the server
     "config",  # the batch needs something that the config lacks
     "rate_limit",
     "budget",
 ]
+# What a person can do to end it. Any worker's answers end one too, by disproving it.
+LiftedBy = Literal["retry", "budget", "config", "time"]
+
+
+class Advice(Struct, frozen=True):
+    """A sentence, and what to type for it. Whoever shows it adds the batch and the database."""
+
+    cause: str
+    command: tuple[str, ...] = ()  # after `batchrunner`; what a person fills in is in capitals
+
+
+class Scope(Struct, frozen=True, omit_defaults=True):
+    """The jobs of a batch that a hold is on: all of them, or those that match what is given."""
+
+    batch: str = ""
+    endpoint: str = ""
+    model: str = ""
+    server: str = ""  # its base URL
+    lane: Lane | None = None
+
+    def covers(self, lane: Lane) -> bool:
+        return (
+            self.batch == lane.batch
+            and self.endpoint in ("", lane.endpoint)
+            and self.model in ("", lane.model)
+            and self.lane in (None, lane)
+        )
 
 
 class Hold(Struct, frozen=True, omit_defaults=True):
     kind: HoldKind
-    message: str = ""  # the cause and the way out, in sentences
+    cause: str = ""  # in sentences that hold no command
     until: float | None = None  # since the epoch, if it ends by itself at a known time
+    advice: tuple[Advice, ...] = ()
+    lifted_by: LiftedBy = "retry"
+    scope: Scope = Scope()
     reason: Reason | None = None  # for which most of a pause's jobs failed
     settings: str | None = None  # a pause outlasts its run while this digest stays the same
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause} {in_prose(self.advice, self.scope.batch)}".strip()
+
+    def stands(self, now: float) -> bool:
+        return self.until is None or now < self.until
+
+
+def in_prose(advice: Iterable[Advice], batch: str = "") -> str:
+    """For a log or an exception, which has only text."""
+
+    def sentence(one: Advice) -> str:
+        words = ["batchrunner", *one.command, *(["--batch", batch] if batch else [])]
+        return f"{one.cause} `{shlex.join(words)}`." if one.command else one.cause
+
+    return " ".join(map(sentence, advice))

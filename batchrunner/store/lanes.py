@@ -87,7 +87,7 @@ def waiting(connection: Connection, lane_ids: Collection[int]) -> dict[int, floa
 def set_holds(connection: Connection, holds: Mapping[int, Hold | None]) -> None:
     for held_id in sorted(holds):  # in one order, so that two workers cannot deadlock
         hold = holds[held_id]
-        notes = hold and sql.as_json(msgspec.structs.replace(hold, message=""))
+        notes = hold and sql.as_json(msgspec.structs.replace(hold, cause=""))
         values = {"hold": hold and hold.message, "hold_notes": notes}
         connection.execute(lanes.update().where(lanes.c.id == held_id).values(values))
 
@@ -101,8 +101,8 @@ def lift_holds(connection: Connection, batch_id: int) -> None:
 def _hold(message: str | None, notes: str | None) -> Hold | None:
     if message is None:
         return None
-    hold = msgspec.json.decode(notes, type=Hold) if notes else Hold("blocked")
-    return msgspec.structs.replace(hold, message=message)
+    hold = msgspec.json.decode(notes, type=Hold) if notes else Hold("blocked", "")
+    return msgspec.structs.replace(hold, cause=message)
 
 
 @lru_cache(maxsize=16)
