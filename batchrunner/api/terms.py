@@ -22,6 +22,7 @@ from batchrunner.core.conversation import (
     prompts_of,
     turn_of,
 )
+from batchrunner.core.events import Later
 from batchrunner.core.job import Doubt, Status
 from batchrunner.core.media import Attachment
 from batchrunner.core.text import one_line, printable, storable
@@ -33,6 +34,7 @@ __all__ = [
     "REASONS",
     "RETRYABLE",
     "Attachment",
+    "Later",
     "Status",
     "address",
     "attachments_of",

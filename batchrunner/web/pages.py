@@ -5,10 +5,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from aiohttp import web
 
-from batchrunner import BatchReport
+from batchrunner import BatchReport, Result
 from batchrunner.api.reports import Usage
-from batchrunner.api.review import stamp
-from batchrunner.api.terms import CUT, EXPLANATIONS, MAY_PASS_UNCHANGED, RETRYABLE
+from batchrunner.api.review import Verdict, obstacle, stamp
+from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.web import attachments
 from batchrunner.web.download import formats
 from batchrunner.web.links import job_url, own, url
@@ -55,6 +55,7 @@ def batch(site: Site, fields: Form) -> web.Response:
         if status or reason or search or cursor
         else None,
         cut=_ended(found, CUT),
+        cancelled=_ended(found, ["cancelled"]),
         may_pass=_ended(found, MAY_PASS_UNCHANGED),
         retryable=_ended(found, (RETRYABLE - CUT) & {reason}),
         formats=formats(),
@@ -76,7 +77,7 @@ def job(site: Site, fields: Form) -> web.Response:
         back=back,
         walk={key: listed.get(key) for key in FILTERS} | {"within": result["batch"]},
         stamp=stamp(result),
-        doubts=EXPLANATIONS,
+        offered=offers(result),
         is_cut=result["reason"] in CUT,
         is_retryable=result["reason"] in RETRYABLE,
         standing=site.status(result["batch"]) if is_pending else None,
@@ -86,6 +87,18 @@ def job(site: Site, fields: Form) -> web.Response:
 
 def attachment(site: Site, fields: Form) -> web.Response:
     return attachments.served(site.job(fields).result, fields["n"])
+
+
+def offers(result: Result) -> set[str]:
+    """The verdicts that a person who has read the job can pass on it."""
+    verdicts = {
+        "approve": Verdict("approve"),
+        "correct": Verdict("approve", "", stamp(result)),
+        "discard": Verdict("discard"),
+        "refuse": Verdict("refuse"),
+        "undo": Verdict("undo"),
+    }
+    return {name for name, verdict in verdicts.items() if not obstacle(result, verdict)}
 
 
 def _usages(batch: BatchReport) -> dict[str, dict[str, Usage]]:

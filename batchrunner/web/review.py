@@ -4,12 +4,12 @@ from typing import Literal, NamedTuple
 
 from aiohttp import web
 
-from batchrunner import JobReport, Result, UsageError
+from batchrunner import CheckFailed, JobReport, Result, UsageError
 from batchrunner.api.browse import beside
-from batchrunner.api.review import Verdict, obstacle, stamp
-from batchrunner.api.terms import EXPLANATIONS
+from batchrunner.api.review import stamp
+from batchrunner.api.terms import Later
 from batchrunner.web.links import job_url, url
-from batchrunner.web.pages import FILTERS
+from batchrunner.web.pages import FILTERS, offers
 from batchrunner.web.site import Form, Notice, Site
 from batchrunner.web.wording import job_name
 
@@ -17,14 +17,10 @@ _DONE = {
     "approve": "Approved",
     "correct": "Corrected",
     "discard": "Discarded",
+    "refuse": "Marked as a refusal:",
     "undo": "Undid the verdict on",
 }
-_OFFERS = {
-    "approve": Verdict("approve"),
-    "correct": Verdict("approve", ""),
-    "discard": Verdict("discard"),
-    "undo": Verdict("undo"),
-}
+_LATER: dict[str, Later] = {"ask": "ask", "keep": "keep"}
 
 
 class _Unsaved(NamedTuple):
@@ -33,6 +29,7 @@ class _Unsaved(NamedTuple):
     status: int
     why: str
     text: str | None
+    overrulable: bool = False
 
 
 class _Walk:
@@ -64,6 +61,10 @@ class _Walk:
             return job_url(found, "/review", **self.query, last=last)
         return resume and url("/review", **self.query, cursor=resume, last=last)
 
+    def onward(self, result: Result, *, last: str | None) -> str:
+        end = url("/review", **self.query, cursor=beside(result, "after"), last=last)
+        return self.beside(result, "after", last) or end
+
 
 def page(site: Site, fields: Form) -> web.Response:
     """The job that `id` names, or else the first of the list after `cursor`."""
@@ -81,95 +82,122 @@ def page(site: Site, fields: Form) -> web.Response:
 
 
 def verdict(site: Site, fields: Form) -> web.Response:
-    kind, walk = fields["verdict"], _Walk(site, fields)
+    kind, report = fields["verdict"], site.job(fields)
     if kind not in _DONE:
-        raise web.HTTPBadRequest(text="The verdict must be approve, correct or discard, or undo.")
+        raise web.HTTPBadRequest(
+            text="The verdict must be approve, correct or discard, or refuse or undo."
+        )
     # A browser sends every line end as CRLF.
     text = fields["text"].replace("\r\n", "\n") if kind == "correct" else None
-    report = site.job(fields)
-    result = report.result
     try:
-        passed = _as_read(result, fields) and _pass(site, kind, text, result)
+        passed = _as_read(report.result, fields) and _pass(site, fields, report, text)
+    except CheckFailed as error:
+        why = f"Not saved, since it fails a check: {error.miss}"
+        return _shown(site, fields, report, _Unsaved(422, why, text, overrulable=True))
     except UsageError as error:
         return _shown(site, fields, report, _Unsaved(400, str(error), text))
 
     now = site.job(fields)
-    if not passed:
-        if text is not None:
-            why = f"{_overtaken(now.result)}, so your correction was not saved."
-            return _shown(site, fields, now, _Unsaved(409, why, text))
-        notice = Notice(f"{_overtaken(now.result)}, so your verdict was not applied.")
-        return site.changed(notice, _onward(walk, result, last=None))
-    saved = None if text is None else _draft(site, result)
-    notice = Notice(f"{_DONE[kind]} {job_name(result)}.", saved=saved)
-    if kind == "undo":
-        typed = (
-            None if report.corrected_from is None else site.taken_back.keep(result["output"] or "")
-        )
-        return site.changed(notice, job_url(result, "/review", **walk.query, typed=typed))
-    if result["status"] != "review" and not walk.filters:  # not one of a series
-        return site.changed(notice, job_url(result))
-    undo = job_url(result, "/review", seen=stamp(now.result), **walk.query)
-    last = site.undoable.keep((job_name(result), undo))
-    return site.changed(notice, _onward(walk, result, last=last))
+    if passed:
+        saved = None if text is None else _draft(site, report, _turn(report, fields))
+        done = f"{_DONE[kind]} {job_name(now.result)}."
+        if now.result["status"] == "queued":
+            done += " It was queued, to go on from there."
+        return site.changed(Notice(done, saved=saved), _after(site, fields, report, now))
+    if text is not None:
+        why = f"{_overtaken(now.result)}, so your correction was not saved."
+        return _shown(site, fields, now, _Unsaved(409, why, text))
+    notice = Notice(f"{_overtaken(now.result)}, so your verdict was not applied.")
+    return site.changed(notice, _Walk(site, fields).onward(now.result, last=None))
 
 
 def _shown(
     site: Site, fields: Form, report: JobReport, unsaved: _Unsaved | None = None
 ) -> web.Response:
-    result, walk = report.result, _Walk(site, fields)
+    result, walk, turn = report.result, _Walk(site, fields), _turn(report, fields)
     undo = site.undoable.get(fields.get("last"))
-    last = fields["last"] if undo else None
-    offered = {name for name, one in _OFFERS.items() if not obstacle(result, one)}
-    action = job_url(result, "/review", seen=stamp(result), **walk.query)
+    carried = walk.query | {"last": fields["last"] if undo else None}
+    at = {"turn": turn if len(report.turns) > 1 else None}
+    offered = offers(result)
+    action = job_url(result, "/review", seen=stamp(result), **walk.query, **at)
+    undone = [one.text for one in report.verdicts if one.undone and (one.turn or turn) == turn]
     return site.page(
         "review.html",
         fields,
         status=unsaved.status if unsaved else 200,
         job=report,
-        doubts=EXPLANATIONS,
+        at=turn,
         walk=walk,
         waiting=sum(one.statuses.get("review", 0) for one in site.status(walk.within).batches),
-        address=job_url(result, "/review", **walk.query, last=last),
+        carried=carried,
+        address=job_url(result, "/review", **carried, **at),
         action=action,
-        draft=_draft(site, result),
+        draft=_draft(site, report, turn),
         stamp=stamp(result),
         unsaved=unsaved,
-        taken_back=site.taken_back.get(fields.get("typed")),
+        later=fields.get("later", "ask"),
+        taken_back=undone[-1] if undone and "undone" in fields else None,
         offered=offered,
         undo=(job_name(result), action) if "undo" in offered else undo,
-        previous=walk.beside(result, "before", last),
-        next=walk.beside(result, "after", last),
+        previous=walk.beside(result, "before", carried["last"]),
+        next=walk.beside(result, "after", carried["last"]),
     )
 
 
-def _draft(site: Site, result: Result) -> str:
-    """The key under which a browser keeps what is typed for this job."""
-    return f"{site.queue} {job_url(result)}"
+def _turn(report: JobReport, fields: Form) -> int:
+    """The one that a correction is for."""
+    numbers = {str(turn.number): turn.number for turn in report.turns}
+    return numbers.get(fields.get("turn", ""), report.turn)
+
+
+def _draft(site: Site, report: JobReport, turn: int) -> str:
+    """The key under which a browser keeps what is typed for this answer."""
+    return f"{site.queue} {job_url(report.result, turn=turn)}"
 
 
 def _as_read(result: Result, fields: Form) -> bool:
     """A program may give the job's number of `calls` in place of its stamp."""
     if "calls" in fields:
-        return fields["calls"] == str(result["call_count"])
+        is_open = fields["verdict"] == "undo" or "undo" not in offers(result)
+        return is_open and fields["calls"] == str(result["call_count"])
     return fields["seen"] == stamp(result)
 
 
-def _pass(site: Site, kind: str, text: str | None, result: Result) -> int:
+def _pass(site: Site, fields: Form, report: JobReport, text: str | None) -> int:
+    queue, result = site.queue, report.result
     name, batch, variant = result["custom_id"], result["batch"], result["variant"]
-    if kind in ("approve", "correct"):
-        return site.queue.approve(name, batch=batch, variant=variant, text=text, seen=result)
-    decide = site.queue.discard if kind == "discard" else site.queue.undo
-    return decide(name, batch=batch, variant=variant, seen=result)
+    others = {"discard": queue.discard, "refuse": queue.refuse, "undo": queue.undo}
+    if decide := others.get(fields["verdict"]):
+        return decide(name, batch=batch, variant=variant, seen=result)
+    return queue.approve(
+        name,
+        batch=batch,
+        variant=variant,
+        text=text,
+        seen=result,
+        # Every turn is on view with its doubts, so an approval is of them all.
+        turn=_turn(report, fields) if text is not None and len(report.turns) > 1 else None,
+        later=_LATER.get(fields.get("later", ""), "ask"),
+        overrule="overrule" in fields,
+    )
+
+
+def _after(site: Site, fields: Form, before: JobReport, now: JobReport) -> str:
+    """Where a verdict leads."""
+    walk, result = _Walk(site, fields), now.result
+    if fields["verdict"] == "undo":
+        turn = next((one.turn for one in reversed(before.verdicts) if not one.undone), None)
+        return job_url(result, "/review", **walk.query, turn=turn, undone="on")
+    if result["status"] == "review":  # for another of its turns
+        return job_url(result, "/review", **walk.query)
+    if before.result["status"] != "review" and not walk.filters:  # not one of a series
+        return job_url(result)
+    undo = job_name(result), job_url(result, "/review", seen=stamp(result), **walk.query)
+    return walk.onward(result, last=site.undoable.keep(undo) if "undo" in offers(result) else None)
 
 
 def _overtaken(result: Result) -> str:
-    if not obstacle(result, _OFFERS["undo"]):
+    if "undo" in offers(result):
         return f"Somebody else decided on {job_name(result)} first"
-    now = "in review again" if result["status"] == "review" else f"now {result['status']}"
+    now = "still in review" if result["status"] == "review" else f"now {result['status']}"
     return f"The job {job_name(result)} has changed since you read it, and is {now}"
-
-
-def _onward(walk: _Walk, result: Result, *, last: str | None) -> str:
-    end = url("/review", **walk.query, cursor=beside(result, "after"), last=last)
-    return walk.beside(result, "after", last) or end

@@ -10,7 +10,7 @@ from aiohttp import web
 from markupsafe import Markup
 
 from batchrunner import BatchReport, Comparison, JobReport, Queue, Result
-from batchrunner.api.terms import address, file_identity
+from batchrunner.api.terms import EXPLANATIONS, address, file_identity
 from batchrunner.web import attachments, plots, wording
 from batchrunner.web.cache import Cache, Recent
 from batchrunner.web.links import completed, job_url, url, with_query
@@ -63,7 +63,6 @@ class Site:
         # A file cannot say that it is incomplete, so its batch's page does.
         self.download_warnings: dict[str, list[Notice]] = {}
         self.undoable = Recent[tuple[str, str]]()  # a job's id, and the address that undoes it
-        self.taken_back = Recent[str]()  # corrections that were undone, to go back in the editor
         self._notices = Recent[Notice]()
         self._file = file_identity(queue)
         self._templates = jinja2.Environment(
@@ -77,7 +76,11 @@ class Site:
         self._templates.filters |= wording.FILTERS
         self._templates.filters["advice"] = self.advice
         self._templates.globals |= {"url": url, "job_url": job_url, "plots": plots}
-        self._templates.globals |= {"command": self.command, "pending": pending}
+        self._templates.globals |= {
+            "command": self.command,
+            "pending": pending,
+            "doubts": EXPLANATIONS,
+        }
         self._templates.globals |= {"attached": attachments.named, "messages": attachments.messages}
 
     def follow_the_file(self) -> None:

@@ -48,6 +48,11 @@ def share(part: float | None) -> str:
     return UNKNOWN if part is None else f"{round(100 * part, 1):g}%"
 
 
+def score(value: float) -> str:
+    """With the digits that tell 0.9996 from 1, since confidence gathers there."""
+    return f"{value:.{6 if 0.99 < value < 1 else 3}g}"
+
+
 def interval(ends: tuple[float, float] | None) -> str:
     return " to ".join(map(share, ends)) if ends else UNKNOWN
 
@@ -119,7 +124,18 @@ def on_batch(workers: Sequence[WorkerReport], batch: str) -> list[WorkerReport]:
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        *(number, compact, counted, percent, share, interval, money, duration, seconds_since),
+        *(
+            number,
+            compact,
+            counted,
+            percent,
+            share,
+            score,
+            interval,
+            money,
+            duration,
+            seconds_since,
+        ),
         *(sentence, one_line, as_json, abridged, without_the_way_out),
         *(job_name, prompt_at, prompts_of, turn_of, on_batch),
     )

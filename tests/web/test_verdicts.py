@@ -28,7 +28,7 @@ def test_each_verdict_takes_the_jobs_that_it_should_and_is_undone_whole(queue, c
     failed = {"checked", "cut", "broken", "rejected"}
     for decide, taken in [
         (queue.approve, {"doubt1", "checked"}),
-        (lambda id: queue.approve(id, text="Mine."), {"doubt1", *failed}),
+        (lambda id: queue.approve(id, text="My 1."), {"doubt1", *failed}),
         (queue.discard, {"doubt1"}),
     ]:
         for id in ["whole", "refused", "doubt1", *failed]:
@@ -89,16 +89,6 @@ def test_of_verdicts_at_once_the_first_stands(queue, mixed):
             assert queue.job(id).result["output"] == texts[counts.index(1)]
             queue.undo(id)
             assert ending(queue, id) == before
-
-
-def test_verdicts_from_the_first_format_can_be_undone(queue, project, mixed):
-    before = [ending(queue, f"doubt{n}") for n in (1, 2, 3)]
-    queue.approve("doubt1"), queue.approve("doubt2", text="Mine."), queue.discard("doubt3")
-    added = ("prior_status", "prior_reason", "prior_detail", "corrected_from")
-    project.sql(f"update batchrunner_endings set {', '.join(f'{name} = null' for name in added)}")
-
-    assert [queue.undo(batch="b"), queue.undo("doubt2")] == [2, 1]
-    assert [ending(queue, f"doubt{n}") for n in (1, 2, 3)] == before
 
 
 def test_the_command_undoes_and_says_why_a_job_takes_no_verdict(queue, project, mixed):

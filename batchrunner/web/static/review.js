@@ -11,6 +11,7 @@ const kept = (unsaved !== undefined && { text: unsaved, stamp: typedAt }) ||
   JSON.parse(sessionStorage.getItem(draft)) || { text: takenBack ?? text.defaultValue, stamp };
 
 // `/review` shows whichever answer is first; Back and reload must return to this one.
+const askedToCorrect = location.hash === "#correcting";
 history.replaceState(null, "", address);
 
 // A run of presses keeps the verdicts off until it stops.
@@ -56,7 +57,7 @@ function keepDraft() {
 
 function onKey(event) {
   const { key, target, ctrlKey, metaKey, altKey, isComposing } = event;
-  if (target !== text && ["a", "d"].includes(key) && unarmed[0]?.disabled) armSoon();
+  if (target !== text && ["a", "d", "r"].includes(key) && unarmed[0]?.disabled) armSoon();
   if (form.hidden || isComposing) return;
   if (key === "Escape") {
     showOriginal();
@@ -78,7 +79,16 @@ form.addEventListener("reset", () => {
   keepDraft();
   showOriginal();
 });
+for (const button of document.querySelectorAll(".reuse")) {
+  button.addEventListener("click", () => {
+    correct();
+    text.select();
+    // Unlike setting the value, this lets Ctrl+Z bring back what was typed.
+    document.execCommand("insertText", false, button.previousElementSibling.textContent);
+  });
+}
 text.addEventListener("input", () => {
+  byId("overrule")?.remove(); // a new text must meet the check again
   form.scrollIntoView({ block: "nearest" });
   keepDraft();
 });
@@ -89,4 +99,5 @@ text.value = kept.text;
 keepDraft();
 showEditor(text.value !== text.defaultValue);
 if (kept.stamp !== stamp) byId("problem").hidden = false;
-if (unsaved !== undefined) correct();
+if (unsaved !== undefined || askedToCorrect) correct();
+else if (!byId("verdict").closest("#turn-1")) byId("verdict").scrollIntoView({ block: "center" });

@@ -28,7 +28,7 @@ def page(browser, server, token):
     tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
     tab.on("request", lambda asked: asked.url.startswith(server.url) or faults.append(asked.url))
     if not token:
-        tab.request.get(f"/?token={server.token}")
+        tab.request.get(f"/sign-in?token={server.token}", max_redirects=0)
     yield tab
     tab.close()
     assert faults == []

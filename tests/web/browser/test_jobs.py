@@ -16,7 +16,7 @@ def test_later_turns_and_a_reask_are_part_of_the_conversation(page, queue, provi
     queue.run()
 
     page.goto("/job?id=turns")
-    expect(page.locator(".messages .text")).to_have_text(["Count.", "One.", "Go on."])
+    expect(page.locator(".turn .text:visible")).to_have_text(["Count.", "One.", "Go on.", "Two."])
     expect(page.locator("#answer")).to_have_text("Two.")
     page.goto("/job?id=reask")
     expect(page.locator(".messages h3")).to_have_text(["user", "assistant", "user"])

@@ -150,7 +150,7 @@ def test_a_person_answers_for_a_failed_job_and_the_job_says_so(page, queue):
     decide(page, "Control+Enter")
     expect(page.locator("#ending")).to_contain_text("Succeeded: corrected")
     expect(page.locator("#answer")).to_have_text(f"{cut} The end.")
-    expect(page.locator("#own .text")).to_have_text(cut)
+    expect(page.locator(".own .text")).to_have_text(cut)
     page.evaluate("sessionStorage.clear()")  # as in somebody else's browser
     press(page, "u")
     expect(page.locator("textarea")).to_have_value(f"{cut} The end.")
@@ -178,3 +178,22 @@ def test_the_second_of_two_reviewers_is_told_and_keeps_their_text(page, queue):
     expect(page.locator("textarea")).to_have_value("Doubtful doubt1 mine")
     expect(page.locator("#answer")).to_be_visible()
     assert outputs(queue)[0] == "Theirs."
+    decide(page, "Control+Enter")
+    assert outputs(queue)[0] == "Doubtful doubt1 mine"
+
+
+def test_typed_text_outlasts_another_tabs_correction_and_an_undo(page, queue):
+    page.goto("/review")
+    correct(page, " mine")
+    queue.approve("doubt1", text="Theirs.")
+    page.reload()
+    expect(page.locator("#answer")).to_be_visible()
+    expect(page.locator("#answer")).to_have_text("Theirs.")
+    expect(page.get_by_role("alert")).to_contain_text("changed since you typed")
+    press(page, "u")
+    expect(page.locator("textarea")).to_have_value("Doubtful doubt1 mine")
+    page.get_by_role("button", name="Use this text").click()
+    expect(page.locator("textarea")).to_have_value("Theirs.")
+    page.keyboard.press("Control+z")
+    decide(page, "Control+Enter")
+    assert outputs(queue)[0] == "Doubtful doubt1 mine"
