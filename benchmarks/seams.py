@@ -35,6 +35,11 @@ def seams(rig):
     for kind in HELD_OUT:
         yield kind, _counts([job for job in cut if job.result["custom_id"].startswith(kind)])
     yield f"all that were cut at {LIMIT} tokens, of {len(rows)}", _counts(cut)
+    whole = [job for job in cut if job.result["status"] == "succeeded"]
+    if whole:
+        bought = sum(job.result["output_tokens"] for job in cut)
+        yield "of those, ended whole", f"{len(whole) / len(cut):.0%}"
+        yield "tokens bought for each token of their answers", f"{bought / _kept(whole):.2f}"
     yield "read the joins in", joins
 
 
@@ -42,6 +47,16 @@ def _ending(job):
     if job.result["status"] == "succeeded":
         return "expanded" if any(call.kind == "expansion" for call in job.calls) else "continued"
     return "review" if job.result["status"] == "review" else "failed"
+
+
+def _kept(jobs):
+    """The tokens of the final answers, at as many to a character as their calls were billed."""
+    return sum(
+        job.result["output_tokens"]
+        * len(job.result["output"])
+        / sum(len(call.text) for call in job.calls)
+        for job in jobs
+    )
 
 
 def _counts(jobs):

@@ -37,12 +37,13 @@ def longest_chain(
 
 
 def _past_cuts(job: Job, traits: Traits, limit: int) -> list[int]:
-    """A miss counts as a continuation, and a rejected limit costs nothing."""
-    expansions: list[int] = []
-    while continuation.may_expand(job.policy, len(expansions)) and (
-        higher := limits.expanded(job, limit, traits, limits.Cap())
-    ):
-        expansions.append(limit := higher)
+    """A miss counts as a continuation, and a rejected limit costs nothing.
+
+    Only a budget makes an answer expand twice, and then the budget is the bound.
+    """
+    highest = limits.highest(limit, job.policy, traits)
+    expands = continuation.may_expand(job.policy, 0) and highest > limit
+    expansions = [limit := highest] if expands else []
     continued = limits.continued(limit, "#" * wordings.longest_quote(limit), traits, limits.Cap())
     allowed = takewhile(lambda so_far: continuation.may_continue(job.policy, so_far), count())
     return expansions + [continued for _ in allowed]

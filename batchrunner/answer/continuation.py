@@ -1,8 +1,10 @@
 """What follows a piece of an answer: one more call, or the reason why there is none.
 
-The ladder: the provider's token, prefill, a prompt in two wordings, and then an expansion.
+The ladder: the provider's token, prefill, a prompt in two wordings, and then an expansion. Where a
+model has shown that prompts seldom work, the expansion comes first.
 """
 
+import zlib
 from collections.abc import Sequence
 
 from batchrunner.answer import limits, seams, wordings
@@ -10,10 +12,13 @@ from batchrunner.answer.chain import Chain
 from batchrunner.answer.doubts import MIN_TELLING_LIMIT
 from batchrunner.answer.limits import own_limit
 from batchrunner.core.call import Call, Kind
+from batchrunner.core.conversation import prompt_of
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job, Policy, Reason, wants_json
 from batchrunner.core.steps import Send, Turn
 from batchrunner.core.text import estimate_tokens
+
+_STILL_TRY = 12  # one job in so many, in case the model does better with other prompts
 
 
 def begin(
@@ -93,17 +98,37 @@ def _past_the_cut(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | 
     policy, used = job.policy, chain.used
     # After an expansion, the job's own limit has proved too small.
     limit = chain.limit if used.expansions else own_limit(job, traits)
+    expansion = _expansion(job, chain, last, traits)
     if policy.on_length == "continue" and (send := _continuation(job, chain, last, traits, limit)):
         if may_continue(policy, used.continuations):
-            return send
+            return (_likely_in_vain(job, last, send, traits) and expansion) or send
         if not used.misses:  # then the answer is merely longer than the job allows
             return None
+    return expansion
+
+
+def _expansion(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | None:
+    """The answer again, at once at the highest limit: only what is written is billed."""
+    if not may_expand(job.policy, chain.used.expansions):
+        return None
     reached = chain.limit or last.reply.output_tokens or max(estimate_tokens(chain.answer), 256)
-    if may_expand(policy, used.expansions) and (
-        higher := limits.expanded(job, reached, traits, chain.cap)
-    ):
-        return begin(job, traits, chain, "expansion", chain.turns, higher)
-    return None
+    begun_at = max(own_limit(job, traits) or 0, 0 if chain.used.expansions else reached)
+    limit = limits.highest(begun_at, job.policy, traits)
+    if traits.context_window and last.method is None:  # some servers reject what cannot fit
+        limit = min(limit, traits.context_window - (last.reply.input_tokens or 0))
+    if (limit := chain.cap.under(limit)) <= reached:
+        return None
+    send = begin(job, traits, chain, "expansion", chain.turns, limit)
+    send.lower = limits.steps_down(reached, limit)
+    return send
+
+
+def _likely_in_vain(job: Job, last: Call, send: Send, traits: Traits) -> bool:
+    """Whether to spare this answer a prompted chain. One that has made a join is seen through."""
+    if send.method != "prompt" or last.method or traits.failed_chains <= 0.5:
+        return False
+    lot = zlib.crc32((prompt_of(job.request) + last.reply.text).encode(errors="replace"))
+    return lot % _STILL_TRY != 0
 
 
 def _continuation(

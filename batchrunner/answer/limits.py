@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from batchrunner.core.call import Call
 from batchrunner.core.endpoint import Traits
-from batchrunner.core.job import Job
+from batchrunner.core.job import Job, Policy
 from batchrunner.core.text import estimate_tokens
 
-_NUMBER = re.compile(r"\b\d{1,3}(?:,\d{3}){1,2}\b|\b\d{1,9}\b")
+_NUMBER = re.compile(r"(?<![\w-])(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?![\w-])")
+_LEAST_CAP = 1024  # a lower number in an error is more likely a status
 
 
 class Cap(Struct):
@@ -25,9 +26,9 @@ class Cap(Struct):
             return limit
         if (named := named_cap(self.rejected)) and named >= self.accepted:
             return min(limit, named)
-        halfway = (self.accepted + rejected) // 2
         # A rejection is free, but an answer bought again for a few more tokens is not.
-        return min(limit, halfway if halfway * 8 >= self.accepted * 9 else self.accepted)
+        lower = rejected * 7 // 8
+        return min(limit, lower if lower * 8 >= self.accepted * 9 else self.accepted)
 
 
 def accepted_by(call: Call) -> int:
@@ -43,7 +44,9 @@ def named_cap(rejected: Call) -> int | None:
     """The number in an error that could be the cap. It only shortens the search."""
     asked = rejected.max_tokens or 0
     numbers = (int(one.replace(",", "")) for one in _NUMBER.findall(rejected.reply.error or ""))
-    return max((number for number in numbers if asked / 2 <= number < asked), default=None)
+    # An error about the context window also gives the size of the prompt.
+    least = min(asked / 2, _LEAST_CAP) if rejected.reply.outcome == "rejected" else asked / 2
+    return max((number for number in numbers if least <= number < asked), default=None)
 
 
 def own_limit(job: Job, traits: Traits) -> int | None:
@@ -57,10 +60,16 @@ def continued(limit: int, quote: str, traits: Traits, cap: Cap) -> int:
     return min(limit, cap.accepted) if cap.rejected and limit > cap.under(limit) else limit
 
 
-def expanded(job: Job, reached: int, traits: Traits, cap: Cap) -> int | None:
-    """The limit at which to ask again from the start, if there is a higher one."""
-    limit = cap.under(_capped(max(2 * reached, own_limit(job, traits) or 0), traits))
-    return limit if limit > reached else None
+def highest(limit: int, policy: Policy, traits: Traits) -> int:
+    """The bound on an expansion of an answer that was begun at `limit`."""
+    return _capped(limit << policy.max_expansions, traits)
+
+
+def steps_down(reached: int, highest: int) -> tuple[int, ...]:
+    """Lower limits for a budget that cannot cover `highest`. Each at least doubles `reached`."""
+    doublings = range(1, (highest // reached).bit_length())
+    steps = ((reached << times) * quarters // 4 for times in doublings for quarters in range(4, 8))
+    return tuple(sorted({step for step in steps if step < highest}, reverse=True))
 
 
 def _capped(limit: int, traits: Traits) -> int:

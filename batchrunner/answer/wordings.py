@@ -4,15 +4,22 @@ import re
 
 from batchrunner.answer.seams import BOUNDARY, MIN_OVERLAP, occurs_once, open_fence
 
+_PART_TWO = (
+    "That was part 1. Now write part 2: only the rest, without the earlier lines. Repeat the "
+    "following text exactly, then keep writing to the end of the answer:\n\n{quote}"
+)
 # Calls store the number of theirs. Number 0, with the anchor in tags, is replayed but never sent.
 WORDINGS = {
     1: "You were cut off. Continue your answer to its end. Your reply must begin with exactly "
     "this text:\n\n{quote}",
-    2: "That was part 1. Now write part 2: only the rest, without the earlier lines. Repeat the "
-    "following text exactly, then keep writing to the end of the answer:\n\n{quote}",
+    2: _PART_TWO,
     3: "Repeat the following text exactly, then keep writing from there:\n\n{quote}",
+    4: _PART_TWO,
 }
-TRIES = 2  # at one seam
+# The order in which they are tried at one seam. A call's number tells which try it was.
+_FOR_PROSE, _FOR_CODE = (1, 4), (2, 3)
+TRIES = len(_FOR_PROSE)
+LAST_TRIES = _FOR_PROSE[-1], _FOR_CODE[-1]
 
 _MAX_ANCHOR, _MAX_LEAD, _LEAST_ROOM = 300, 200, 4 * MIN_OVERLAP  # bytes
 _LINE = re.compile(r"\n([ \t]*)(?=\S)")
@@ -30,7 +37,7 @@ def held_back(sent: str) -> str:
 def choose_wording(sent: str, misses: int) -> int:
     """The first keeps best to the length that was asked for, but restarts code and tables."""
     in_a_table = sent.rpartition("\n")[2].startswith("|")
-    return 1 + bool(in_a_table or open_fence(sent)) + misses
+    return (_FOR_CODE if in_a_table or open_fence(sent) else _FOR_PROSE)[misses]
 
 
 def choose_anchor(sent: str, limit: int | None = None) -> str:

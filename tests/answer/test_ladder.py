@@ -1,8 +1,10 @@
 """A miss is not the end, and no call asks for more than the model can write."""
 
 import json
+from dataclasses import replace
 from itertools import product
 
+import msgspec
 import pytest
 
 from batchrunner.answer import reuse
@@ -43,45 +45,45 @@ NO_EXPANSION = {"max_expansions": 0}
 LADDER = {
     "the first wording": ({}, ["obeys"], [1], WHOLE),
     **{
-        f"the second, after one that {miss}": ({}, [miss, "obeys"], [1, 2], WHOLE)
+        f"the second, after one that {miss}": ({}, [miss, "obeys"], [1, 4], WHOLE)
         for miss in ("skips", "skips, cut", "skips, paused", "repeats", "restarts", "echoes")
     },
-    "a drop is no miss": ({}, ["skips", "drops", "obeys"], [1, 2, 2], WHOLE),
+    "a drop is no miss": ({}, ["skips", "drops", "obeys"], [1, 4, 4], WHOLE),
     "each seam has both wordings": (
-        {}, ["skips", "goes on", "skips", "obeys"], [1, 2, 1, 2],
+        {}, ["skips", "goes on", "skips", "obeys"], [1, 4, 1, 4],
         ("succeeded", "finished", f"{FIRST} saw {len(FIRST)}{REST}"),
     ),
     "then an expansion": (
-        {}, ["skips", "skips", "whole"], [1, 2, 200], ("succeeded", "finished", "A new story."),
+        {}, ["skips", "skips", "whole"], [1, 4, 400], ("succeeded", "finished", "A new story."),
     ),
-    "which is continued in turn": ({}, ["skips", "skips", "cut", "obeys"], [1, 2, 200, 1], WHOLE),
+    "which is continued in turn": ({}, ["skips", "skips", "cut", "obeys"], [1, 4, 400, 1], WHOLE),
     "a natural stop goes to review": (
-        NO_EXPANSION, ["skips", "skips, cut"], [1, 2], ("review", "unverified_seam", FIRST + REST),
+        NO_EXPANSION, ["skips", "skips, cut"], [1, 4], ("review", "unverified_seam", FIRST + REST),
     ),
     "also if it repeats earlier text": (
-        NO_EXPANSION, ["repeats", "repeats"], [1, 2],
+        NO_EXPANSION, ["repeats", "repeats"], [1, 4],
         ("review", "broken_seam", f"{FIRST}{REST} {FIRST}"),
     ),
     "or is an answer of its own": (
-        NO_EXPANSION, ["restarts", "restarts"], [1, 2],
+        NO_EXPANSION, ["restarts", "restarts"], [1, 4],
         ("review", "broken_seam", FIRST[:51] + " Nobody lived there."),
     ),
-    "even after expansions that were cut": (
-        {"max_continuations": 1}, ["skips", "cut", "cut"], [1, 200, 400],
+    "even after an expansion that was cut": (
+        {"max_continuations": 1}, ["skips", "cut"], [1, 400],
         ("review", "unverified_seam", FIRST + REST),
     ),
     "or rejected": (
-        {}, ["skips", "skips", *["too high"] * 3], [1, 2, 200, 150, 125],
+        {"max_expansions": 1}, ["skips", "skips", *["too high"] * 5], [1, 4, 200, 175, 153, 133, 116],
         ("review", "unverified_seam", FIRST + REST),
     ),
     "but not once the answer has gone on": (
-        {"max_continuations": 2, **NO_EXPANSION}, ["echoes", "goes on"], [1, 2],
+        {"max_continuations": 2, **NO_EXPANSION}, ["echoes", "goes on"], [1, 4],
         ("failed", "continuation_limit", f"{FIRST} saw {len(FIRST)}"),
     ),
     "without one the job fails": (
-        NO_EXPANSION, ["skips, cut", "restarts, cut"], [1, 2], ("failed", "no_progress", FIRST),
+        NO_EXPANSION, ["skips, cut", "restarts, cut"], [1, 4], ("failed", "no_progress", FIRST),
     ),
-    "a refusal ends it": ({}, ["skips", "refuses"], [1, 2], ("refused", "refused", FIRST)),
+    "a refusal ends it": ({}, ["skips", "refuses"], [1, 4], ("refused", "refused", FIRST)),
     "the job's own review_on wins": ({"review_on": ("broken_seam",)}, ["skips"], [1], WHOLE),
 }
 # fmt: on
@@ -152,10 +154,16 @@ def test_room_for_the_anchor_is_given_up_if_the_cap_has_none():
 @pytest.mark.parametrize(
     ("limit", "cap", "words", "asked", "reason"),
     [
-        (250, 400, "max_tokens: 500 > 400, the most allowed", [250, 500, 400], "finished"),
-        (260, 400, "No.", [260, 520, 390], "finished"),
-        (200, 200, "at most 200 tokens", [200, 400], "continuation_limit"),
-        (None, 200, "No.", [None, 400, 300, 250, 225], "continuation_limit"),
+        (100, 9000, "", [100, 400], "finished"),
+        (200, 400, "max_tokens: 800 > 400, the most allowed", [200, 800, 400], "finished"),
+        (130, 400, "No.", [130, 520, 455, 398], "finished"),
+        (
+            200,
+            200,
+            "at most 200 tokens",
+            [200, 800, 700, 612, 535, 468, 409, 357],
+            "continuation_limit",
+        ),
     ],
 )
 def test_an_expansion_finds_the_cap(limit, cap, words, asked, reason):
@@ -202,13 +210,13 @@ def test_a_join_without_proof_can_be_read_and_approved(queue, provider):
 
 
 def test_a_cap_that_one_job_met_spares_the_others(queue, provider):
-    too_high = error(400, "max_tokens is too large: 500. This model supports at most 400.")
+    too_high = error(400, "max_tokens is too large: 1000. This model supports at most 400.")
     provider.default = lambda seen: too_high if seen.limit > 400 else write(STORY, seen)
     queue.submit([{"id": id, "prompt": id} for id in "abc"], max_tokens=250, on_length="expand")
     queue.run(concurrency=1)
 
     assert [result["output"] for result in queue.results()] == [STORY] * 3
-    assert [seen.limit for seen in provider.seen].count(500) == 1
+    assert [seen.limit for seen in provider.seen].count(1000) == 1
 
 
 def test_advice_says_that_json_is_asked_for_again(queue, provider):
@@ -223,3 +231,77 @@ def test_advice_says_that_json_is_asked_for_again(queue, provider):
 
     assert (says_so, report.starting_again, report.inheriting) == ([True, False], 1, 1)
     assert [queue.job(id).calls[1].kind for id in "ab"] == ["expansion", "continuation"]
+
+
+def test_an_expansion_leaves_room_for_the_prompt():
+    job = Job({"max_tokens": 1000}, Policy(on_length="expand"))
+    replies = iter([Reply("output_limit", FIRST, input_tokens=500), Reply("finished", FIRST)])
+    _, sends = play(job, Traits(context_window=4096), lambda _: next(replies))
+    assert sends[1].max_tokens == 3596
+
+
+LONG = " ".join(f"Sentence {n:03} of a story." for n in range(112)).ljust(2799, "x")  # 700 tokens
+
+
+def bought(queue, provider, model, **settings):
+    """The tokens bought for 200 answers, against the least: the cut piece, and then the whole."""
+    provider.default = model
+    queue.submit([{"id": n, "prompt": f"p{n}"} for n in range(200)], max_tokens=200, **settings)
+    queue.run()
+    results = list(queue.results())
+    assert {result["output"] for result in results} == {LONG}
+    return sum(result["output_tokens"] for result in results) / (200 * 900)
+
+
+def starts_over(seen):
+    return write(LONG, replace(seen, so_far="", anchor=None))
+
+
+def test_an_expansion_buys_the_least(queue, provider):
+    assert bought(queue, provider, starts_over, on_length="expand") == 1
+
+
+def test_a_batch_learns_that_its_model_cannot_continue_and_a_few_jobs_still_try(queue, provider):
+    assert bought(queue, provider, starts_over, on_length="continue") <= 1.15
+    assert (
+        0
+        < len(
+            {seen.prompt for seen in provider.seen if seen.so_far and int(seen.prompt[1:]) >= 100}
+        )
+        < 20
+    )
+
+
+def test_a_model_that_can_continue_is_never_made_to_start_again(queue, provider):
+    def needs_the_second_wording(seen):
+        return starts_over(seen) if "cut off" in str(seen.body) else write(LONG, seen)
+
+    provider.default = needs_the_second_wording
+    queue.submit([{"prompt": f"p{n}"} for n in range(20)], max_tokens=400, on_length="continue")
+    assert queue.run(concurrency=2).statuses == {"succeeded": 20}
+    assert max(seen.limit for seen in provider.seen) < 800
+
+
+@pytest.mark.parametrize("fixed", [Traits(max_output_tokens=100), Traits(method="prefill")])
+def test_what_was_learnt_changes_nothing_where_it_cannot_help(fixed):
+    job = Job({"max_tokens": 100}, Policy(on_length="continue"))
+    traits = msgspec.structs.replace(fixed, failed_chains=1.0)
+    ending, sends = play(job, traits, capped_at(100, "No."))
+    assert (ending.text, {send.kind for send in sends}) == (STORY, {"first", "continuation"})
+
+
+def test_an_expansion_goes_as_high_as_the_budget_allows(queue, provider):
+    provider.default = starts_over
+    queue.submit([{"prompt": "p"}], max_tokens=200, on_length="expand", max_expansions=6)
+    assert queue.run(max_total_tokens=2000).statuses == {"succeeded": 1}
+    first, expansion = provider.seen
+    assert 1200 <= expansion.limit < 2000 - first.limit
+
+
+def test_an_answer_that_was_whole_at_a_lower_limit_is_reused(queue, provider):
+    provider.default = starts_over
+    for batch, bound in (("low", 2), ("high", 4)):
+        settings = {"max_tokens": 200, "on_length": "expand", "max_expansions": bound}
+        queue.submit([{"prompt": "p"}], batch=batch, reuse=True, **settings)
+        assert queue.run().statuses == {"succeeded": 1}
+    assert [seen.limit for seen in provider.seen] == [200, 800]

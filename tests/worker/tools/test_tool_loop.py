@@ -206,7 +206,7 @@ def test_a_cut_tool_call_is_never_run(queue, provider, define):
 
     assert [r["reason"] for r in queue.results()] == [*["output_limit"] * 3, "dropped", "finished"]
     assert mine().used == [(7, 1)]
-    assert [seen.limit for seen in provider.asked("grows")][:2] == [20, 40]
+    assert [seen.limit for seen in provider.asked("grows")][:2] == [20, 80]
 
 
 def test_max_turns_bounds_the_loop(queue, provider, define):
