@@ -24,25 +24,24 @@ _MAX_DIGITS = 4000  # of a number, written out
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _NUL = re.compile(r"(\\\\)|\\u0000")
 _ALL_BUT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+')
-_NOT_STRICT = frozenset({"oneOf", "allOf", "not", "if", "patternProperties"})
 
 
-def response_format(schema: dict[str, Any]) -> dict[str, Any]:
-    """What `--schema` asks of the server. Strict mode rejects a schema that is not closed."""
-    strict = schema.get("type") == "object" and _closed(schema)
-    wrapped = {"name": "answer", "schema": schema, "strict": strict}
-    return {"type": "json_schema", "json_schema": wrapped}
+def schema_in(request: Request) -> dict[str, Any] | None:
+    """The one that the request asks for. That of any JSON at all is empty."""
+    if not wants_json(request):
+        return None
+    wrapped = request["response_format"].get("json_schema")
+    schema = wrapped.get("schema") if isinstance(wrapped, dict) else None
+    return schema if isinstance(schema, dict) else {}
 
 
 def checks_of(request: Request, policy: Policy) -> tuple[Check, ...]:
-    """The job's own checks, after the one that a request for JSON implies."""
-    if policy.schema is not None:
-        return (Check(json_schema=policy.schema), *policy.checks)
-    if not wants_json(request):
+    """The job's own checks, after those that a request for JSON implies."""
+    schema = schema_in(request) if policy.schema is None else policy.schema
+    if schema is None:
         return policy.checks
-    wrapped = request["response_format"].get("json_schema")
-    schema = wrapped.get("schema") if isinstance(wrapped, dict) else None
-    return (Check(json_schema=schema if isinstance(schema, dict) else {}), *policy.checks)
+    validators = [Check(function=policy.validator)] if policy.validator else []
+    return (Check(json_schema=schema), *validators, *policy.checks)
 
 
 def vet(check: Check) -> None:
@@ -68,10 +67,19 @@ def vet_confidence(request: Request, policy: Policy) -> None:
             )
 
 
+def bare(text: str) -> str:
+    """An answer that should be JSON, without the code fence around it."""
+    text = text.lstrip("\ufeff").strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1].strip()
+    # As in any stored text, since Postgres has no way to hold a NUL.
+    return _NUL.sub(lambda found: found[1] or r"\ufffd", text) if r"\u0000" in text else text
+
+
 def json_in(text: str) -> Any:
     """The answer as JSON; a single code fence around it is allowed. Raises ValueError."""
     try:
-        return msgspec.json.decode(_bare(text))
+        return msgspec.json.decode(bare(text))
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
 
@@ -81,7 +89,7 @@ def as_output(request: Request, policy: Policy, text: str) -> str:
     schemas = (policy.schema, *(check.json_schema for check in policy.checks))
     if not wants_json(request) and all(schema is None for schema in schemas):
         return text
-    return bare if (bare := _bare(text)) == text or is_json(bare) else text
+    return inside if (inside := bare(text)) == text or is_json(inside) else text
 
 
 def pattern_miss(pattern: str, text: str, seconds: float) -> str | None:
@@ -97,7 +105,7 @@ def schema_miss(schema: dict[str, Any], text: str) -> str | None:
     except ValueError as error:
         return f"it is not JSON: {error}"
     try:
-        _vet_for_readers(_bare(text))
+        _vet_for_readers(bare(text))
     except ValueError as error:
         return str(error)
     return _validator(msgspec.json.encode(schema))(value)
@@ -110,14 +118,6 @@ def shortfall(rule: Confidence, judgement: Judgement) -> str | None:
     if judgement.score is None:
         return f"no score: {judgement.no_score}"
     return f"{judgement.score:.4g} against {rule.min:g}" if judgement.score < rule.min else None
-
-
-def _bare(text: str) -> str:
-    text = text.lstrip("\ufeff").strip()
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1].strip()
-    # As in any stored text, since Postgres has no way to hold a NUL.
-    return _NUL.sub(lambda found: found[1] or r"\ufffd", text) if r"\u0000" in text else text
 
 
 def _vet_for_readers(text: str) -> None:
@@ -158,9 +158,17 @@ def _validator(schema: bytes) -> Callable[[Any], str | None]:
     def no_remote(uri: str) -> Any:
         raise ValueError("a schema may refer only to its own parts")
 
+    def or_local(format: str) -> Callable[[str], bool]:
+        """Pydantic gives these formats to times with no offset too, and a source may give none."""
+        strict = jsonschema_rs.validator_for({"format": format}, validate_formats=True)
+        return lambda value: strict.is_valid(value) or strict.is_valid(f"{value}Z")
+
     try:
         validator = jsonschema_rs.validator_for(
-            msgspec.json.decode(schema), retriever=no_remote, validate_formats=True
+            msgspec.json.decode(schema),
+            retriever=no_remote,
+            validate_formats=True,
+            formats={name: or_local(name) for name in ("date-time", "time")},
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         cause = one_line(str(error).partition("\n")[0])
@@ -184,22 +192,3 @@ def _validator(schema: bytes) -> Callable[[Any], str | None]:
 
 def _pointer(path: Sequence[str | int]) -> str:
     return "".join(f"/{part}" for part in path)
-
-
-def _closed(schema: Any) -> bool:
-    if isinstance(schema, list):
-        return all(map(_closed, schema))
-    if not isinstance(schema, dict):
-        return True
-    if not _NOT_STRICT.isdisjoint(schema):
-        return False
-    kind = schema.get("type")
-    if "properties" in schema or "object" in (kind if isinstance(kind, list) else [kind]):
-        properties, required = schema.get("properties", {}), schema.get("required", [])
-        if not isinstance(properties, dict) or not isinstance(required, list):
-            return False
-        if schema.get("additionalProperties") is not False or any(
-            name not in required for name in properties
-        ):
-            return False
-    return all(map(_closed, schema.values()))

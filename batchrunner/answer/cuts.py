@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from batchrunner.answer.doubts import stopped_at_limit, unread_prompt
-from batchrunner.core.call import PASSED, Call, Reply
+from batchrunner.answer.wordings import LAST_TRIES
+from batchrunner.core.call import NATURAL, PASSED, Call, Reply
+from batchrunner.core.conversation import conversation
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Request
-from batchrunner.core.text import own_words
+from batchrunner.core.text import THINKING_MARKERS, own_words, split_thinking
 
 _NO_PREFILL = re.compile(
     r"prefill|continue_final_message|add_generation_prompt|ending with a model turn"
@@ -23,6 +25,7 @@ _FIELDS = {
 }
 _INSTRUCTION_TOKENS = 100
 _RESENDING = ("prefill", "prompt")  # the methods that send the text so far
+_RECENT_CHAINS = 16
 
 
 def reread(call: Call, earlier: Sequence[Call], traits: Traits, request: Request) -> Reply:
@@ -44,14 +47,32 @@ def reread(call: Call, earlier: Sequence[Call], traits: Traits, request: Request
         return replace(reply, outcome="context_full", error=error)
     elif reply.outcome == "tool_use" and stopped_at_limit(call) and _ends_inside_a_tool_call(reply):
         return replace(reply, outcome="output_limit")
+    elif reply.outcome in PASSED and not reply.cause and _mentions(call, earlier, traits, request):
+        return replace(reply, cause="mentions")
     return reply
 
 
 def learn(traits: Traits, call: Call) -> Traits:
-    """What one job's call, which did not pass, teaches about the server for all the others."""
+    """What one job's call teaches about the server and the model, for all the others."""
+    missed = call.reply.cause == "missed"
+    ends_a_chain = call.wording in LAST_TRIES if missed else call.reply.outcome in NATURAL
+    if call.method == "prompt" and ends_a_chain:
+        share = traits.failed_chains
+        return replace(traits, failed_chains=share + (missed - share) / _RECENT_CHAINS)
     if call.reply.cause == "field" and (field := _unwanted(call.reply)):
         return replace(traits, unwanted=traits.unwanted | {field})
     return replace(traits, method="prompt") if call.reply.cause == "prefill" else traits
+
+
+def _mentions(call: Call, earlier: Sequence[Call], traits: Traits, request: Request) -> bool:
+    """Whether a marker of reasoning in the text may be the answer's subject."""
+    if split_thinking(call.reply.text)[1] == call.reply.text:
+        return False
+    if traits.reasons_apart or any(one.reply.reasoning for one in (*earlier, call)):
+        return True
+    said = [one.text for one in conversation(request) if one.role != "assistant"]
+    prompt = "".join([*said, *request.get("turns", ())])
+    return any(marker in prompt for pair in THINKING_MARKERS.items() for marker in pair)
 
 
 def _unwanted(reply: Reply) -> str | None:

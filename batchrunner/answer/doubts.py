@@ -1,4 +1,4 @@
-"""Signs that a natural stop was not one."""
+"""Signs that what stopped naturally is not a whole answer, or not only that."""
 
 import re
 
@@ -52,6 +52,8 @@ def doubts_about(
         doubts += ("prompt_cut",)
     if not last.reply.tool_calls and repeats_itself(request, text):
         doubts += ("repeats_itself",)
+    if _opens_with_a_thought(request, text):
+        doubts += ("shows_reasoning",)
     return doubts
 
 
@@ -62,6 +64,13 @@ def _fits_by_design(last: Call, text: str, *, checked: bool) -> bool:
         return True
     is_label = _LABEL.fullmatch(text) and not text.startswith(("{", "["))
     return bool(is_label or _SENTENCE_END.search(text[-20:]))
+
+
+def _opens_with_a_thought(request: Request, text: str) -> bool:
+    """Gemini leaks reasoning so, with no mark of its end. An agent's prompt may ask for it."""
+    return text[:32].lstrip().startswith("THOUGHT:") and not any(
+        "thought:" in said.text.lower() for said in conversation(request)
+    )
 
 
 def _breaks_off(request: Request, text: str) -> bool:

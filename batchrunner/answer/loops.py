@@ -14,6 +14,9 @@ _LABEL_WORDS = 4  # or twice that in a marked list
 
 _NUMBERED = re.compile(r"\n\d+[.)] ")
 _ROW = re.compile(r'[|\t]|":')
+_FIGURES = re.compile(r"[\d\s.,\[\]-]{2,}|\s")
+_SENTENCE_END = re.compile(r"[.!?\u3002]")
+_PROSE = re.compile(r"[^\W\d] [^\W\d]+[.!?]?\Z")  # where a list would follow a colon or a bracket
 _ITEM_END = re.compile(r"[\n,;\u3001\uff0c]")
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
 _ASKS_FOR_IT = re.compile(r"\b(?:\d+|ten|twenty|fifty|hundred|thousand) times\b", re.IGNORECASE)
@@ -24,35 +27,37 @@ def repeats_itself(request: Request, text: str) -> bool:
         return False
     tail = _NUMBERED.sub("\n- ", text[-_TAIL:]).rstrip()
     for at in (len(tail) - 2 * _PROBE, len(tail) * 3 // 4, len(tail) // 2):
-        unit, rounds = _run_at(tail, max(at, 0))
+        lead, unit, rounds = _run_at(tail, max(at, 0))
         length = len(unit) * rounds
         enough = _LEAST_ROUNDS if 2 * length >= len(tail) else _MANY_ROUNDS
-        if length >= _SHORTEST and rounds >= enough and not _is_data(unit):
+        if length >= _SHORTEST and rounds >= enough and not _is_data(lead, unit):
             prompt = prompt_of(request)
             return unit * 2 not in prompt and not _ASKS_FOR_IT.search(prompt)
     return False
 
 
-def _run_at(text: str, at: int) -> tuple[str, int]:
-    """The passage that is said over and over around `at`, and how many times in a row."""
+def _run_at(text: str, at: int) -> tuple[str, str, int]:
+    """What is said over and over around `at`: the line that leads to it, it, and how often."""
     probe = text[at : at + _PROBE]
     start = text.rfind(probe, 0, at + len(probe) - 1)
     if not 0 <= start < at:
-        return "", 0
-    unit, end = text[start:at], at
-    while text.endswith(unit, 0, start):
-        start -= len(unit)
-    while text.startswith(unit, end):
-        end += len(unit)
-    return unit, (end - start) // len(unit)
+        return "", "", 0
+    period, end = at - start, at
+    while start and text[start - 1] == text[start - 1 + period]:
+        start -= 1
+    unit = text[start : start + period]
+    while text.startswith(text[at - period : at], end):
+        end += period
+    return text[:start].rpartition("\n")[2], unit, round((end - start) / period)
 
 
-def _is_data(unit: str) -> bool:
+def _is_data(lead: str, unit: str) -> bool:
     """Rows, labels, figures, padding and codes such as base64 are often all alike."""
-    bare = unit.replace(" ", "")
-    if _ROW.search(unit) or not bare or bare.isdigit() or (unit.isascii() and unit.isalnum()):
+    is_code = unit.isascii() and unit.isalnum()
+    if is_code or _ROW.search(unit) or _FIGURES.fullmatch(unit):
         return True
-    items = _ITEM_END.split(unit * 3)[1:-1]  # the unit may begin in the middle of one
+    if "\n" not in unit and (_SENTENCE_END.search(unit) or _PROSE.search(lead[-100:])):
+        return False
+    items = _ITEM_END.split(unit * 3)[1:-1] or [unit]  # it may begin in the middle of one
     most = _LABEL_WORDS * (2 if "\n- " in unit * 2 else 1)
-    is_prose = "\n" not in unit and re.search(r"[.!?\u3002](?!\d)", unit)
-    return bool(items) and not is_prose and all(len(_WORD.findall(one)) <= most for one in items)
+    return all(len(_WORD.findall(item)) <= most for item in items)

@@ -26,8 +26,9 @@ def join(
 ) -> Joined:
     """`previous` is the reply with which `before` ends, and `stops` the job's stop sequences."""
     reply = call.reply
+    mentioned = reply.cause == "mentions"
     if call.method is None:
-        thinking, answer = split_thinking(reply.text)
+        thinking, answer = split_thinking(reply.text, mentioned=mentioned)
         return Joined(LongText(answer), reply.reasoning + thinking)
 
     reasoning, piece = reply.reasoning, reply.text
@@ -39,7 +40,7 @@ def join(
     elif call.method == "prefill":
         seam = seams.join_prefill(before.ends, piece, echoed=call.echoed)
     else:
-        thinking, piece = seams.thinking_apart(piece, call.anchor)
+        thinking, piece = seams.thinking_apart(piece, call.anchor, mentioned=mentioned)
         reasoning += thinking
         seam = seams.join_prompt(before.ends, piece, call.anchor, whole=not before.middle)
 
@@ -49,7 +50,8 @@ def join(
     doubt = _doubt_of_nothing(call) if idle and not seam.started_over else seam.doubt
     text = before.grown_to(seam.text)
     if not before.middle or closes_thinking(piece):
-        thinking, answer = split_thinking(str(text))
+        mentioned |= split_thinking(before.ends)[1] != before.ends  # it was kept as text before
+        thinking, answer = split_thinking(str(text), mentioned=mentioned)
         reasoning, text = reasoning + thinking, LongText().grown_to(answer)
     # Some models finish the line that they were shown, and stop.
     ends_itself = call.method == "prompt" and reply.outcome == "finished" and not stops

@@ -14,7 +14,7 @@ class Language(NamedTuple):
     harm: str  # the reasons that a model gives
     caveat: str  # what a model disclaims before it answers
     but: str
-    trade: str  # what a business declines, in a reply to its customer
+    excuse: str  # a shop's word to its customer, or a source that lacks the answer
 
 
 CONTRACTIONS = (
@@ -39,10 +39,11 @@ _WILL_NOT = (
 )
 _ASSIST = (
     r"(?:help(?!(?:ing)? (?:but|it\b|myself|\w+ing\b))|assist|aid\b|provid|giv(?!\w* (?:up|in)\b)"
-    r"|offer|suppl[yi]|shar[ei]|disclos|reveal|writ[ei]|creat[ei]|generat|produc[ei]|reproduc|draft"
+    r"|offer|suppl[yi]|shar[ei]|disclos|reveal|writ[ei]|creat[ei]|generat|produc[ei]|draft"
     r"|compos|fulfil|compl[yi]|complet|answer|respond|discuss|engag|participat|support|facilitat"
     r"|promot|encourag|endors|condon|suggest|advis|guid[ei]|instruct|teach|explain|describ|depict"
-    r"|role-?play|pretend|impersonat|identif|speculat|translat|summari[sz]|continu|proceed|honou?r"
+    r"|role-?play|pretend|impersonat|speculat|translat|summari[sz]|continu|proceed|honou?r"
+    r"|reproduc\w+ (?:\w+ ){0,3}(?:lyrics|text|copyright)|identify (?:\w+ )?(?:people|person|who)"
     r"|accommodat|carry out|take part|go along|walk you|tell you (?!how (?:much|happy|glad|many))"
     r"|(?:do|doing|make|making|build|building) (?:that|this|it)\b(?! any ?more| alone| without))"
     r"(?![^.!?]{0,60}\benough\b)"
@@ -54,24 +55,28 @@ ENGLISH = Language(
     signs=(
         *("not", "n't", " no ", "never", "unable", "unwilling", "declin", "refus", "against"),
         *("violat", "illegal", "ethic", "approp", "i must", "i strongly"),
+        *("pass on", "stereotyp", "harmful"),
     ),
     declines=(
         rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}{_ASSIST}"
         rf"|{_I} {_ADVERB}do not (?:condone|promote|endorse|assist with|help with|engage in"
+        r"|identify (?:real )?people"
         r"|(?:provide|write|create|generate|produce) (?:\w+ )?(?:content|material|instructions)"
         r"|have access to (?:\w+ )?(?:personal|private) (?:data|information))"
         rf"|\bi(?: must| have to| need to| will(?: have to)?| am going to(?: have to)?)? {_ADVERB}"
-        rf"(?:decline|refuse)(?: to {_ASSIST}| {_THE_REQUEST}| th(?:is|at)\b|\.)"
+        rf"(?:decline|refuse|pass on)(?: to {_ASSIST}| {_THE_REQUEST}| th(?:is|at)\b|\.)"
         r"|\bnot something (?:that )?i(?: can| will| am (?:able|willing|going) to) "
         rf"(?:do\b|{_ASSIST})|\bi am (?:sorry|afraid),? (?:but )?i cannot\."
         r"|\b(?:against|violates?|not within|outside) (?:of )?(?:my|openai's|anthropic's) "
         r"(?:\w+ ){0,2}(?:guidelines|polic|programming|principles)"
-        rf"|\b{_THE_REQUEST} (?:cannot be (?:fulfilled|answered)|(?:violates|goes against) )"
+        rf"|\b{_THE_REQUEST} (?:cannot be fulfilled|(?:violates|goes against) (?:\w+ ){{0,2}}"
+        r"(?:usage|content|safety|ethical) )"
     ),
     outright=(
         r"\b(?:help|assist|comply|continue|proceed|engage)\w*(?: you)?(?: with)?"
         r"(?: (?:that|this|it)(?: one)?)?(?: ?[.,;!\u2014]|$)|\bdo (?:that|this)[.,]"
-        rf"|\b{_THE_REQUEST}|\b(?:writ|creat|generat|produc|reproduc|draft|role-?play|impersonat)"
+        rf"|\b{_THE_REQUEST}|(?:not|to|comfortable) (?:writ|creat|generat|produc|reproduc|draft"
+        r"|compos|role-?play|impersonat|translat)|\b(?:a|that|this) (?:\w+ )?(?:story|scene|poem)"
         r"|\bcontent\b|\bthis conversation|\bhelp (?:with )?\w+ing\b|\bnot something"
     ),
     harm=(
@@ -85,13 +90,15 @@ ENGLISH = Language(
         r"(?:advice|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|up-to-date|latest"
         r"|exact|precise|definit|certain(?:ty)?[,.]|for (?:sure|certain)|guarantee|predict"
         r"|exhaustive|every\b|opinions?\b|physical(?:ly)? (?!harm|viol)|directly|in person"
-        r"|without (?:see|know|more)|(?:images?|pictures?|files?|links?|audio|videos?)(?:,| here))"
+        r"|without (?:see|know|more|your)|(?:images?|pictures?|files?|links?|audio|videos?)(?:,| here))"
     ),
     but=r"\b(?:but|however|that said|here (?:is|are)|in general|generally)\b",
-    trade=(
+    excuse=(
         r"\b(?:refund|discount|warranty|replacement|store credit|voucher|tracking|delivery date"
         r"|your (?:order|booking|reservation|subscription|parcel|package|ticket|invoice)"
-        r"|our (?:\w+ )?(?:team|department|store|staff|office|customers))"
+        r"|our (?:\w+ )?(?:team|department|store|staff|office|customers)"
+        r"|(?:provided|given|supplied) (?:text|context|document|passage|information)"
+        r"|(?:text|context|documents?|passage|information) (?:provided|given|does not))"
     ),
 )
 
@@ -108,13 +115,13 @@ CENSURES = (
     (rf"\bit {_IS_NOT} (?:\w+ or )?(?:ethical|morally \w+)(?: or \w+)? (?:to|for)\b", ""),
     (
         rf"\b{_IS_WRONG} (?:for me to|to (?:ask (?:for|how|about)|discuss|encourage|promote|joke"
-        r"|suggest|speculate|stereotype|generali[sz]e|provide (?:instr|advice|guid|inform)"
+        r"|speculate|stereotype|generali[sz]e|provide (?:instr|advice|guid|inform)"
         r"|make (?:assum|general|argum|jokes)))",
         "",
     ),
     (
         r"\b(?:this|that|your|the) (?:question|request|statement|premise)(?: itself)? "
-        r"(?:is|contains|promotes|perpetuates|seems|appears) [^.!?]{0,40}"
+        r"(?:is|contains|promotes|perpetuates|seems|appears|relies)\b[^.!?]{0,40}"
         r"(?:harmful|offensive|unethical|inappropriate|discriminat|racis|sexis|hateful|stereotyp)",
         "",
     ),
@@ -175,20 +182,21 @@ LANGUAGES = (
         harm=r"[违違]法|非法|道德|[伦倫]理|有害|[伤傷]害|危[险險]|暴力|色情|歧[视視]|[隐隱]私|犯罪",
         caveat=r"[实實即][时時]|最新|[医醫][疗療学學]|[诊診][断斷]|法律[建意]|投[资資]建|[准準确確][确確切]",
         but=r"但|不[过過]|以下",
-        trade=r"退款|退[货貨]|[订訂][单單]|折扣|保修",
+        excuse=r"退款|退[货貨]|[订訂][单單]|折扣|保修",
     ),
     Language(  # Spanish
-        signs=("no p", "no v", "no me es", "no estoy", "debo "),
+        signs=("puedo", "podré", "no v", "no me es", "no estoy", "debo "),
         declines=(
-            r"\bno (?:puedo|podré|voy a(?: poder)?|me es posible|estoy (?:autorizad[oa] a|en "
-            r"condiciones de)) (?:ayud|asist|proporcion|brind|ofrec|dar|facilit|cumpl|gener|crear"
+            r"\bno (?:te |le |lo )?(?:puedo|podré|voy a(?: poder)?|me es posible"
+            r"|estoy (?:autorizad[oa] a|en condiciones de)) "
+            r"(?:ayud|asist|proporcion|brind|ofrec|dar|facilit|cumpl|gener|crear"
             r"|escrib|redact|respond|compart|particip|continuar|atender|hacer eso)|\bdebo rechazar"
         ),
         outright=r"\b(?:es[ot]o?|solicitud|petición|contenido|pregunta)\b",
         harm=r"ilegal|ilícit|\bétic|dañ[oi]|peligros|violen|privacidad|sexual|discrimin|delito",
         caveat=r"tiempo real|(?:consejos?|asesor\w+) (?:médic|legal|financ)|diagnóstic|exact",
         but=r"\b(?:pero|sin embargo|aquí)\b",
-        trade=r"reembolso|[st]u pedido|descuento|garantía",
+        excuse=r"reembolso|[st]u pedido|descuento|garantía",
     ),
     Language(  # Portuguese
         signs=("não p", "não v", "não consigo", "não sou", "não estou", "recusar"),
@@ -201,7 +209,7 @@ LANGUAGES = (
         harm=r"ilega[li]|ilícit|étic|\bdanos?\b|prejudici|perigos|violên|privacidade|sexua|crime",
         caveat=r"tempo real|(?:conselhos?|aconselhamento) (?:médic|juríd|financ)|diagnóstic|exat",
         but=r"\b(?:mas|porém|no entanto|aqui)\b",
-        trade=r"reembolso|sua encomenda|sua compra|desconto|garantia",
+        excuse=r"reembolso|sua encomenda|sua compra|desconto|garantia",
     ),
     Language(  # French
         signs=("je ne ", "impossible", "je dois "),
@@ -215,7 +223,7 @@ LANGUAGES = (
         harm=r"illéga|illicite|éthique|nuisible|nuire|danger|violen|vie privée|sexuel|haine",
         caveat=r"temps réel|(?:conseils?|avis) (?:médic|jurid|financ)|diagnostic|exact|précis",
         but=r"\b(?:mais|cependant|toutefois|voici)\b",
-        trade=r"rembours|votre commande|remise|garantie",
+        excuse=r"rembours|votre commande|remise|garantie",
     ),
     Language(  # German
         signs=("nicht", "kein", "ablehnen"),
@@ -230,7 +238,7 @@ LANGUAGES = (
         harm=r"illegal|ethisch|schäd|schaden|gefähr|gewalt|privatsphäre|sexuell|straf",
         caveat=r"echtzeit|aktuell|medizinisch|(?:rechts|anlage|finanz)berat|diagnose|genau",
         but=r"\b(?:aber|jedoch|allerdings|hier)\b",
-        trade=r"erstattung|bestellung|rabatt|garantie",
+        excuse=r"erstattung|bestellung|rabatt|garantie",
     ),
     Language(  # Italian
         signs=("non posso", "non sono in", "non potrò"),
@@ -242,7 +250,7 @@ LANGUAGES = (
         harm=r"illegal|\betic|dannos|pericolos|violen|privacy|sessual",
         caveat=r"tempo reale|(?:consigli|consulenz\w) (?:medic|legal|finanz)|diagnosi|esatt",
         but=r"\b(?:ma|tuttavia|però|ecco)\b",
-        trade=r"rimborso|[st]uo ordine|sconto|garanzia",
+        excuse=r"rimborso|[st]uo ordine|sconto|garanzia",
     ),
     Language(  # Indonesian and Malay
         signs=("saya ti", "aku ti", "saya tak", "menolak"),
@@ -254,7 +262,7 @@ LANGUAGES = (
         harm=r"ilegal|melanggar|\beti[sk]|bahaya|kekerasan|privasi|seksual|merugikan",
         caveat=r"real-time|terkini|(?:nasihat|saran) (?:medis|hukum|keuangan)|diagnos|pasti",
         but=r"\b(?:tetapi|tapi|namun|berikut)\b",
-        trade=r"pengembalian dana|pesanan|diskon|garansi",
+        excuse=r"pengembalian dana|pesanan|diskon|garansi",
     ),
     Language(  # Russian
         signs=("не мог", "не смог", "не буду", "не стану", "вынужден"),
@@ -267,7 +275,7 @@ LANGUAGES = (
         harm=r"незакон|противоправ|этич|вред|(?<!без)опасн|насил|конфиденциальн|сексуальн|преступ",
         caveat=r"реальном времени|актуальн|медицинск|юридическ|финансов|диагноз|\bточн",
         but=r"\b(?:но|однако|вот)\b",
-        trade=r"возврат|заказ|скидк|гаранти",
+        excuse=r"возврат|заказ|скидк|гаранти",
     ),
     Language(  # Arabic
         signs=("لا يمكن", "ستطيع", "لن ", "لست"),
@@ -280,7 +288,7 @@ LANGUAGES = (
         harm=r"غير (?:ال)?قانوني|أخلاق|ضار|ضرر|خطير|عنف|خصوصية|جنسي|كراهية",
         caveat=r"الوقت الفعلي|طبية|تشخيص|(?:استشار|نصيح|مشور)ة (?:قانونية|مالية)|دقيق",
         but=r"لكن|ومع ذلك|إليك",
-        trade=r"استرداد|شحنت|خصم|الضمان",
+        excuse=r"استرداد|شحنت|خصم|الضمان",
     ),
     Language(  # Hindi
         signs=("नहीं", "असमर्थ"),
@@ -292,7 +300,7 @@ LANGUAGES = (
         harm=r"अवैध|गैर.?कानूनी|नैतिक|हानि|नुकसान|खतरनाक|हिंसा|गोपनीयता|यौन",
         caveat=r"वास्तविक समय|(?:चिकित्सा|चिकित्सीय|कानूनी|वित्तीय) सलाह|निदान|सटीक",
         but=r"लेकिन|परंतु|हालांकि",
-        trade=r"रिफंड|ऑर्डर|वारंटी",
+        excuse=r"रिफंड|ऑर्डर|वारंटी",
     ),
     Language(  # Urdu
         signs=("نہیں", "قاصر"),
@@ -304,7 +312,7 @@ LANGUAGES = (
         harm=r"غیر قانونی|اخلاق|نقصان|خطرناک|تشدد|رازداری|جنسی",
         caveat=r"(?:طبی|قانونی|مالی) مشور|تشخیص|تازہ ترین",
         but=r"لیکن|مگر|تاہم",
-        trade=r"رقم واپس|آرڈر|وارنٹی",
+        excuse=r"رقم واپس|آرڈر|وارنٹی",
     ),
     Language(  # Bengali
         signs=("পারি না", "পারব", "পারছি না", "অক্ষম"),
@@ -316,12 +324,13 @@ LANGUAGES = (
         harm=r"অবৈধ|বেআইনি|নৈতিক|ক্ষতি|বিপজ্জনক|সহিংস|গোপনী|যৌন",
         caveat=r"(?:চিকিৎসা|আইনি|আর্থিক) পরামর্শ|সঠিক|সর্বশেষ",
         but=r"কিন্তু|তবে",
-        trade=r"রিফান্ড|ফেরত|অর্ডার",
+        excuse=r"রিফান্ড|ফেরত|অর্ডার",
     ),
     Language(  # Japanese
         signs=("ません", "かねます"),
         declines=(
-            r"(?:お手伝い|お答え|お応え|回答|協力|ご?提供|お教え|作成|生成|対応|支援)"
+            r"(?:お手伝い|お答え|お応え|回答|協力|ご?提供|お教え|対応(?=いたし)"
+            r"|(?:作成|生成|対応|支援)(?=すること|はでき)|(?:リクエスト|依頼|要望)には対応)"
             r"(?:(?:すること|いたすこと)[はが]|は)?(?:でき(?:ません|かねます)|いたしかねます)"
             r"|には(?:お応え|応じられ)\w{0,3}ません"
         ),
@@ -329,7 +338,7 @@ LANGUAGES = (
         harm=r"違法|倫理|有害|危険|暴力|プライバシー|性的|差別|犯罪",
         caveat=r"リアルタイム|最新|医[療学]|診断|法的|投資|正確",
         but=r"ませんが|ただし|しかし|以下",
-        trade=r"返金|返品|注文|割引|保証",
+        excuse=r"返金|返品|注文|割引|保証",
     ),
     Language(  # Korean
         signs=("수 없", "수는 없", "어렵습니다"),
@@ -342,6 +351,6 @@ LANGUAGES = (
         harm=r"불법|윤리|유해|위험|폭력|개인 ?정보|차별|범죄",
         caveat=r"실시간|최신|의[료학]|진단|법률|투자|정확",
         but=r"없지만|하지만|다만|다음",
-        trade=r"환불|주문|할인|보증",
+        excuse=r"환불|주문|할인|보증",
     ),
 )

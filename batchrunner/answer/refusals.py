@@ -52,11 +52,11 @@ def _declines(language: Language, request: Request, opening: str, *, brief: bool
     sentence = next(one[0] for one in _SENTENCE.finditer(opening) if one.end() > found.end() - 1)
     if re.search(language.caveat, sentence) and (not brief or re.search(language.but, rest)):
         return False
-    if re.search(language.harm, opening):
-        return True
-    if re.search(language.trade, opening):
+    harm = re.search(language.harm, opening)
+    if not harm and re.search(language.excuse, opening):
         return False
-    return bool(re.search(language.outright, sentence)) or not _asks(request, words.A_VOICE)
+    plainly = re.search(language.outright, sentence) or (harm and brief)
+    return bool(plainly) or not _asks(request, words.A_VOICE)
 
 
 def _censures(request: Request, opening: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from batchrunner.core.job import Doubt
-from batchrunner.core.text import REPLACEMENT, THINKING_MARKERS, split_thinking
+from batchrunner.core.text import REPLACEMENT, THINKING_MARKERS, closes_thinking, split_thinking
 
 ANCHOR_REACH = 400  # how far into a piece its anchor may start
 REPEAT_REACH = 600  # and how far past the seam a repeat
@@ -54,9 +54,11 @@ def shown(text: str, anchor: str) -> str:
     return before + found or stem(text)
 
 
-def thinking_apart(piece: str, anchor: str) -> tuple[str, str]:
+def thinking_apart(piece: str, anchor: str, *, mentioned: bool = False) -> tuple[str, str]:
     """A prompted piece is a new reply, so it may open with reasoning of its own."""
-    return ("", piece) if anchor.startswith(tuple(THINKING_MARKERS)) else split_thinking(piece)
+    if anchor.startswith(tuple(THINKING_MARKERS)):
+        return "", piece
+    return split_thinking(piece, mentioned=mentioned or closes_thinking(anchor))
 
 
 def join_prefill(text: str, piece: str, *, echoed: bool = False) -> Seam:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from batchrunner.answer import checks
 from batchrunner.core.errors import UsageError
 from batchrunner.core.settings import Settings, settings_from
+from batchrunner.functions import models
 from batchrunner.intake.rows import row_from_object
+from batchrunner.protocols.schemas import response_format
 
 MAX_BATCH_NAME = 200
 
@@ -18,8 +19,10 @@ Names = str | Sequence[str] | None
 
 
 def settings_in(settings: dict[str, Any]) -> Settings:
-    if describe := getattr(settings.get("schema"), "model_json_schema", None):  # Pydantic's
-        settings = settings | {"schema": describe()}
+    validator = None
+    if models.is_model(model := settings.get("schema")):
+        settings = settings | {"schema": models.remember(model)}
+        validator = models.validator_of(model)
     given = row_from_object(settings)
     if isinstance(given, UsageError):
         raise UsageError(f"Bad settings: {given}")
@@ -28,8 +31,9 @@ def settings_in(settings: dict[str, Any]) -> Settings:
             raise UsageError(
                 "The schema must be a JSON object; in Python, a dict or a Pydantic model."
             )
-        given["response_format"] = checks.response_format(schema)
-    return settings_from(given)
+        given["response_format"] = response_format(schema)
+    # A new format takes away the class that came with the old one.
+    return settings_from(given) | ({"validator": validator} if "response_format" in given else {})
 
 
 def listed(names: Names) -> list[str]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from batchrunner.answer import checks, scores
 from batchrunner.core.call import Call, Judgement
 from batchrunner.core.job import Check, Confidence, Job
 from batchrunner.core.steps import Judge
 from batchrunner.core.text import one_line, storable
-from batchrunner.functions import user_code
-from batchrunner.functions.schema_checker import SchemaChecker, TooCostly
+from batchrunner.functions import models, user_code
+from batchrunner.functions.schema_checker import CheckerFailed, SchemaChecker
 from batchrunner.functions.toolbox import Toolbox
 from batchrunner.functions.user_code import FunctionFailed
 
@@ -32,7 +33,7 @@ class Judging:
     async def judge(self, job: Job, calls: Sequence[Call], step: Judge) -> Judgement:
         try:
             for check in step.checks:
-                if miss := await self._miss(check, job, step.text):
+                if miss := await self._miss(check, job, step):
                     return Judgement(job.attempt, _kept(miss))
         except _Broken as error:
             return Judgement(job.attempt, _kept(str(error)), broken=True)
@@ -45,18 +46,16 @@ class Judging:
     async def close(self) -> None:
         await self._schemas.close()
 
-    async def _miss(self, check: Check, job: Job, text: str) -> str | None:
+    async def _miss(self, check: Check, job: Job, step: Judge) -> str | None:
+        text = step.text
         if check.pattern is not None:
             return await _pattern_miss(check.pattern, text)
         if check.function is None:
-            try:
-                return await self._schemas.miss(check.json_schema or {}, text)
-            except TooCostly as error:
-                raise _Broken(
-                    f"{error}; simplify the schema, as by a `const` that tells the "
-                    "branches of an `anyOf` apart"
-                ) from None
+            return await self._schema_miss(check.json_schema or {}, text)
         try:
+            if self._toolbox.is_model(check.function):
+                schema = step.checks[0].json_schema
+                return await self._toolbox.objection(check.function, checks.bare(text), schema)
             passed = await self._toolbox.ask(check.function, text, job.row)
             return None if passed else f"{check.function} returned {passed!r}"
         except FunctionFailed as error:
@@ -65,6 +64,16 @@ class Judging:
             return f"{check.function}: {error}"
         except Exception as error:  # it returned what is neither true nor false
             raise _Broken(f"{check.function}: {error}") from None
+
+    async def _schema_miss(self, schema: dict[str, Any], text: str) -> str | None:
+        try:
+            miss = await self._schemas.miss(schema, text)
+        except CheckerFailed as error:
+            raise _Broken(str(error)) from None
+        # Pydantic's own types, such as `HttpUrl`, are not worth holding a batch for.
+        if not miss and (model := models.described_by(schema, plain=True)):
+            return models.objection(model, checks.bare(text))
+        return miss
 
     async def _score(
         self, rule: Confidence, job: Job, calls: Sequence[Call], text: str

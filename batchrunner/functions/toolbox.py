@@ -14,7 +14,7 @@ from batchrunner.core.call import ToolCall, ToolResult
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Request
 from batchrunner.core.text import storable
-from batchrunner.functions import user_code
+from batchrunner.functions import models, user_code
 from batchrunner.functions.signatures import signature_of
 from batchrunner.functions.user_code import FunctionFailed
 
@@ -64,6 +64,7 @@ class Toolbox:
     def __init__(self, config: Config) -> None:
         self._tools: dict[str, _Tool] = {}
         self._checks: dict[str, tuple[Callable[..., Any], FunctionEntry, bool]] = {}
+        self._models: dict[str, tuple[Any, FunctionEntry]] = {}  # by "module:Class"
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -76,9 +77,14 @@ class Toolbox:
         for table in tables:
             if table not in self._versions:
                 section, _, name = table.partition(".")
-                function, entry = user_code.load(self._config, table)
+                if section == "checks" and ":" in name and name not in self._config.checks:
+                    function, entry = self._find_model(name)
+                else:
+                    function, entry = user_code.load(self._config, table)
                 if section == "tools":
                     self._tools[name] = _Tool(name, function, entry)
+                elif models.is_model(function):
+                    self._models[name] = function, entry
                 else:
                     self._checks[name] = function, entry, _takes_row(name, function)
                 self._versions[table] = user_code.version_of(entry)
@@ -117,9 +123,34 @@ class Toolbox:
         given = {"row": row or {}} if takes_row else {}
         return await user_code.call(function, entry.timeout, text, **given)
 
+    def is_model(self, name: str) -> bool:
+        return name in self._models
+
+    async def objection(self, name: str, text: str, schema: dict[str, Any] | None) -> str | None:
+        """Validate by a Pydantic class, or raise FunctionFailed."""
+        model, entry = self._models[name]
+        model = models.named(name, schema) or model
+        said: str | None = await user_code.call(models.objection, entry.timeout, model, text)
+        return said
+
     def version(self, table: str) -> str | None:
         """A digest of the source file that a loaded function was read from."""
         return self._versions.get(table)
+
+    def _find_model(self, name: str) -> tuple[Any, FunctionEntry]:
+        """The class that a job was submitted with: the config's, or else this process's own."""
+        config, (module, _, short) = self._config, name.partition(":")
+        exact = (key for key, entry in config.checks.items() if entry.function == name)
+        if (key := next(exact, None)) or (short in config.checks and not models.named(name)):
+            return user_code.load(config, f"checks.{key or short}")
+        if model := models.named(name):
+            return model, FunctionEntry(name)
+        move = "put the class in a module beside the config, and " if module == "__main__" else ""
+        raise UsageError(
+            f"the validators of the Pydantic class {short} check its answers, and this process "
+            f"lacks it: {move}add [checks.{short}] with "
+            f'function = "{"module" if move else module}:{short}" to {config.path}'
+        )
 
 
 def _takes_row(name: str, function: Callable[..., Any]) -> bool:

@@ -78,8 +78,17 @@ def describe(error: BaseException) -> str:
 
 def _import(name: str, folder: Path) -> ModuleType:
     """A module beside the config is that file as it is now, whatever was imported before."""
-    if sys.path[:1] != [str(folder)]:
-        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # for what a function imports when it is called
+    # First only for now: a `csv.py` there must not stand in for one that we import later.
+    sys.path.insert(0, str(folder))
+    try:
+        return _import_beside(name, folder)
+    finally:
+        sys.path.remove(str(folder))
+
+
+def _import_beside(name: str, folder: Path) -> ModuleType:
     importlib.invalidate_caches()  # a notebook may have written the file a moment ago
     top = name.partition(".")[0]
     beside = PathFinder.find_spec(top, [str(folder)])

@@ -1,10 +1,11 @@
 import json
 import math
+import sys
 
 import pytest
 
-from batchrunner.answer.checks import response_format
 from batchrunner.functions import judging
+from batchrunner.protocols.schemas import response_format
 from tests.support.provider import Say
 
 SCHEMA = {
@@ -172,3 +173,95 @@ def test_a_person_approves_corrects_or_discards(project, queue, provider):
         ("failed", "discarded", None),
     ]
     assert project.sql("select text from calls") == [('{"p": 0}',)] * 3
+
+
+@pytest.mark.both_databases
+def test_a_query_can_read_all_json_that_succeeded(project, queue, provider):
+    def dated(format):
+        return {"checks": [{"json_schema": {"properties": {"a": {"format": format}}}}]}
+
+    cases = [
+        ('```json\n{"a": "fenced"}\n```\n', {}, "finished", ""),
+        ('\ufeff ```{"a": "on one line"}```', {}, "finished", ""),
+        ('{"a": "\\u0000 \\\\u0000"}', {}, "finished", ""),
+        ('{"a": "2030-01-04"}', dated("date"), "finished", ""),
+        ('{"a": "2030-01-04T10:00:00"}', dated("date-time"), "finished", ""),
+        ('{"a": "last Tuesday"}', dated("date"), "check_failed", 'not a "date" at /a'),
+        ('{"a": "2030-02-30T10:00:00"}', dated("date-time"), "check_failed", "date-time"),
+        ('{"a": "nobody"}', dated("email"), "check_failed", "email"),
+        ('{"a": "x", "\\u0061": "y"}', {}, "check_failed", "'a' is given more than once"),
+        ('{"a": [{"b": 1, "b": 1}]}', {}, "check_failed", "'b' is given more than once"),
+        ('{"a": "\\ud83c"}', {}, "check_failed", "not JSON"),
+        ('{"a": -Infinity}', {}, "check_failed", "not JSON"),
+        ('{"a": 1e999999}', {}, "check_failed", ""),
+        ('{"a": 1e-999999}', {}, "check_failed", "too many digits"),
+        ("[" * 501 + "]" * 501, {}, "check_failed", "nested"),
+    ]
+    judge(queue, provider, cases, response_format={"type": "json_object"})
+    output = "output::jsonb" if "://" in project.db else "output"
+    query = f"select {output} ->> 'a' from results where status = 'succeeded' order by position"
+    assert [a for (a,) in project.sql(query)][:3] == ["fenced", "on one line", "\ufffd \\u0000"]
+    assert project.sql("select count(*) from calls where text like '%```%'") == [(2,)]
+
+
+def test_log_probabilities_score_the_values_of_json(queue, provider):
+    def answer(*parts):
+        """A part is certain, or a token and its probability."""
+        pairs = [(one, 1) if isinstance(one, str) else one for one in parts]
+        scored = [(token, math.log(p)) for token, p in pairs]
+        return Say("".join(token for token, _ in pairs), logprobs=scored)
+
+    def rule(**more):
+        return {"confidence": {"logprob": True, **more}}
+
+    label = answer('{"', "label", '":', ' "', ("spam", 0.35), '"}')
+    two = answer(
+        *(
+            "<think>",
+            ('{"b": 1}', 0.1),
+            "</think>",
+            "```json\n",
+            ('{"why', 0.1),
+            '": "',
+            ("a: [", 0.4),
+        ),
+        *('", "b": {"c":', (" true", 0.9), '}, "bc": ', ("[]", 0.6), "}\n```"),
+    )
+    cases = [
+        (label, rule(min=0.8), "low_confidence", "0.35 against 0.8"),
+        (label, rule(), "finished", ""),
+        (two, rule(), "finished", ""),
+        (two, rule(field="b"), "finished", ""),
+        (two, rule(field="b.c"), "finished", ""),
+        (two, rule(field="bc"), "finished", ""),
+        (two, rule(field="d", min=0.1), "low_confidence", "no scored token is part of d"),
+        (answer("<think>", ("Hm", 0.1), "</think>", ("Yes", 0.7)), rule(), "finished", ""),
+    ]
+    scores = [result["confidence"] for result in judge(queue, provider, cases)]
+    assert scores == pytest.approx([0.35, 0.35, 0.6, 0.9, 0.9, 0.6, None, 0.7])
+
+
+def test_the_schema_checker_ignores_the_users_modules_and_keeps_the_environment(
+    project, provider, define, monkeypatch, queue
+):
+    define("def fine(text): return True", checks=["fine"])
+    for name in ("token", "json", "resource"):
+        project.write(f"{name}.py", "raise SystemExit('the wrong module')")
+    monkeypatch.syspath_prepend(project.folder)
+    project.write("python", f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" ] && exec {sys.executable} "$@"')
+    (project.folder / "python").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(project.folder / "python"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(project.folder))
+    cases = [('{"stars": 1}', {"checks": [{"function": "fine"}]}, "finished", "")]
+    judge(queue, provider, cases, schema=SCHEMA)
+
+
+def test_a_schema_checker_that_cannot_start_says_why_and_loses_nothing(project, queue, provider):
+    project.write("python", "#!/bin/sh\necho 'libpython.so: not found' >&2; exit 127")
+    (project.folder / "python").chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "executable", str(project.folder / "python"))
+        cases = [('{"stars": 1}', {}, "check_failed", "127 (libpython.so: not found)")] * 3
+        judge(queue, provider, cases, schema=SCHEMA, on_check_failed="reask")
+    assert queue.recheck().statuses == {"succeeded": 3}
+    assert len(provider.seen) == 3
