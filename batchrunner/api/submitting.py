@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from dataclasses import asdict
 from typing import Any, Protocol, get_args
 
 from batchrunner.api.arguments import (
@@ -14,17 +15,19 @@ from batchrunner.api.arguments import (
     settings_in,
 )
 from batchrunner.api.base import Base
+from batchrunner.core.draft import digest
 from batchrunner.core.errors import UsageError
 from batchrunner.intake import derived_rows
+from batchrunner.intake.conflicts import Rules
+from batchrunner.intake.dividing import Splitter
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.queuing import Queuing
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.rows import Source
 from batchrunner.intake.shaping import Shape, Shaper
 from batchrunner.intake.sources import Reading, sources_of
 from batchrunner.intake.submission import Submission
 from batchrunner.intake.variants import variants_of
-from batchrunner.store import intake, migrate
+from batchrunner.store import intake, migrate, reads
 from batchrunner.store.intake import OnConflict
 from batchrunner.store.spool import Spool
 
@@ -43,8 +46,12 @@ class Submitting(Base):
         from_batch: str | None = None,
         query: str | None = None,
         each: str | None = None,
+        gather: bool = False,
+        split: int | None = None,
+        split_field: str | None = None,
         where: str | None = None,
         batch: str | None = None,
+        sync: bool = False,
         on_conflict: OnConflict = "error",
         skip_invalid: bool = False,
         allow_empty: bool = False,
@@ -63,6 +70,7 @@ class Submitting(Base):
         as_text: bool = False,
         repeat: int = 1,
         override: bool = False,
+        track: bool = False,
         progress: Callable[[int], None] | None = None,
         **keys: Any,
     ) -> SubmitReport:
@@ -71,12 +79,19 @@ class Submitting(Base):
         The rows may instead be the answers of `from_batch`, or those of a `query`. `keys` are
         a job's settings, such as `model` or `on_length`, and `schema`. A row's own keys beat
         them, unless they `override`. `model` and `endpoint` may be lists, to compare several.
-        With a `template`, `system` is a template too. `progress` is told now and then how many
-        rows have been read.
+        With a `template`, `system` is a template too. `sync` makes the batch equal to the input.
+        `track` fills in the report's `job_ids`. `progress` is told now and then how many rows
+        have been read.
         """
         one_of("on_conflict", [on_conflict], get_args(OnConflict))
         if sample is not None and (type(sample) is not int or sample < 1):
             raise UsageError("--sample must be a number of rows, 1 or more.")
+        if gather and from_batch is None:
+            raise UsageError("--gather needs --from BATCH, the batch that has the parts' answers.")
+        if split is not None:
+            split_field = split_field or ("text" if from_batch is None else "output")
+        elif split_field:
+            raise UsageError("--split-field needs --split N, the most characters in a part.")
         endpoints, models = (listed(keys.pop(key, None)) for key in ("endpoint", "model"))
         variants = variants_of(endpoints, models, repeat)
         self._models.remember(keys.get("schema"))
@@ -90,6 +105,7 @@ class Submitting(Base):
             messages_field=messages_field,
             drop_last_answer=drop_last_answer,
             each=each,
+            split=split_field,
             where=where,
             settings=None if settings is None else listed(settings),
         )
@@ -101,38 +117,57 @@ class Submitting(Base):
             flag, field = ("--each", "item") if each else ("--from", "output")
             raise UsageError(f"{flag} needs a --template, such as 'Translate: {{{{ {field} }}}}'.")
         shaper, name = Shaper(shape), None if batch is None else self._new_name(batch)
-        reading = Reading(format, encoding or "utf-8", shaper.columns, listed(columns), as_text)
-        sources = self._sources(jobs, from_batch, query, name, reading)
-        names = [name or batch_name(source.batch) for source in sources]
-        with closing(Spool()) as spool:
-            submission = Submission(spool, shaper, drafter, variants, skip=skip_invalid)
-            for source, its_name in zip(sources, names, strict=True):
-                submission.read(source, its_name, progress)
-            if progress:
-                progress(submission.rows)
-            shaper.finish()
-            submission.finish(sample, names if allow_empty else ())
-            queuing = Queuing(self._database, self._config, drafter, submission, on_conflict)
-            return queuing.rehearse() if dry_run else queuing.queue()
-
-    def _sources(
-        self, jobs: Any, from_batch: str | None, query: str | None, into: str | None, how: Reading
-    ) -> list[Source]:
         if sum(given is not None for given in (jobs, from_batch, query)) != 1:
             raise UsageError("Take the rows from one of these: files, --from BATCH or --query SQL.")
-        if query is not None:
-            return [derived_rows.rows_of_query(self._database, query)]
-        if from_batch is None:
-            return sources_of(jobs, how)
-        if into in (None, earlier := batch_name(from_batch)):
+        earlier = None if from_batch is None else self._earlier(from_batch, name)
+        if earlier:
+            sources = [derived_rows.answers_in(self._database, earlier, gather=gather)]
+            # A step follows its source, even to no rows at all.
+            allow_empty = allow_empty or bool(name and self._batch_id(name))
+        elif query is not None:
+            sources = [derived_rows.rows_of_query(self._database, query)]
+        else:
+            reading = Reading(
+                format, encoding or "utf-8", shaper.columns, listed(columns), as_text, bool(split)
+            )
+            sources = sources_of(jobs, reading)
+        names = [name or batch_name(source.batch) for source in sources]
+        making = asdict(shape) | {"where": None, "id_field": None} | drafter.parameters
+        making |= {"from": from_batch, "size": split, "as_text": as_text, "override": override}
+        rules = Rules(
+            recipe=digest({key: value for key, value in making.items() if value is not None})[:12],
+            on_conflict=on_conflict,
+            sync=sync,
+            source=earlier.id if earlier else None,
+        )
+        with closing(Spool()) as spool:
+            submission = Submission(spool, shaper, drafter, variants, each=each, skip=skip_invalid)
+            for source, its_name in zip(sources, names, strict=True):
+                splitter = None
+                if split is not None and split_field:
+                    stored = self._batch_id(its_name)
+                    splitter = Splitter(split, split_field, shaper.used, self._database, stored)
+                submission.read(source, its_name, splitter, progress)
+            if progress:
+                progress(submission.rows)
+            submission.finish(sample, names if allow_empty else (), gathered=gather)
+            queuing = Queuing(self._database, self._config, drafter, submission, rules)
+            return queuing.rehearse() if dry_run else queuing.queue(track=track)
+
+    def _earlier(self, from_batch: str, into: str | None) -> reads.Batch:
+        if into in (None, batch_name(from_batch)):
             raise UsageError("--from needs a --batch of another name, for the new jobs.")
-        return [derived_rows.answers_in(self._database, earlier)]
+        return self._scope(from_batch).batches[0]
+
+    def _batch_id(self, name: str) -> int | None:
+        if not migrate.exists(self._database):
+            return None
+        migrate.prepare(self._database, create=False)
+        with self._database.read() as connection:
+            return intake.batch_id(connection, name)
 
     def _new_name(self, pattern: str) -> str:
         name = batch_name(pattern)
-        if "{" in name and migrate.exists(self._database):
-            with self._database.read() as connection:
-                if intake.batch_id(connection, name):
-                    return name
-        refuse_unfilled(name)
+        if not ("{" in name and self._batch_id(name)):
+            refuse_unfilled(name)
         return name

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from batchrunner import SubmitReport
 
 _KEYS_LISTED = 12
+_NOT_LOGGED = ("first_request", "job_ids", "row_numbers")
 
 
 def _flag(*names: str, **attributes: Any) -> Flag:
@@ -40,6 +41,7 @@ def _reading(
     examples="""
         batchrunner submit jobs.jsonl --on-length continue --run
         batchrunner submit reviews.csv --template 'Rate this: {{ text }}' --dry-run
+        batchrunner submit manual/ --split 6000 --template 'Translate: {{ text }}' --run -o fr/
         batchrunner submit jobs.jsonl --model small --model large --repeat 3
         batchrunner submit --from answers --batch graded --template 'Grade: {{ output }}'
     """,
@@ -56,6 +58,11 @@ def _reading(
     is_flag=True,
     callback=prints_json,
     help="Queue nothing: estimate, and print a request.",
+)
+@click.option(
+    "--sync",
+    is_flag=True,
+    help="Make the batch equal to the input: ask changed rows again, withdraw missing ones.",
 )
 @click.option("--sample", type=int, metavar="N", help="Queue only a spread of N rows, as a trial.")
 @click.option("--allow-empty", is_flag=True, help="Take an input with no rows as no error.")
@@ -81,6 +88,14 @@ def _reading(
     ),
     _flag("--query", type=values.NAME, metavar="SQL", help="Take the rows of a read-only query."),
     _flag("--each", type=values.NAME, metavar="FIELD", help="Make a row of each item of a list."),
+    _flag("--split", type=int, metavar="N", help="Ask in parts of at most N characters."),
+    _flag(
+        "--split-field",
+        type=values.NAME,
+        metavar="FIELD",
+        help="What to split: text by default, or output with --from.",
+    ),
+    _flag("--gather", is_flag=True, help="With --from, undo the last --split or --each."),
     _flag("--where", metavar="EXPR", help="Keep the rows for which a template expression is true."),
     _flag("--template", help="Make each prompt from a row's fields, with Jinja."),
     _flag("--template-file", type=values.TEXT_FILE, help="The same, from a file."),
@@ -137,7 +152,8 @@ def submit(
         raise click.UsageError(f"-o would overwrite the input {plan.output}: choose another name.")
     console = shell.console
     progress = RowProgress(console, "Submitting")
-    report = shell.queue.submit(files or None, progress=progress, **how, **reading, **settings)
+    how |= {"progress": progress, "track": bool(plan and plan.output)}
+    report = shell.queue.submit(files or None, **how, **reading, **settings)
     console.live([])
     for warning in report.warnings:
         console.warn(warning)
@@ -147,10 +163,10 @@ def submit(
     if how["dry_run"]:
         lines += _estimate(report)
     elif not plan:
-        fresh = report.added or report.overwritten
+        fresh = report.added or report.overwritten or report.restored
         look = advice.Step("See where they stand:", shell.command("status", report.batches))
         lines += advice.lines([advice.to_run(shell, report.batches) if fresh else look])
-    fields = {key: value for key, value in vars(report).items() if key != "first_request"}
+    fields = {key: value for key, value in vars(report).items() if key not in _NOT_LOGGED}
     console.note("dry run" if how["dry_run"] else "submitted", lines, **fields)
     if report.first_request:
         console.json(report.first_request)
@@ -168,7 +184,10 @@ def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
     head = f"{'Would add' if dry_run else 'Added'} {count(report.added, 'job')}"
     where = "batch" if len(report.batches) == 1 else "batches"
     counts = f"; {report.known:,} known, {report.changed:,} changed"
-    again = counts if report.known or report.changed else ""
+    counts += f", {report.withdrawn:,} {'to withdraw' if dry_run else 'withdrawn'}" * bool(
+        report.withdrawn
+    )
+    again = counts if report.known or report.changed or report.withdrawn else ""
     names = _listed([repr(name) for name in report.batches])
     lines: list[Line] = [[Span(head, "bold"), f" to {where} {names}{again}."]]
     if report.changed:
@@ -176,7 +195,10 @@ def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
         lines.append(
             f"Changed jobs: {report.overwritten:,} {be}updated, {kept:,} left as they were."
         )
-    if report.known and not (report.added or report.changed):
+    if report.restored:
+        come = "would come" if dry_run else "came"
+        lines.append(f"{count(report.restored, 'withdrawn job')} {come} back with the input.")
+    elif report.known and not (report.added or report.changed or report.withdrawn):
         lines.append("Known jobs are not asked again; a new --batch runs them afresh.")
     if report.metadata_keys:
         lines.append(f"Kept beside the results as metadata: {_listed(report.metadata_keys)}.")

@@ -6,6 +6,15 @@ from typing import Any
 from msgspec import Struct
 
 
+class Cut(Struct, frozen=True, array_like=True, gc=False):
+    """How a part was cut from a text, so that the next submit can make the same cuts."""
+
+    size: int
+    span: tuple[int, int]
+    breaks: tuple[int, int]  # how large those before and after it are
+    ends: tuple[str, ...]  # digests of the text's start and end, to know an edit of it by
+
+
 class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     """One of the rows that `--split` or `--each` made of a parent row."""
 
@@ -17,6 +26,7 @@ class Part(Struct, frozen=True, omit_defaults=True, gc=False):
     split: str | None = None  # the field that was split; None for an item of a list
     gap: str = ""  # the white space between the part before and this one
     end: str = ""  # white space after the last part that did not fit in it
+    cut: Cut | None = None
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,7 +45,7 @@ def joined(parts: Sequence[Part], texts: Sequence[str]) -> str:
     """A text for each of a parent's parts, as one. Between them goes the source's white space."""
     if parts[0].split is None:
         return "\n\n".join(text.strip() for text in texts)
-    pieces = []
+    pieces: list[str] = []
     for part, text in zip(parts, texts, strict=True):
         text = text.lstrip() if part.number > 1 else text
         pieces += part.gap, text.rstrip() if part.number < part.count else text

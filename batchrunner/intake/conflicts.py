@@ -1,83 +1,89 @@
-"""A submission set against the jobs that are stored: which are new, known and changed."""
+"""A chunk of drafts set against stored jobs: which are new, known and changed. Pure.
+
+A batch that follows its input never gives a job another request. An edited row gets a new job,
+and the old one is withdrawn whole, so that undoing the edit brings back its answer.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from batchrunner.core.errors import InputError
-from batchrunner.core.job import Draft
-from batchrunner.intake.problems import PROBLEMS_LISTED
-from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.submission import Submission
-from batchrunner.store.intake import Known, OnConflict
-from batchrunner.store.spool import Origin
-
-_ON_CONFLICT = (
-    "Use a new --batch, or --on-conflict skip (keep the old), "
-    "update (change those with no answer yet) or replace (ask again). "
-    "To give cut answers a higher limit, use `batchrunner retry --max-tokens N`."
-)
+from batchrunner.core.draft import Draft
+from batchrunner.store.intake import OnConflict
+from batchrunner.store.matching import Known
 
 
-class Changes(NamedTuple):
-    new: list[Draft]
-    to_overwrite: list[Known]
-    to_relabel: list[Known]
+@dataclass
+class Changes:
+    jobs: dict[int, Known] = field(default_factory=dict)  # that drafts are, by their index
+    new: list[int] = field(default_factory=list)  # the indexes of the other drafts
+    ousted: list[Known] = field(default_factory=list)  # whose ids go to other jobs
+    conflicts: list[Known] = field(default_factory=list)
+    handled_otherwise: list[Known] = field(default_factory=list)
+    to_overwrite: list[Known] = field(default_factory=list)
+    to_relabel: list[Known] = field(default_factory=list)
+    to_restore: list[Known] = field(default_factory=list)
+    new_metadata: int = 0
+
+    def __bool__(self) -> bool:
+        differing = self.conflicts, self.handled_otherwise, self.to_relabel, self.to_restore
+        return bool(self.new or any(differing))
 
 
-class Reconciler:
-    """One pass over a submission, counted into a report of its own."""
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    recipe: str  # a digest of all that makes a request of a row
+    on_conflict: OnConflict
+    sync: bool
+    source: int | None  # the batch whose answers are the rows
 
-    def __init__(self, submission: Submission, on_conflict: OnConflict, stored: int) -> None:
-        """`stored` is how many jobs its batches held before."""
-        self.report = replace(submission.report, notes=[*submission.report.notes])
-        self.overwrites = on_conflict in ("update", "replace")
-        self.stored = stored
-        self._submission = submission
-        self._on_conflict = on_conflict
-        self._conflicts: list[str] = []
-        self._set_otherwise = self._labelled_otherwise = 0
+    @property
+    def follows(self) -> bool:
+        return self.sync or self.source is not None
 
-    def count(self, drafts: list[Draft], places: list[Origin], known: Sequence[Known]) -> Changes:
-        report = self.report
-        same = [job for job in known if job.asks_the_same_as(drafts[job.index])]
-        relabelled = [job for job in same if not job.has_the_metadata_of(drafts[job.index])]
-        self._labelled_otherwise += len(relabelled)
-        changed = [job for job in known if job.fingerprint != drafts[job.index].fingerprint]
-        if not self.overwrites:
-            differing = len(changed)
-            changed = [job for job in changed if not job.asks_the_same_as(drafts[job.index])]
-            self._set_otherwise += differing - len(changed)
-        report.added += len(drafts) - len(known)
-        report.known += len(known) - len(changed)
-        report.changed += len(changed)
-        for job in changed[: PROBLEMS_LISTED - len(self._conflicts)]:
-            custom_id, at = drafts[job.index].custom_id, self._submission.at(places[job.index])
-            self._conflicts.append(f"{at}: job {custom_id!r} was submitted with another request")
-        stored = {job.index for job in known}
-        new = [draft for at, draft in enumerate(drafts) if at not in stored] if known else drafts
-        return Changes(new, changed, relabelled) if self.overwrites else Changes(new, [], [])
+    @property
+    def overwrites(self) -> bool:
+        return self.on_conflict in ("update", "replace")
 
-    def refuse_conflicts(self, outcome: str) -> None:
-        if self._conflicts and self._on_conflict == "error":
-            raise InputError(self._conflicts, self.report.changed, f"{outcome} {_ON_CONFLICT}")
+    def changes(
+        self, drafts: Sequence[Draft], named: Sequence[Known], taken: Sequence[Known] = ()
+    ) -> Changes:
+        """The `named` jobs have the drafts' ids. The `taken` ones have others, but ask the same."""
+        changes = Changes()
+        for job in named:
+            if job.asks_the_same_as(draft := drafts[job.index]):
+                self._keep(changes, job, draft, renamed=False)
+            elif job.withdrawn or self._is_an_edit(job):
+                changes.ousted.append(job)
+            else:
+                changes.jobs[job.index] = job
+                changes.conflicts.append(job)
+        held = {job.job_id for job in changes.jobs.values()} if taken else ()
+        for job in taken:
+            free = job.index not in changes.jobs and job.job_id not in held
+            if free and job.asks_the_same_as(draft := drafts[job.index]):
+                if not self.follows and len(job.variant) > len(draft.variant):
+                    draft.variant = job.variant  # the other variants stay, so it keeps its name
+                self._keep(changes, job, draft, renamed=True)
+        if len(changes.jobs) < len(drafts):
+            changes.new = [index for index in range(len(drafts)) if index not in changes.jobs]
+        if self.overwrites:
+            changes.to_overwrite = changes.conflicts + changes.handled_otherwise
+        return changes
 
-    def concluded(self) -> SubmitReport:
-        report = self.report
-        if self._labelled_otherwise:
-            then = "updated" if self.overwrites else "kept; --on-conflict update takes the new"
-            report.notes.append(
-                f"The metadata differs for {self._labelled_otherwise:,} of the known jobs: {then}."
-            )
-        others = self.stored - report.known - report.changed
-        if others > 0 and self._submission.rows and not self._submission.sample:
-            report.notes.append(
-                f"Already there but not in this input, and kept: {others:,}. An edited row with no "
-                "id is a new job, as is each row once --repeat or a second --model is added."
-            )
-        if self._set_otherwise:
-            report.notes.append(
-                f"The endpoint, priority or policy differs for {self._set_otherwise:,} of the "
-                "known jobs; --on-conflict update applies it to those with no answer yet."
-            )
-        return report
+    def _is_an_edit(self, job: Known) -> bool:
+        """As against a new template or setting, which would buy every row again."""
+        if self.sync and (self.on_conflict == "replace" or job.recipe is None):
+            return True
+        return self.follows and job.recipe == self.recipe
+
+    def _keep(self, changes: Changes, job: Known, draft: Draft, *, renamed: bool) -> None:
+        changes.jobs[job.index] = job
+        if job.withdrawn:
+            changes.to_restore.append(job)
+        if job.fingerprint != draft.fingerprint:
+            changes.handled_otherwise.append(job)
+        new_metadata = not job.has_the_metadata_of(draft)
+        changes.new_metadata += new_metadata
+        origin = self.recipe, draft.source_id, draft.parts
+        if new_metadata or renamed or (job.recipe, job.source_id, job.parts) != origin:
+            changes.to_relabel.append(job)

@@ -9,9 +9,9 @@ import msgspec
 
 from batchrunner.answer import checks
 from batchrunner.config import Config
-from batchrunner.core import fingerprint
+from batchrunner.core.draft import Draft, digest, order_of
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Draft, Job, Lane, Policy, Request
+from batchrunner.core.job import Job, Lane, Policy, Request
 from batchrunner.core.parameters import POLICY, checked
 from batchrunner.core.settings import Fields, Settings, has_system, layered
 from batchrunner.core.text import storable_json
@@ -87,6 +87,15 @@ class Drafter:
             for sample in range(1, variants.repeat + 1)
         ]
 
+    @property
+    def parameters(self) -> Request:
+        """What the config and the flags put in each request."""
+        model = self._settings.get("model") or self._config.default_model(
+            self._settings["endpoint"]
+        )
+        parameters = requests.parameters_from(self._settings | {"model": model})
+        return parameters | {"system": self._settings.get("system"), "order": order_of(parameters)}
+
     def warnings(self) -> list[str]:
         if not self._beaten:
             return []
@@ -118,7 +127,7 @@ class Drafter:
         lane, handling = plan.lane, plan.handling
         if priority is not None:
             lane = msgspec.structs.replace(lane, priority=priority)
-            handling = _handling(lane, plan.policy_text)
+            handling = _handling(plan.settings["endpoint"], priority, plan.policy_text)
         if adopted:
             request = requests.native_request(adopted, plan.settings | fields.settings)
             _vet_format(request)
@@ -127,8 +136,8 @@ class Drafter:
             request = plan.parameters | {"messages": messages}
         if fields.turns:
             request["turns"] = fields.turns
-        order = fingerprint.order_of(request) if adopted else plan.order
-        mark = f"{fingerprint.digest(request)}{order} {handling}"
+        order = order_of(request) if adopted else plan.order
+        mark = f"{digest(request)}{order} {handling}"
         text = _encode(self._vetted(request, plan.policy, lane.endpoint)).decode()
         metadata = _metadata(fields, plan.settings.get("metadata"))
         return Draft(custom_id, variant, lane, text, plan.policy_text, metadata, mark)
@@ -151,12 +160,13 @@ class Drafter:
             settings.pop("validator", None)  # the given class is not that of the row's own schema
         policy, text, functions = self._policy(_policy_in(settings))
         checks.vet_confidence(settings, policy)
-        lane = Lane(
-            batch, endpoint, model, priority, functions, "max_tokens" in settings, policy.via
-        )
+        home = requests.home_of(self._config, endpoint, settings, policy)
+        lane = Lane(batch, home, model, priority, functions, "max_tokens" in settings, policy.via)
         parameters = requests.parameters_from(settings)
-        order = fingerprint.order_of(parameters)
-        return _Plan(settings, parameters, lane, policy, text, order, _handling(lane, text))
+        order = order_of(parameters)
+        return _Plan(
+            settings, parameters, lane, policy, text, order, _handling(endpoint, priority, text)
+        )
 
     def revise(self, job: Job, lane: Lane) -> tuple[Job, Lane]:
         """A stored job under the given settings, which for a retry beat the job's own."""
@@ -175,6 +185,8 @@ class Drafter:
         endpoint = given.get("endpoint", lane.endpoint)
         # The stored endpoint may be defined only on the machine that will run the job.
         known_here = "endpoint" in given or self._config.knows(endpoint)
+        if known_here:
+            endpoint = requests.home_of(self._config, endpoint, request, policy)
         _vet_format(request)
         checks.vet_confidence(request, policy)
         request = self._vetted(request, policy, endpoint if known_here else None)
@@ -206,8 +218,8 @@ class Drafter:
         return protocol_named(self._config.endpoint(endpoint).protocol)
 
 
-def _handling(lane: Lane, policy_text: str) -> str:
-    return fingerprint.digest([lane.endpoint, lane.priority, policy_text])[:8]
+def _handling(endpoint: str, priority: int, policy_text: str) -> str:
+    return digest([endpoint, priority, policy_text])[:8]
 
 
 def _own(fields: Fields, key: str) -> Any:

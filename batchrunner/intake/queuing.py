@@ -1,21 +1,22 @@
-"""The second half of `submit`: queue what is new or changed, or count what that would buy."""
+"""The last step of `submit`: make the changes, or count what they would buy."""
 
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterator
 
 from sqlalchemy.engine import Connection
 
 from batchrunner.config import Config
-from batchrunner.core.job import Draft
-from batchrunner.intake.conflicts import Changes, Reconciler
+from batchrunner.core.draft import Draft
+from batchrunner.intake.conflicts import Changes, Rules
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import Estimate
 from batchrunner.intake.provider_advice import ProviderAdvice
 from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.reuse import Savings
-from batchrunner.intake.submission import Submission
-from batchrunner.store import intake, migrate, prefixes, totals
+from batchrunner.intake.submission import Chunk, Submission
+from batchrunner.intake.survey import Survey
+from batchrunner.store import history, intake, matching, migrate, prefixes
 from batchrunner.store.database import Database
-from batchrunner.store.intake import Known, OnConflict
 
 
 class Queuing:
@@ -25,111 +26,188 @@ class Queuing:
         config: Config,
         drafter: Drafter,
         submission: Submission,
-        on_conflict: OnConflict,
+        rules: Rules,
     ) -> None:
         self._database = database
         self._submission = submission
-        self._on_conflict = on_conflict
-        self._replaces = on_conflict == "replace"
+        self._spool = submission.spool
+        self._report = submission.report
+        self._rules = rules
+        self._replaces = rules.on_conflict == "replace"
+        self._survey = Survey(database, submission, rules)
         self._estimate = Estimate(config, drafter)
         self._advice = ProviderAdvice(config, drafter)
         self._savings = Savings(config, drafter)
+        self._job_ids: array[int] | None = None
+        self._handled_otherwise = self._new_metadata = 0
 
     def rehearse(self) -> SubmitReport:
         """Count what `queue` would do."""
-        database, estimate = self._database, self._estimate
+        database, report, estimate = self._database, self._report, self._estimate
         if exists := migrate.exists(database):
             migrate.prepare(database, create=False)
-        comparison = self._comparison(self._count_stored() if exists else 0)
-        report = comparison.report
-        for drafts, changes in self._compare(comparison):
-            overwritten = []
-            if changes.to_overwrite:
+            self._survey.take(None)
+        report.first_request = next(
+            (estimate.first_request(chunk.drafts[0]) for chunk in self._submission.chunks()), None
+        )
+        for chunk in self._chunks_to_change():
+            target = self._survey.targets.get(chunk.batch)
+            if exists:
                 with database.read() as connection:
-                    overwritten = self._overwritable(connection, drafts, changes)
-            report.overwritten += len(overwritten)
-            report.first_request = report.first_request or estimate.first_request(drafts[0])
-            self._advice.add(changes.new)
-            self._savings.rehearse(database if exists else None, changes.new + overwritten)
-            for draft in changes.new + overwritten:
+                    changes = self._changes(connection, chunk, target.id if target else None)
+                    asking = self._asking(connection, chunk, changes)
+                    bought = self._savings.add(connection, asking, exactly=True)
+            else:
+                changes = self._rules.changes(chunk.drafts, ())
+                bought = self._savings.add(None, asking := chunk.drafts, exactly=True)
+            self._count(chunk, changes, overwritten=len(asking) - len(changes.new))
+            unasked = [chunk.drafts[job.index] for job in changes.to_restore if job.unasked]
+            for draft in bought + unasked:
                 estimate.add(draft)
         estimate.write_to(report)
-        return self._concluded(comparison, queued=False)
+        return self._concluded(queued=False)
 
-    def queue(self) -> SubmitReport:
-        database = self._database
+    def queue(self, *, track: bool) -> SubmitReport:
+        """In short transactions, so that workers go on meanwhile. A second submit ends what a
+        crash left half done."""
+        database, submission = self._database, self._submission
         migrate.prepare(database, create=True)
-        stored = self._count_stored()
-        for name in self._submission.empty_batches:
+        if track:
+            rows = array("q", (d.place[1] for chunk in submission.chunks() for d in chunk.drafts))
+            self._report.row_numbers = rows
+            self._report.job_ids = self._job_ids = array("q", [0]) * len(rows)
+        self._survey.take(self._job_ids)
+        for job_ids in self._spool.going():  # first, so that no worker buys them meanwhile
             with database.write() as connection:
-                intake.open_batch(connection, name, ())
-        if stored and self._on_conflict == "error":  # a conflict anywhere must queue nothing
-            trial = self._comparison(stored)
-            if not sum(len(changes.new) for _, changes in self._compare(trial)):
-                return trial.concluded()
-        comparison = self._comparison(stored)
-        self._write(comparison)
-        if comparison.report.overwritten:
-            for name in comparison.report.batches:
-                with database.write() as connection:
-                    prefixes.prune(connection, intake.open_batch(connection, name, ())[0])
-        return self._concluded(comparison, queued=True)
-
-    def _compare(self, comparison: Reconciler) -> Iterator[tuple[list[Draft], Changes]]:
-        """Each chunk and what it would change, by reading alone."""
-        for drafts, places in self._submission.chunks():
-            known: Sequence[Known] = ()
-            if comparison.stored:
-                with self._database.read() as connection:
-                    if batch := intake.batch_id(connection, drafts[0].lane.batch):
-                        known = intake.find(connection, batch, drafts)
-            yield drafts, comparison.count(drafts, places, known)
-        comparison.refuse_conflicts("Nothing was queued.")
-
-    def _write(self, comparison: Reconciler) -> None:
-        """In short transactions, so that workers go on meanwhile."""
-        submission, report = self._submission, comparison.report
-        sampling = submission.sample is not None
+                history.withdraw(connection, job_ids)
         ours: dict[int, int] = {}  # the last position of each batch that holds only this input
-        for drafts, places in submission.chunks():
-            name, raced = drafts[0].lane.batch, f"{report.added:,} were queued"
-            with self._database.write() as connection:
-                batch, last = intake.open_batch(connection, name, submission.columns[name])
-                untouched = last == ours.get(batch, 0)
-                known = [] if untouched else intake.find(connection, batch, drafts)
-                changes = comparison.count(drafts, places, known)
-                comparison.refuse_conflicts(f"Another submit got there first; {raced}.")
-                overwritable = self._overwritable(connection, drafts, changes)
-                self._savings.add(connection, changes.new + overwritable)
-                intake.relabel(connection, drafts, changes.to_relabel)
-                report.overwritten += intake.overwrite(
-                    connection, batch, drafts, changes.to_overwrite, answered_too=self._replaces
-                )
-                last = intake.add(connection, batch, last, drafts, known, sampling=sampling)
-            if untouched:
-                ours[batch] = last
-            self._advice.add(changes.new)
+        for chunk in self._chunks_to_change():
+            with database.write() as connection:
+                self._write(connection, chunk, ours)
+        self._close_batches()
+        return self._concluded(queued=True)
 
-    def _overwritable(
-        self, connection: Connection, drafts: list[Draft], changes: Changes
-    ) -> list[Draft]:
-        jobs = changes.to_overwrite and intake.would_overwrite(
+    def _chunks_to_change(self) -> Iterator[Chunk]:
+        for chunk in self._submission.chunks():
+            target = self._survey.targets.get(chunk.batch)
+            to_move = target and chunk.first in target.misplaced and self._orders(chunk.batch)
+            if not target or to_move or chunk.first in target.changed:
+                yield chunk
+            else:
+                self._report.known += len(chunk.drafts)
+
+    def _orders(self, name: str) -> bool:
+        """Whether the batch takes the order of this input."""
+        target = self._survey.targets.get(name)
+        synced = self._rules.sync and not self._submission.sample
+        return target is not None and (target.is_whole or synced)
+
+    def _write(self, connection: Connection, chunk: Chunk, ours: dict[int, int]) -> None:
+        drafts, recipe = chunk.drafts, self._rules.recipe
+        batch, last = intake.open_batch(
+            connection, chunk.batch, self._submission.columns[chunk.batch]
+        )
+        if untouched := last == ours.get(batch, 0):
+            ours[batch] = last + len(drafts)
+        # The survey may be out of date: only now is the batch locked.
+        changes = self._changes(connection, chunk, None if untouched else batch)
+        self._survey.note_conflicts(drafts, changes.conflicts)
+        queued = f"{self._report.added:,} were queued"
+        self._survey.refuse_conflicts(f"Another submit got there first; {queued}.")
+
+        intake.set_aside(connection, [job.job_id for job in changes.ousted])
+        intake.relabel(connection, recipe, drafts, changes.to_relabel)
+        if changes.to_restore:
+            history.restore(connection, [job.job_id for job in changes.to_restore])
+        self._savings.add(connection, self._asking(connection, chunk, changes))
+        overwritten = intake.overwrite(
+            connection, batch, recipe, drafts, changes.to_overwrite, answered_too=self._replaces
+        )
+        if self._orders(chunk.batch):
+            places = range(chunk.first + 1, chunk.first + len(drafts) + 1)
+            intake.place(connection, batch, last, places, [*changes.jobs.values()])
+            new = {places[index]: drafts[index] for index in changes.new}
+        elif new := {at: drafts[index] for at, index in enumerate(changes.new, last + 1)}:
+            intake.place(connection, batch, last, range(last + 1, last + len(new) + 1), ())
+        if new:
+            intake.add(connection, batch, recipe, new)
+        if self._job_ids:
+            for job in matching.named(connection, batch, drafts):
+                self._job_ids[chunk.overall + job.index] = job.job_id
+        self._count(chunk, changes, overwritten)
+
+    def _close_batches(self) -> None:
+        targets = self._survey.targets
+        for name in self._report.batches:
+            with self._database.write() as connection:
+                batch, _ = intake.open_batch(connection, name, ())
+                if name in targets and targets[name].is_whole:
+                    intake.note_all_seen(connection, batch, self._submission.columns.get(name, ()))
+                if self._report.overwritten:
+                    prefixes.prune(connection, batch)
+        if not all(target.is_whole for target in targets.values()):
+            for job_ids in self._spool.held():
+                with self._database.write() as connection:
+                    intake.note_seen(connection, job_ids)
+
+    def _changes(self, connection: Connection, chunk: Chunk, batch: int | None) -> Changes:
+        if not batch:
+            return self._rules.changes(chunk.drafts, ())
+        named = matching.named(connection, batch, chunk.drafts)
+        surveyed = chunk.batch in self._survey.targets
+        taken = self._spool.taken(chunk.batch, chunk.first, len(chunk.drafts)) if surveyed else {}
+        return self._rules.changes(chunk.drafts, named, matching.numbered(connection, taken))
+
+    def _asking(self, connection: Connection, chunk: Chunk, changes: Changes) -> list[Draft]:
+        """The drafts that would be asked."""
+        drafts = chunk.drafts
+        overwritable = changes.to_overwrite and intake.would_overwrite(
             connection, drafts, changes.to_overwrite, answered_too=self._replaces
         )
-        return [drafts[job.index] for job in jobs]
+        return [drafts[index] for index in (*changes.new, *(job.index for job in overwritable))]
 
-    def _comparison(self, stored: int) -> Reconciler:
-        return Reconciler(self._submission, self._on_conflict, stored)
+    def _count(self, chunk: Chunk, changes: Changes, overwritten: int) -> None:
+        report = self._report
+        changed = len(changes.to_overwrite or changes.conflicts)
+        report.added += len(changes.new)
+        report.known += len(changes.jobs) - changed
+        report.changed += changed
+        report.overwritten += overwritten
+        report.restored += len(changes.to_restore)
+        self._new_metadata += changes.new_metadata
+        self._handled_otherwise += 0 if self._rules.overwrites else len(changes.handled_otherwise)
+        self._advice.add([chunk.drafts[index] for index in changes.new])
 
-    def _count_stored(self) -> int:
-        with self._database.read() as connection:
-            ids = [intake.batch_id(connection, name) for name in self._submission.report.batches]
-            return sum(sum(totals.counts(connection, batch).values()) for batch in ids if batch)
-
-    def _concluded(self, comparison: Reconciler, *, queued: bool) -> SubmitReport:
-        report = comparison.report
+    def _concluded(self, *, queued: bool) -> SubmitReport:
+        report = self._report
+        going, replaced = self._spool.count_going() if self._survey.targets else (0, 0)
+        # To the user, an edited row is one job that changed, not one withdrawn and one added.
+        replaced = min(replaced, report.added)
+        report.withdrawn, report.added = going - replaced, report.added - replaced
+        report.changed += replaced
+        report.overwritten += replaced
         report.notes += self._advice.notes()
         report.reusable = self._savings.jobs
         if report.reusable:
             report.notes.append(self._savings.note(queued=queued))
-        return comparison.concluded()
+        report.notes += self._notes(queued=queued)
+        return report
+
+    def _notes(self, *, queued: bool) -> Iterator[str]:
+        if self._new_metadata:
+            take = "took" if queued else "would take"
+            yield f"{self._new_metadata:,} of the known jobs {take} new metadata."
+        kept = sum(max(0, target.current - target.held) for target in self._survey.targets.values())
+        if kept and self._submission.rows and not self._submission.sample:
+            if self._rules.source is not None:
+                why = "Their source was deleted, or is not known; --sync withdraws the latter."
+            elif self._rules.sync:
+                why = "They may be those of a skipped row, or of a file with no rows."
+            else:
+                why = "If rows were edited or removed, add --sync to withdraw their jobs."
+            yield f"Already there but not in this input, and kept: {kept:,}. {why}"
+        if self._handled_otherwise:
+            yield (
+                f"The endpoint, priority or policy differs for {self._handled_otherwise:,} of the "
+                "known jobs; --on-conflict update applies it to those with no answer yet."
+            )

@@ -1,25 +1,27 @@
 """How many of the jobs that `submit` queues could take a stored reply, or an equal job's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer.decide import decide
+from batchrunner.answer.reuse import Stored
 from batchrunner.config import Config
+from batchrunner.core.draft import Draft
 from batchrunner.core.endpoint import Traits
-from batchrunner.core.job import Draft, Lane
+from batchrunner.core.job import Lane
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.targets import target_of
 from batchrunner.protocols.request_key import request_keys, server_of
 from batchrunner.store import reuse
 from batchrunner.store.claims import job_from, policy_from
-from batchrunner.store.database import Database
 
 COUNTED = 5000  # jobs. Beyond them only a share is looked up, which keeps a large submit fast.
 _SHARE = ("00", "01")  # of fingerprints, so that equal jobs are in it together
 _ONE_IN = 128
+_FINAL = ("finished", "stop_sequence", "refused")
 
 
 class Savings:
@@ -30,38 +32,49 @@ class Savings:
         self._targets: dict[tuple[str, str], tuple[list[bytes], Traits]] = {}
         self._seen: set[tuple[str, str]] = set()
         self._added = 0
-        self._reuses = False
+        self._reuses = self._guessed = False
 
-    def rehearse(self, database: Database | None, drafts: Sequence[Draft]) -> None:
-        if not database:
-            return self.add(None, drafts)
-        with database.read() as connection:
-            return self.add(connection, drafts)
+    def add(
+        self, connection: Connection | None, drafts: Sequence[Draft], *, exactly: bool = False
+    ) -> list[Draft]:
+        """Count drafts before they are queued, or a worker's answers to them would count.
 
-    def add(self, connection: Connection | None, drafts: Iterable[Draft]) -> None:
-        """Count drafts before they are queued, or a worker's answers to them would count."""
-        firsts, weights = [], []
+        Return those that would be bought, which is known `exactly` only at a price.
+        """
+        firsts, spared = [], []
         for draft in drafts:
             self._added += 1
-            if self._added <= COUNTED or draft.fingerprint.startswith(_SHARE):
+            sure = self._added <= COUNTED or (exactly and policy_from(draft.policy).reuse)
+            if sure or draft.fingerprint.startswith(_SHARE):
                 self._reuses = policy_from(draft.policy).reuse
-                weight = 1 if self._added <= COUNTED else _ONE_IN
+                self._guessed |= not sure
+                counted = draft, 1 if sure else _ONE_IN
                 if (identity := (draft.fingerprint, draft.variant)) in self._seen:
-                    self.jobs += weight
+                    spared.append(counted)
                 else:
                     self._seen.add(identity)
-                    firsts.append(draft)
-                    weights.append(weight)
+                    firsts.append(counted)
+        free = {id(draft) for draft, _ in spared}
         if firsts and connection and reuse.has_any(connection):
-            self.jobs += sum(compress(weights, reuse.find(connection, [*map(self._ask, firsts)])))
-        self.jobs = min(self.jobs, self._added)
+            found = reuse.find(connection, [self._ask(draft) for draft, _ in firsts])
+            spared += compress(firsts, found)
+            whole = map(self._ends_with, (draft for draft, _ in firsts), found)
+            free.update(id(draft) for draft, _ in compress(firsts, whole))
+        self.jobs = min(self.jobs + sum(weight for _, weight in spared), self._added)
+        return [d for d in drafts if not (id(d) in free and policy_from(d.policy).reuse)]
 
     def note(self, *, queued: bool) -> str:
-        some = f"{'About ' * (self._added > COUNTED)}{self.jobs:,} of the jobs"
+        some = f"{'About ' * self._guessed}{self.jobs:,} of the jobs"
         if self._reuses:
             return f"{some} can reuse a stored answer, or an equal job's, at no cost."
         how = "submit again with --reuse --on-conflict update" if queued else "add --reuse"
         return f"{some} could reuse a stored answer, or an equal job's, at no cost: {how}."
+
+    def _ends_with(self, draft: Draft, stored: Stored | None) -> bool:
+        """Whether a stored reply leaves nothing to buy: no turn, piece, tool's round or re-ask."""
+        job = job_from(draft.request, draft.policy, 1)
+        goes_on = job.policy.reasks or job.policy.use_tools or "turns" in job.request
+        return bool(stored and not goes_on and stored.call.reply.outcome in _FINAL)
 
     def _ask(self, draft: Draft) -> reuse.Lookup:
         servers, traits = self._target(draft.lane)

@@ -4,8 +4,8 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 
-from batchrunner.core.job import Draft
-from batchrunner.store.spool import Origin, Spool
+from batchrunner.core.draft import Draft
+from batchrunner.store.spool import Spool
 
 # Multiples of the golden ratio spread evenly and keep step with no pattern in the rows. Taking
 # the lowest makes a larger sample hold every smaller one.
@@ -17,24 +17,35 @@ def spread(size: int, total: int) -> set[int]:
 
 
 class Sample:
-    """`size` rows of each batch in a spool, with all their variants."""
+    """`size` rows of each batch in a spool, with all their variants.
 
-    def __init__(self, spool: Spool, size: int, jobs_per_row: int) -> None:
+    With `whole_rows`, all the jobs that were made of one row of the input go together.
+    """
+
+    def __init__(self, spool: Spool, size: int, jobs_per_row: int, *, whole_rows: bool) -> None:
         self._spool = spool
         self._jobs_per_row = jobs_per_row
-        jobs: Counter[str] = Counter()
-        for drafts, _ in spool.chunks():
-            jobs[drafts[0].lane.batch] += len(drafts)
-        self._chosen = {batch: spread(size, count // jobs_per_row) for batch, count in jobs.items()}
+        self._whole_rows = whole_rows
+        totals = {drafts[0].lane.batch: rows[-1] + 1 for drafts, rows in self._numbered()}
+        self._chosen = {batch: spread(size, total) for batch, total in totals.items()}
         self.rows = sum(map(len, self._chosen.values()))
-        self.out_of = jobs.total() // jobs_per_row
+        self.out_of = sum(totals.values())
 
-    def chunks(self) -> Iterator[tuple[list[Draft], list[Origin]]]:
-        passed: Counter[str] = Counter()
-        for drafts, places in self._spool.chunks():
-            batch = drafts[0].lane.batch
-            first, chosen = passed[batch], self._chosen[batch]
-            passed[batch] += len(drafts)
-            kept = [at for at in range(len(drafts)) if (first + at) // self._jobs_per_row in chosen]
-            if kept:
-                yield [drafts[at] for at in kept], [places[at] for at in kept]
+    def chunks(self) -> Iterator[list[Draft]]:
+        for drafts, rows in self._numbered():
+            chosen = self._chosen[drafts[0].lane.batch]
+            if kept := [draft for draft, row in zip(drafts, rows, strict=True) if row in chosen]:
+                yield kept
+
+    def _numbered(self) -> Iterator[tuple[list[Draft], list[int]]]:
+        """Each chunk, with which of its batch's rows each draft is of."""
+        begun: Counter[str] = Counter()
+        passed, last = 0, None
+        for drafts in self._spool.chunks():
+            batch, rows = drafts[0].lane.batch, []
+            for draft in drafts:
+                row = draft.place if self._whole_rows else passed // self._jobs_per_row
+                begun[batch] += row != last
+                rows.append(begun[batch] - 1)
+                passed, last = passed + 1, row
+            yield drafts, rows

@@ -19,6 +19,17 @@ class Variants:
     def __len__(self) -> int:
         return (len(self.compared) or 1) * self.repeat
 
+    @property
+    def names(self) -> list[str]:
+        models = list(self.compared) or [""]
+        samples = range(1, self.repeat + 1)
+        numbered = [f"{model}#{sample}".lstrip("#") for model in models for sample in samples]
+        return numbered if self.repeat > 1 else models
+
+    @property
+    def compares_endpoints(self) -> bool:
+        return any("endpoint" in target for target in self.compared.values())
+
 
 def variants_of(endpoints: Sequence[str], models: Sequence[str], repeat: int) -> Variants:
     """Several endpoints and several models go in pairs; one of either goes with all the others."""

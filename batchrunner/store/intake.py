@@ -1,9 +1,8 @@
-"""Adding submitted jobs, and starting new attempts of ones that are there."""
+"""Adding submitted jobs, and changing the names, places and attempts of ones that are there."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import count
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -11,56 +10,44 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer import retry
-from batchrunner.core import fingerprint
-from batchrunner.core.job import MAX_COLUMNS, Draft
-from batchrunner.store import lanes, ledger, prefixes, sql, uploads
+from batchrunner.core.draft import Draft
+from batchrunner.core.events import Keeps
+from batchrunner.core.job import MAX_COLUMNS
+from batchrunner.store import lanes, prefixes, retries, sql
 from batchrunner.store.claims import job_from
+from batchrunner.store.matching import Known
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
 
-_NEIGHBOURS = 16  # a batch's last jobs, whose prefixes new ones may share
+_NEIGHBOURS = 16  # the jobs before new ones, whose prefixes those may share
 
 OnConflict = Literal["error", "skip", "update", "replace"]
 
 _UNANSWERED = endings.c.status.in_(["failed", "cancelled"])
+_LOOKS_REFUSED = sa.func.coalesce(sa.cast(endings.c.doubts, sa.Text), "").contains("looks_refused")
 _IDLE = queue.c.worker_id.is_(None)
+_NOW = sql.TimeAt(sql.Clock())
 
 
-class Known(Struct, array_like=True, gc=False):
-    """A stored job with the identity of the draft at `index`."""
+class _Row(Struct, omit_defaults=True, gc=False):
+    """Of `jobs`. Those of a label are the columns that cost nothing to change."""
 
-    index: int
-    job_id: int
-    fingerprint: str
-    metadata: str | None
-    sampled: int | bool | None
-
-    def asks_the_same_as(self, draft: Draft) -> bool:
-        return fingerprint.same_request(self.fingerprint, draft.fingerprint)
-
-    def has_the_metadata_of(self, draft: Draft) -> bool:
-        mine, theirs = self.metadata or "null", draft.metadata or "null"
-        return mine == theirs or msgspec.json.decode(mine) == msgspec.json.decode(theirs)
-
-
-class Attempt(Struct, gc=False):
-    job_id: int
-    lane_id: int
-    request: str
-    policy: str
-    inherit: bool = False
-
-
-class _NewJob(Struct, omit_defaults=True, gc=False):
-    position: int
-    lane_id: int
     custom_id: str
     variant: str
     fingerprint: str
-    policy: str
-    request: str
+    metadata: msgspec.Raw | None
+    source_id: int | None = None
+    parts: str | None = None
+    parent: str | None = None
+    id: int | None = None
+    position: int | None = None
+    lane_id: int | None = None
+    policy: str | None = None
+    request: str | None = None
     prefix_id: int | None = None
-    metadata: msgspec.Raw | None = None
-    sampled: bool | None = None
+
+
+_LABEL = _Row.__struct_fields__[:7]
+_NEW = (*_LABEL, *_Row.__struct_fields__[8:])
 
 
 def batch_id(connection: Connection, name: str) -> int | None:
@@ -68,18 +55,11 @@ def batch_id(connection: Connection, name: str) -> int | None:
     return found
 
 
-def find(connection: Connection, batch: int, drafts: Sequence[Draft]) -> list[Known]:
-    keys = [{"at": at, "id": d.custom_id, "variant": d.variant} for at, d in enumerate(drafts)]
-    parameters = {"batch": batch, "records": sql.as_json(keys)}
-    found = connection.execute(_find(sql.is_postgres(connection)), parameters).scalar_one()
-    return sorted(msgspec.json.decode(found, type=list[Known]), key=lambda job: job.index)
-
-
 def open_batch(connection: Connection, name: str, columns: Iterable[str]) -> tuple[int, int]:
     """Create the batch if need be, and lock it. Return its id and its last position."""
     if batch_id(connection, name) is None:
         new = sql.upsert(sql.is_postgres(connection), batches).values(
-            name=name, last_position=0, columns="[]", created_at=sql.TimeAt(sql.Clock())
+            name=name, last_position=0, columns="[]", created_at=_NOW
         )
         connection.execute(new.on_conflict_do_nothing())
     named = batches.c.name == name
@@ -90,55 +70,86 @@ def open_batch(connection: Connection, name: str, columns: Iterable[str]) -> tup
     return row.id, row.last_position
 
 
-def add(
-    connection: Connection,
-    batch: int,
-    last_position: int,
-    drafts: Sequence[Draft],
-    known: Sequence[Known],
-    *,
-    sampling: bool,
-) -> int:
-    """Queue the unknown drafts at the end of a batch that `open_batch` has locked.
+def place(
+    connection: Connection, batch: int, last: int, places: range, known: Sequence[Known]
+) -> None:
+    """Move each known job to its draft's place, and any other job out of `places`.
 
-    The jobs of an earlier sample move in among them. Return the batch's last position.
+    The batch is locked, and `last` is its last position.
     """
-    staying = {job.index for job in known if not job.sampled}
-    moving = {job.index: job.job_id for job in known if job.sampled}
-    if len(known) == len(drafts) and (sampling or not moving):
-        return last_position
-    postgres, sampled = sql.is_postgres(connection), sampling or None
-    placed = (index for index in range(len(drafts)) if index not in staying)
-    positions = dict(zip(placed, count(last_position + 1)))
-    if new := [(position, drafts[at]) for at, position in positions.items() if at not in moving]:
-        near = (jobs.c.batch_id == batch) & (jobs.c.position > last_position - _NEIGHBOURS)
-        splits = prefixes.share(connection, batch, [draft.request for _, draft in new], near)
-        ids = lanes.ids_of(connection, batch, (draft.lane for _, draft in new))
-        rows = [
-            _NewJob(
-                position,
-                ids[draft.lane],
-                draft.custom_id,
-                draft.variant,
-                draft.fingerprint,
-                draft.policy,
-                rest,
-                prefix_id,
-                msgspec.Raw(draft.metadata) if draft.metadata else None,
-                sampled,
-            )
-            for (position, draft), (prefix_id, rest) in zip(new, splits, strict=True)
-        ]
-        connection.execute(_add_jobs(postgres), {"batch": batch, "records": sql.as_json(rows)})
-        connection.execute(_enqueue(jobs.c.batch_id == batch, jobs.c.position > last_position))
-    if moving:
-        moves = [
-            {"id": i, "position": positions[at], "sampled": sampled} for at, i in moving.items()
-        ]
-        connection.execute(_move(postgres), {"records": sql.as_json(moves)})
-    last_position += len(positions)
-    connection.execute(batches.update().filter_by(id=batch).values(last_position=last_position))
-    return last_position
+    if places.start <= last:
+        staying = [job.job_id for job in known if job.position == places[job.index]]
+        in_the_way = jobs.update().where(
+            jobs.c.batch_id == batch,
+            jobs.c.position.between(places.start, places[-1]),
+            ~sql.among(sql.is_postgres(connection), jobs.c.id),
+        )
+        last = max(last, places[-1])
+        aside = in_the_way.values(position=jobs.c.position + (last + 1 - places.start))
+        if connection.execute(aside, {"ids": sql.as_json(staying)}).rowcount:
+            last += len(places)
+    moves = [
+        {"id": job.job_id, "position": places[job.index]}
+        for job in known
+        if job.position != places[job.index]
+    ]
+    if moves:
+        connection.execute(_move(sql.is_postgres(connection)), {"records": sql.as_json(moves)})
+    last = max(last, places[-1])
+    connection.execute(batches.update().filter_by(id=batch).values(last_position=last))
+
+
+def add(connection: Connection, batch: int, recipe: str, drafts: Mapping[int, Draft]) -> None:
+    """Queue new jobs at positions, in order, that `place` has made free."""
+    first, last = min(drafts), max(drafts)
+    ours = jobs.c.batch_id == batch
+    near = ours & jobs.c.position.between(first - _NEIGHBOURS, first + _NEIGHBOURS)
+    splits = prefixes.share(connection, batch, [draft.request for draft in drafts.values()], near)
+    ids = lanes.ids_of(connection, batch, dict.fromkeys(draft.lane for draft in drafts.values()))
+    rows = []
+    for (position, draft), (prefix_id, rest) in zip(drafts.items(), splits, strict=True):
+        rows.append(row := _labelled(draft))
+        row.position, row.lane_id, row.policy = position, ids[draft.lane], draft.policy
+        row.prefix_id, row.request = prefix_id, rest
+    newest = connection.scalar(sa.select(sa.func.max(jobs.c.id))) or 0
+    parameters = {"batch": batch, "made_by": recipe, "records": sql.as_json(rows)}
+    connection.execute(_add_jobs(sql.is_postgres(connection)), parameters)
+    added = sa.select(jobs.c.id, jobs.c.lane_id, jobs.c.position, sa.literal(0.0), sa.false())
+    added = added.where(ours, jobs.c.position.between(first, last), jobs.c.id + 0 > newest)
+    columns = ["job_id", "lane_id", "rank", "not_before", "orphaned"]
+    connection.execute(queue.insert().from_select(columns, added))
+
+
+def set_aside(connection: Connection, job_ids: Sequence[int]) -> None:
+    """Free the jobs' ids for others: `a` becomes `a~17`."""
+    if job_ids:
+        theirs = jobs.update().where(sql.among(sql.is_postgres(connection), jobs.c.id))
+        renamed = theirs.values(custom_id=jobs.c.custom_id + "~" + sa.cast(jobs.c.id, sa.Text))
+        connection.execute(renamed, {"ids": sql.as_json(job_ids)})
+
+
+def relabel(
+    connection: Connection, recipe: str, drafts: Sequence[Draft], known: Sequence[Known]
+) -> None:
+    """Give stored jobs the ids, metadata and origins of their drafts."""
+    rows = [_labelled(drafts[job.index]) for job in known]
+    for row, job in zip(rows, known, strict=True):
+        row.id, row.fingerprint = job.job_id, job.fingerprint
+    _write_labels(connection, recipe, rows)
+
+
+def note_seen(connection: Connection, job_ids: Sequence[int]) -> None:
+    theirs = jobs.update().where(sql.among(sql.is_postgres(connection), jobs.c.id))
+    connection.execute(theirs.values(seen_at=_NOW), {"ids": sql.as_json(job_ids)})
+
+
+def note_all_seen(connection: Connection, batch: int, columns: Collection[str]) -> None:
+    """One input holds every current job of the locked batch, so its columns are the batch's."""
+    last = sa.select(sa.func.coalesce(sa.func.max(jobs.c.position), 0)).filter_by(batch_id=batch)
+    values = {"seen_at": _NOW, "last_position": last.scalar_subquery()}
+    if columns:
+        values["columns"] = sa.literal(sql.as_json([*columns][:MAX_COLUMNS]))
+    connection.execute(batches.update().filter_by(id=batch).values(values))
 
 
 def would_overwrite(
@@ -159,6 +170,7 @@ def would_overwrite(
 def overwrite(
     connection: Connection,
     batch: int,
+    recipe: str,
     drafts: Sequence[Draft],
     known: Sequence[Known],
     *,
@@ -173,47 +185,32 @@ def overwrite(
     new = {job.job_id: drafts[job.index] for job in known}
     same, others = _takeable(drafts, known, answered_too)
     won = _win(connection, *same)
-    inheriting = _inheriting(connection, won, new)
+    kept = _kept(connection, won, new)
     won |= _win(connection, *others)
     if won:
         taken = {job_id: new[job_id] for job_id in won}
         ids = lanes.ids_of(connection, batch, (draft.lane for draft in taken.values()))
         attempts = [
-            Attempt(i, ids[d.lane], d.request, d.policy, i in inheriting) for i, d in taken.items()
+            retries.Attempt(i, ids[d.lane], d.request, d.policy, kept.get(i, "nothing"))
+            for i, d in taken.items()
         ]
-        restart(connection, attempts)
-        _mark(connection, [(i, d.fingerprint, d.metadata) for i, d in taken.items()])
+        retries.restart(connection, attempts)
+        labels = [msgspec.structs.replace(_labelled(d), id=i) for i, d in taken.items()]
+        _write_labels(connection, recipe, labels)
         lanes.lift_holds(connection, batch)
     return len(won)
 
 
-def relabel(connection: Connection, drafts: Sequence[Draft], known: Sequence[Known]) -> None:
-    """Give stored jobs the metadata of their drafts, and change nothing else."""
-    _mark(connection, [(job.job_id, job.fingerprint, drafts[job.index].metadata) for job in known])
+def _labelled(draft: Draft) -> _Row:
+    metadata = msgspec.Raw(draft.metadata) if draft.metadata else None
+    origin = draft.source_id, draft.parts, draft.parent
+    return _Row(draft.custom_id, draft.variant, draft.fingerprint, metadata, *origin)
 
 
-def restart(connection: Connection, attempts: Sequence[Attempt]) -> None:
-    """Queue the next attempt of a batch's jobs, whose queue rows or endings are removed."""
-    job_ids = [attempt.job_id for attempt in attempts]
-    theirs = jobs.c.id.in_(job_ids)
-    batch = connection.scalar(sa.select(jobs.c.batch_id).filter_by(id=job_ids[0]))
-    splits = prefixes.share(connection, batch, [attempt.request for attempt in attempts], theirs)
-    records = [
-        msgspec.structs.asdict(attempt) | {"prefix_id": prefix_id, "request": rest}
-        for attempt, (prefix_id, rest) in zip(attempts, splits, strict=True)
-    ]
-    connection.execute(_next_attempt(), records)
-    connection.execute(_enqueue(theirs))
-    uploads.hold_again(connection, job_ids)
-
-
-def _mark(connection: Connection, marks: Sequence[tuple[int, str, str | None]]) -> None:
-    if marks:
-        rows = [
-            {"id": job_id, "fingerprint": fingerprint, "metadata": msgspec.Raw(metadata or "null")}
-            for job_id, fingerprint, metadata in marks
-        ]
-        connection.execute(_remark(sql.is_postgres(connection)), {"records": sql.as_json(rows)})
+def _write_labels(connection: Connection, recipe: str, rows: Sequence[_Row]) -> None:
+    if rows:
+        parameters = {"made_by": recipe, "records": sql.as_json(rows)}
+        connection.execute(_relabel(sql.is_postgres(connection)), parameters)
 
 
 def _takeable(
@@ -223,7 +220,7 @@ def _takeable(
     same = [job.job_id for job in known if job.asks_the_same_as(drafts[job.index])]
     others = [job.job_id for job in known if not job.asks_the_same_as(drafts[job.index])]
     return [
-        (same, _UNANSWERED & (endings.c.reason != "discarded")),
+        (same, _UNANSWERED & (endings.c.reason != "discarded") & ~_LOOKS_REFUSED),
         (others, None if answered_too else _UNANSWERED),
     ]
 
@@ -235,7 +232,6 @@ def _win(
 
     With `only`, leave running jobs and other endings. Return why each ended, if it has.
     """
-    ledger.write_off(connection, job_ids)
     postgres = sql.is_postgres(connection)
     ids = {"ids": sql.as_json(sorted(job_ids))}
     waiting = queue.delete().where(sql.among(postgres, queue.c.job_id))
@@ -248,90 +244,42 @@ def _win(
     return won | {row.job_id: row.reason for row in rows}
 
 
-def _inheriting(
+def _kept(
     connection: Connection, won: dict[int, str | None], new: dict[int, Draft]
-) -> set[int]:
-    return {
-        job_id
-        for job_id, request, policy in _stored(connection, won)
-        if retry.inherits(
-            won[job_id],
-            job_from(request, policy, 1),
-            job_from(new[job_id].request, new[job_id].policy, 1),
-        )
-    }
-
-
-def _stored(connection: Connection, job_ids: Collection[int]) -> Iterable[Sequence[Any]]:
-    """Each job's id, request and policy."""
+) -> dict[int, Keeps]:
+    """What each job, whose request is the same, may go on from."""
     query = sa.select(jobs.c.id, whole_request, jobs.c.policy)
     query = query.where(sql.among(sql.is_postgres(connection), jobs.c.id))
-    return connection.execute(query, {"ids": sql.as_json(list(job_ids))}) if job_ids else ()
-
-
-def _enqueue(*which: sa.ColumnElement[bool]) -> sa.Insert:
-    rows = sa.select(jobs.c.id, jobs.c.lane_id, jobs.c.position, sa.literal(0.0), sa.false())
-    columns = ["job_id", "lane_id", "rank", "not_before", "orphaned"]
-    return queue.insert().from_select(columns, rows.where(*which))
-
-
-@cache
-def _find(postgres: bool) -> sql.Query:
-    keys = sql.records(postgres, at=sa.Integer(), id=sa.Text(), variant=sa.Text())
-    # A subquery for each key leaves the planner no choice but the index.
-    same = jobs.alias()
-    job_id = sa.select(same.c.id).where(
-        same.c.batch_id == sa.bindparam("batch"),
-        same.c.custom_id == keys.c.id,
-        same.c.variant == keys.c.variant,
-    )
-    # || makes it plain text: SQLite would nest a value that it remembers to be JSON.
-    metadata = sa.cast(jobs.c.metadata, sa.Text) + ""
-    return sa.select(
-        sql.Gather(keys.c.at, jobs.c.id, jobs.c.fingerprint, metadata, jobs.c.sampled)
-    ).join_from(keys, jobs, jobs.c.id == job_id.scalar_subquery())
+    return {
+        i: retry.keeps(
+            won[i], job_from(request, policy, 1), job_from(new[i].request, new[i].policy, 1)
+        )
+        for i, request, policy in connection.execute(query, {"ids": sql.as_json([*won])})
+    }
 
 
 @cache
 def _add_jobs(postgres: bool) -> sa.Insert:
-    names = _NewJob.__struct_fields__
-    new = sql.records(postgres, **{name: jobs.c[name].type for name in names})
+    new = sql.records(postgres, **{name: jobs.c[name].type for name in _NEW})
     shared = {
         "batch_id": sa.bindparam("batch", type_=sa.BigInteger),
+        "recipe": sa.bindparam("made_by", type_=sa.Text),
         "attempt": sa.literal(1),
         "inherits_from": sa.literal(1),
-        "submitted_at": sql.TimeAt(sql.Clock()),
+        "submitted_at": _NOW,
     }
-    return jobs.insert().from_select([*names, *shared], sa.select(*new.c, *shared.values()))
-
-
-@cache
-def _next_attempt() -> sa.Update:
-    """Row by row: as one JSON value, a photo would be in memory several times more."""
-    inherit = sa.bindparam("inherit", type_=sa.Boolean)
-    return (
-        jobs.update()
-        .where(jobs.c.id == sa.bindparam("job_id"))
-        .values(
-            attempt=jobs.c.attempt + 1,
-            inherits_from=sa.case((inherit, jobs.c.inherits_from), else_=jobs.c.attempt + 1),
-        )
-    )
+    return jobs.insert().from_select([*_NEW, *shared], sa.select(*new.c, *shared.values()))
 
 
 @cache
 def _move(postgres: bool) -> sa.Update:
-    big = sa.BigInteger()
-    new = sql.records(postgres, id=big, position=big, sampled=sa.Boolean())
-    moved = jobs.update().where(jobs.c.id == new.c.id)
-    return moved.values(position=new.c.position, sampled=new.c.sampled)
+    new = sql.records(postgres, id=sa.BigInteger(), position=sa.BigInteger())
+    return jobs.update().where(jobs.c.id == new.c.id).values(position=new.c.position)
 
 
 @cache
-def _remark(postgres: bool) -> sa.Update:
-    new = sql.records(postgres, id=sa.BigInteger(), fingerprint=sa.Text(), metadata=sql.Json())
-    return (
-        jobs.update()
-        .where(jobs.c.id == new.c.id)
-        .values(fingerprint=new.c.fingerprint, metadata=new.c.metadata)
-    )
+def _relabel(postgres: bool) -> sa.Update:
+    new = sql.records(postgres, **{name: jobs.c[name].type for name in ("id", *_LABEL)})
+    label = {name: new.c[name] for name in _LABEL}
+    theirs = jobs.update().where(jobs.c.id == new.c.id)
+    return theirs.values(recipe=sa.bindparam("made_by"), **label)

@@ -1,14 +1,16 @@
-"""Where `submit` keeps its drafts until all are checked: on disk, so that memory stays flat."""
+"""Where `submit` keeps what it has read and worked out: on disk, so that memory stays flat."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
 
+from batchrunner.core.draft import Draft, Place
 from batchrunner.core.errors import DatabaseError
-from batchrunner.core.job import Draft, Lane
+from batchrunner.store.sql import as_json
 
 _CHUNK_ROWS = 2000
 _CHUNK_CHARACTERS = 4_000_000
@@ -16,8 +18,12 @@ _CHUNK_CHARACTERS = 4_000_000
 # Drafts are packed a chunk to a row. Only their identities need to be sorted.
 _TABLES = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE chunks (entries);
+CREATE TABLE chunks (drafts);
 CREATE TABLE identities (identity, source, line);
+CREATE TABLE tallies (name PRIMARY KEY, times) WITHOUT ROWID;
+CREATE TABLE held (job_id INTEGER PRIMARY KEY);
+CREATE TABLE wanted (batch, number, key, ousts);
+CREATE TABLE spare (job_id INTEGER PRIMARY KEY, batch, key, withdrawn, goes);
 """
 _FIND_REPEATS = """
 CREATE TABLE repeats (draft INTEGER PRIMARY KEY, occurrence, source, line);
@@ -29,28 +35,46 @@ INSERT INTO repeats SELECT * FROM (
     WINDOW same AS (PARTITION BY identity ORDER BY rowid)
 ) WHERE occurrence > 1;
 """
-
-Origin = tuple[int, int]  # the number of the source, and of the row in it
-
-
-class _Entry(Struct, array_like=True, gc=False):
-    custom_id: str
-    variant: str
-    lane: int
-    request: str
-    policy: str
-    metadata: str | None
-    fingerprint: str
-    place: Origin
-    hashed: bool
-
-
-_Repeats = dict[
-    int, tuple[int, Origin]
-]  # by index in a chunk: which occurrence, and the first's place
+# The nth draft that wants a key gets the nth spare job that has it.
+_PAIR = """
+CREATE TABLE pairs (batch, number, job_id, PRIMARY KEY (batch, number)) WITHOUT ROWID;
+CREATE TABLE offers (batch, key, nth, job_id, PRIMARY KEY (batch, key, nth)) WITHOUT ROWID;
+INSERT INTO offers SELECT
+    batch, key, row_number() OVER (PARTITION BY batch, key ORDER BY withdrawn, job_id), job_id
+FROM spare;
+INSERT INTO pairs SELECT batch, number, job_id FROM (
+    SELECT *, row_number() OVER (PARTITION BY batch, key ORDER BY number) AS nth
+    FROM wanted WHERE (batch, key) IN (SELECT batch, key FROM offers)
+) CROSS JOIN offers USING (batch, key, nth);
+INSERT OR IGNORE INTO held SELECT job_id FROM pairs;
+UPDATE spare SET goes = 0 WHERE job_id IN (SELECT job_id FROM pairs);
+"""
+_COUNT_REPLACED = """
+SELECT count(*) FROM wanted JOIN spare ON job_id = ousts
+WHERE goes AND (wanted.batch, number) NOT IN (SELECT batch, number FROM pairs)
+"""
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(list[_Entry]).decode
+_unpack = msgspec.msgpack.Decoder(list[Draft]).decode
+
+
+class Wanted(NamedTuple):
+    """A draft whose id names no job that it could be."""
+
+    batch: str
+    number: int  # among its batch's drafts
+    key: str
+    ousts: int | None  # the job that has its id
+
+
+class Spare(NamedTuple):
+    """A stored job that no draft names."""
+
+    job_id: int
+    batch: str
+    key: str
+    withdrawn: bool
+    goes: bool  # whether it is to be withdrawn, if no draft wants it
 
 
 class Spool:
@@ -59,99 +83,125 @@ class Spool:
     def __init__(self) -> None:
         self._file = sqlite3.connect("")
         self._file.executescript(_TABLES)
-        self._lanes: dict[Lane, int] = {}
-        self._batch = ""
-        self._entries: list[_Entry] = []
+        self._drafts: list[Draft] = []
         self._size = 0
 
-    def add(self, draft: Draft, place: Origin, hashed: bool) -> None:
-        """`hashed` says that the id is not the user's, so that its row may be there twice."""
-        full = len(self._entries) >= _CHUNK_ROWS or self._size > _CHUNK_CHARACTERS
-        if full or draft.lane.batch != self._batch:
+    def add(self, draft: Draft) -> None:
+        full = len(self._drafts) >= _CHUNK_ROWS or self._size > _CHUNK_CHARACTERS
+        if full or (self._drafts and draft.lane.batch != self._drafts[0].lane.batch):
             self._flush()
-            self._batch = draft.lane.batch
         self._size += len(draft.request) + len(draft.policy) + len(draft.metadata or "")
-        self._entries.append(
-            _Entry(
-                draft.custom_id,
-                draft.variant,
-                self._lanes.setdefault(draft.lane, len(self._lanes)),
-                draft.request,
-                draft.policy,
-                draft.metadata,
-                draft.fingerprint,
-                place,
-                hashed,
-            )
-        )
+        self._drafts.append(draft)
 
-    def finish(self) -> Iterator[tuple[str, Origin, Origin]]:
-        """Yield each row that repeats a given id, with its place and that of the first."""
+    def tally(self, name: str) -> int:
+        """How many times the name has now been given."""
+        count = "INSERT INTO tallies VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1"
+        times: int = self._all(f"{count} RETURNING times", name)[0][0]
+        return times
+
+    def has_tallied(self, names: Iterable[str]) -> bool:
+        return any(self._all("SELECT 1 FROM tallies WHERE name = ?", name) for name in names)
+
+    def finish(self) -> Iterator[tuple[Draft, Place]]:
+        """Yield a draft of each row that repeats a given id, with the place of the first."""
         self._flush()
         with _errors():
             self._file.executescript(_FIND_REPEATS)
-            if not self._file.execute("SELECT 1 FROM repeats").fetchone():
-                return
         last = None
-        for entries, repeats in self._read():
+        for drafts, repeats in self._read() if self._all("SELECT 1 FROM repeats LIMIT 1") else ():
             for index, (_, first) in repeats.items():
-                entry = entries[index]
-                if not entry.hashed and entry.place != last:  # once for all of a row's variants
-                    yield entry.custom_id, (last := entry.place), first
+                if not (draft := drafts[index]).hashed and draft.place != last:
+                    last = draft.place
+                    yield draft, first
 
-    def chunks(self) -> Iterator[tuple[list[Draft], list[Origin]]]:
+    def chunks(self) -> Iterator[list[Draft]]:
         """The drafts in input order, a transaction's worth at a time, each of a single batch.
 
         The repeats of a hashed id are numbered, and those of a given id left out.
         """
-        lanes = list(self._lanes)
-        for entries, repeats in self._read():
+        for drafts, repeats in self._read():
             for index, (occurrence, _) in repeats.items():
-                entries[index].custom_id += f"-{occurrence}"
+                drafts[index].custom_id += f"-{occurrence}"
             if repeats:
-                entries = [e for at, e in enumerate(entries) if e.hashed or at not in repeats]
-            drafts = [
-                Draft(
-                    e.custom_id,
-                    e.variant,
-                    lanes[e.lane],
-                    e.request,
-                    e.policy,
-                    e.metadata,
-                    e.fingerprint,
-                )
-                for e in entries
-            ]
+                drafts = [d for at, d in enumerate(drafts) if d.hashed or at not in repeats]
             if drafts:
-                yield drafts, [entry.place for entry in entries]
+                yield drafts
 
     def close(self) -> None:
         self._file.close()
 
-    def _read(self) -> Iterator[tuple[list[_Entry], _Repeats]]:
-        first = 1
+    # What follows gives the drafts that are not known by their ids the jobs that ask the same.
+
+    def hold(self, job_ids: Sequence[int]) -> None:
+        """Note stored jobs that drafts are."""
+        self._all("INSERT OR IGNORE INTO held SELECT value FROM json_each(?)", as_json(job_ids))
+
+    def not_held(self, job_ids: Sequence[int]) -> list[int]:
+        query = "SELECT value FROM json_each(?) WHERE value NOT IN held"
+        return [job_id for (job_id,) in self._all(query, as_json(job_ids))]
+
+    def want(self, drafts: Iterable[Wanted]) -> None:
         with _errors():
-            for (packed,) in self._file.execute("SELECT entries FROM chunks ORDER BY rowid"):
-                entries = _unpack(packed)
-                span = (first, first + len(entries) - 1)
-                found = self._file.execute(
-                    "SELECT * FROM repeats WHERE draft BETWEEN ? AND ?", span
-                )
-                yield (
-                    entries,
-                    {at - first: (nth, (source, line)) for at, nth, source, line in found},
-                )
-                first += len(entries)
+            self._file.executemany("INSERT INTO wanted VALUES (?, ?, ?, ?)", drafts)
+
+    def offer(self, jobs: Iterable[Spare]) -> None:
+        with _errors():
+            self._file.executemany("INSERT OR IGNORE INTO spare VALUES (?, ?, ?, ?, ?)", jobs)
+
+    def pair(self) -> Counter[str]:
+        """Return how many spare jobs of each batch were not withdrawn, and now are taken or go."""
+        with _errors():
+            self._file.executescript(_PAIR)
+        query = (
+            "SELECT batch, sum(goes OR job_id IN held) FROM spare WHERE NOT withdrawn GROUP BY 1"
+        )
+        return Counter(dict(self._all(query)))
+
+    def taken(self, batch: str, first: int, count: int) -> dict[int, int]:
+        """The spare jobs that a run of drafts get, by the drafts' places in it."""
+        query = (
+            "SELECT number - ?1, job_id FROM pairs WHERE batch = ?3 AND number BETWEEN ?1 AND ?2"
+        )
+        return dict(self._all(query, first, first + count - 1, batch))
+
+    def count_going(self) -> tuple[int, int]:
+        """The jobs to be withdrawn, and how many of them leave their id to a new job."""
+        going = self._all("SELECT count(*) FROM spare WHERE goes")
+        return going[0][0], self._all(_COUNT_REPLACED)[0][0]
+
+    def going(self) -> Iterator[list[int]]:
+        return self._pages("SELECT job_id FROM spare WHERE goes")
+
+    def held(self) -> Iterator[list[int]]:
+        return self._pages("SELECT job_id FROM held")
+
+    def _pages(self, query: str) -> Iterator[list[int]]:
+        cursor = self._file.execute(query)
+        while rows := cursor.fetchmany(_CHUNK_ROWS):
+            yield [job_id for (job_id,) in rows]
+
+    def _all(self, statement: str, *parameters: object) -> list[Any]:
+        with _errors():
+            return self._file.execute(statement, parameters).fetchall()
+
+    def _read(self) -> Iterator[tuple[list[Draft], dict[int, tuple[int, Place]]]]:
+        """Each chunk, with its repeats by index: which occurrence, and the place of the first."""
+        first, query = 1, "SELECT * FROM repeats WHERE draft BETWEEN ? AND ?"
+        with _errors():
+            for (packed,) in self._file.execute("SELECT drafts FROM chunks ORDER BY rowid"):
+                drafts = _unpack(packed)
+                found = self._all(query, first, first + len(drafts) - 1)
+                yield drafts, {at - first: (nth, (source, line)) for at, nth, source, line in found}
+                first += len(drafts)
 
     def _flush(self) -> None:
-        entries, batch = self._entries, self._batch
-        if entries:
+        if drafts := self._drafts:
             # Neither a batch's name nor a variant can hold a line break.
-            identities = [(f"{batch}\n{e.variant}\n{e.custom_id}", *e.place) for e in entries]
+            identities = [(f"{d.lane.batch}\n{d.variant}\n{d.custom_id}", *d.place) for d in drafts]
             with _errors():
-                self._file.execute("INSERT INTO chunks VALUES (?)", (_pack(entries),))
+                self._file.execute("INSERT INTO chunks VALUES (?)", (_pack(drafts),))
                 self._file.executemany("INSERT INTO identities VALUES (?, ?, ?)", identities)
-        self._entries, self._size = [], 0
+        self._drafts, self._size = [], 0
 
 
 @contextmanager

@@ -11,8 +11,8 @@ TOPICS = [{"id": "sea", "topic": "tides", "level": 1}, {"id": "sky", "topic": "r
 
 @pytest.fixture
 def topics(queue, provider):
-    provider.script("On tides", '```json\n{"questions": ["Why?", "When?"], "level": 9}\n```')
-    provider.script("On rain", '{"questions": ["How?"], "model": "no setting"}')
+    provider.script("On tides", '```json\n{"questions": ["Why?", "When?"], "depth": 9}\n```')
+    provider.script("On rain", '{"questions": ["How?"], "depth": 2, "model": "no setting"}')
     queue.submit(TOPICS, batch="topics", template="On {{ topic }}")
     queue.run()
 
@@ -34,7 +34,7 @@ def test_a_script_of_steps_buys_nothing_when_it_is_run_again(project, provider, 
 
 @both
 def test_a_row_has_the_input_the_prompt_and_the_answers_fields(queue, topics, stored):
-    template = "{{ id }}|{{ topic }}|{{ prompt }}|{{ level }}|{{ questions[0] }}|{{ output[:1] }}"
+    template = "{{ id }}|{{ topic }}|{{ prompt }}|{{ depth }}|{{ questions[0] }}|{{ output[:1] }}"
     queue.submit(from_batch="topics", batch="next", template=template)
 
     assert stored("prompt", "next") == [
@@ -55,7 +55,7 @@ def test_ids_derive_from_the_sources_and_the_newest_name_wins(queue, topics, sto
     assert stored("metadata", "graded")[-1]["source_variant"] == "2"
 
 
-def test_only_what_has_succeeded_since_is_added_and_a_new_answer_conflicts(queue, provider):
+def test_only_what_has_succeeded_since_is_added_and_a_new_answer_is_followed(queue, provider):
     def step():
         return queue.submit(from_batch="topics", batch="next", template="{{ output }}")
 
@@ -68,8 +68,9 @@ def test_only_what_has_succeeded_since_is_added_and_a_new_answer_conflicts(queue
     assert ((again := step()).added, again.known) == (1, 1)
     queue.submit(TOPICS, batch="topics", template="Of {{ topic }}", on_conflict="replace")
     queue.run("topics")
-    with pytest.raises(InputError, match="job 'sea' was submitted with another request"):
-        step()
+    assert ((again := step()).changed, again.overwritten, again.withdrawn) == (2, 2, 0)
+    with pytest.raises(InputError, match=r"(?s)job 'sea' was submitted.*template or a setting"):
+        queue.submit(from_batch="topics", batch="next", template="Now {{ output }}")
 
 
 def test_each_takes_a_list_however_it_is_held_and_counts_the_rest(queue, stored):

@@ -34,7 +34,7 @@ def test_rows_without_ids_all_run_and_an_insertion_shifts_nothing(queue, stored)
     assert queue.submit(rows).added == 2500
     again = queue.submit([{"prompt": "new"}, *rows])
     assert (again.added, again.known) == (1, 2500)
-    assert stored("prompt")[-2:] == ["same", "new"]
+    assert stored("prompt")[:2] == ["new", "same"]
 
 
 @both
@@ -147,14 +147,12 @@ def test_no_rows_is_an_error(queue):
 
 
 @both
-def test_new_metadata_is_told_and_taken_on_update_without_a_call(queue, provider, stored):
+def test_new_metadata_is_told_and_taken_without_a_call(queue, provider, stored):
     queue.submit([{"id": "a", "prompt": "p", "tag": "old", "n_o": 1}, *ask(b="q")])
     queue.run()
     assert not queue.submit([{"n_o": 1, "tag": "old", "id": "a", "prompt": "p"}, *ask(b="q")]).notes
     edited = [{"id": "a", "prompt": "p", "tag": "new"}, *ask(b="q")]
-    assert "metadata differs for 1 of the known jobs: kept" in queue.submit(edited).notes[0]
-    assert stored("metadata")[0]["tag"] == "old"
-    queue.submit(edited, on_conflict="update")
+    assert queue.submit(edited).notes == ["1 of the known jobs took new metadata."]
     assert (stored("metadata"), stored("status")) == ([{"tag": "new"}, {}], ["succeeded"] * 2)
 
 

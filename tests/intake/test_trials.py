@@ -111,17 +111,11 @@ def test_a_dry_run_shows_both_prices(project, queue, provider):
 
 @both
 @pytest.mark.parametrize("more", [{}, {"confidence": {"logprob": True, "min": 0.5}}])
-@pytest.mark.parametrize("released", [False, True])
-def test_the_order_of_a_schemas_properties_is_a_change(queue, project, stored, released, more):
+def test_the_order_of_a_schemas_properties_is_a_change(queue, stored, more):
     def submit(*names, **how):
         return queue.submit(ROWS[:1], schema=schema(*names), **more, **how)
 
     submit("why", "verdict")
-    if released:  # whose fingerprints had no part for the order
-        ((mark,),) = project.sql("SELECT fingerprint FROM batchrunner_jobs")
-        older = f"{mark.split('.')[0]} {mark.split()[1]}"
-        project.sql(f"UPDATE batchrunner_jobs SET fingerprint = '{older}'")
-
     assert submit("why", "verdict", on_conflict="replace").changed == 0
     with pytest.raises(InputError, match="another request"):
         submit("verdict", "why")
