@@ -238,3 +238,13 @@ def test_and_that_a_gemini_takes(model, least):
 )
 def test_which_requests_only_responses_takes(model, effort, has_tools, needed):
     assert responses.is_needed(model, effort, has_tools=has_tools) == needed
+
+
+def test_the_built_in_openai_uses_responses_where_it_must(queue, provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    rows = [{"prompt": "plain"}, {"prompt": "tools", "tools": TOOLS}]
+    queue.submit(rows, endpoint="openai", model="gpt-6-sol")
+    assert queue.run().statuses == {"succeeded": 2}
+    paths = {seen.prompt: seen.path for seen in provider.seen}
+    assert paths == {"plain": "/v1/chat/completions", "tools": "/v1/responses"}
