@@ -1,7 +1,7 @@
 """Usage: python -m scripts.fixtures COMMIT. Records what a release stores and what it offers.
 
 It runs that commit's code, with this environment's libraries, against the scripted provider, and
-writes tests/guards/fixtures/COMMIT. The tests there hold every later version to it.
+writes into tests/guards/fixtures. The tests there hold every later version to it.
 """
 
 import json
@@ -12,12 +12,14 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import chdir, closing, contextmanager
+from dataclasses import asdict
+from hashlib import sha256
 from pathlib import Path
 
 from tests.guards import releases, scenario
+from tests.support.batch_provider import BatchProvider
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.project import Project
-from tests.support.provider import Provider
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -44,29 +46,36 @@ def main(name: str) -> None:
         _record(Path(scratch, "sqlite"), f"{scratch}/batchrunner.db", target)
         _record(Path(scratch, "postgres"), postgres.new_database(), target)
         sys.path.insert(0, str(code))
-        _describe(Path(scratch, "surface"), target)
+        _describe(Path(scratch, "surface"), code)
     print(f"Wrote {target.relative_to(ROOT)}")
 
 
 @contextmanager
-def _setting(folder: Path, db: str) -> Iterator[tuple[Project, Provider]]:
+def _setting(folder: Path, db: str) -> Iterator[tuple[Project, BatchProvider]]:
     folder.mkdir()
-    with closing(Provider()) as provider, closing(Project(folder, db)) as project, chdir(folder):
+    with (
+        closing(BatchProvider()) as provider,
+        closing(Project(folder, db)) as project,
+        chdir(folder),
+    ):
         os.environ.update(BATCHRUNNER_DB=db, LLM_BASE_URL=provider.url, LLM_MODEL="m")
         yield project, provider
 
 
-def _describe(folder: Path, target: Path) -> None:
-    from tests.guards import surface  # it imports the release as batchrunner
+def _describe(folder: Path, code: Path) -> None:
+    from tests.guards import documented  # it imports the release as batchrunner
 
     with _setting(folder, f"{folder}/batchrunner.db") as (project, provider):
-        facts = dict.fromkeys(surface.facts(project, provider))
-        _write(target / "surface.txt", facts)
+        _write(releases.FIXTURES / "documented.txt", documented.promised(project, provider, code))
+    migrations = sorted(code.glob("migrations/versions/*.py"))
+    digests = (f"{sha256(path.read_bytes()).hexdigest()} {path.name}" for path in migrations)
+    _write(releases.FIXTURES / "migrations.txt", digests)
 
 
 def _record(folder: Path, db: str, target: Path) -> None:
     with _setting(folder, db) as (project, provider):
         scenario.play(project, provider)
+        at_provider = [asdict(batch) for batch in provider.batches.values()]
     project.sql(_ANONYMOUS)
     engine = releases.engine_of(project)
     if engine == "sqlite":
@@ -75,6 +84,7 @@ def _record(folder: Path, db: str, target: Path) -> None:
     else:
         dump = _NOISE.sub("", _output(find_binaries() / "pg_dump", "--inserts", "--no-owner", db))
     (target / f"{engine}.sql").write_text(dump, "utf-8")
+    _write(target / f"{engine}-uploads.jsonl", map(json.dumps, at_provider))
     for view, rows in releases.public_rows(project).items():
         _write(target / f"{engine}-{view}.jsonl", map(json.dumps, rows))
 

@@ -37,7 +37,7 @@ review.review.add_command(review_import.import_)
 
 @click.group(
     cls=Group,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"max_content_width": 100},
     commands=[
         submit.submit,
         run.run,

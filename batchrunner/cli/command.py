@@ -1,6 +1,7 @@
 """What every command shares: the common flags, examples in its help, and how it is cut short."""
 
 import inspect
+import re
 import signal
 import sys
 from collections.abc import Mapping
@@ -14,6 +15,12 @@ from batchrunner.cli.shell import Shell
 
 _COMMON = "Common options"
 _COLUMN = 24  # of flags in the help, alike in every section
+# Where a command's help is longer than a screen, `-h` lists only these.
+_USUAL = """--batch --template --system --model --schema --max-tokens --on-length --from --split
+--sync --sample --dry-run --run --output --max-cost --reason --id --status
+--truth --field --agreement --db""".split()
+_ALSO = {"run": ["--concurrency", "--watch", "--max-time"], "export": ["--format", "--expand-json"]}
+_SCREEN = 24  # lines
 
 
 class Flag(click.Option):
@@ -32,6 +39,30 @@ class _Common(click.Command):
             if parameter.type is click.STRING:
                 parameter.type = values.TEXT
         self.params += _common_flags()
+
+    def brief_help(self, ctx: click.Context) -> str:
+        if len((whole := self.get_help(ctx)).splitlines()) <= _SCREEN:
+            return whole
+        formatter = ctx.make_formatter()
+        self.format_usage(ctx, formatter)
+        formatter.write_text(self.get_short_help_str(limit=200))
+        if isinstance(self, click.Group):
+            self.format_commands(ctx, formatter)
+        else:
+            usual = _USUAL + _ALSO.get(self.name or "", [])
+            options = [one for one in self.params if one.opts[-1] in usual]
+            records = filter(None, (option.get_help_record(ctx) for option in options))
+            formatter.write_paragraph()
+            with formatter.indentation():
+                formatter.write_dl(
+                    [
+                        (flag, re.split(r"(?<=\w)[.:] ", said)[0].rstrip("."))
+                        for flag, said in records
+                    ]
+                )
+        formatter.write_paragraph()
+        formatter.write_text(f"`{ctx.command_path} --help` has every option, and examples.")
+        return formatter.getvalue().rstrip()
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -112,7 +143,22 @@ def _common_flags() -> list[Flag]:
         flag("--log-format", type=values.choice("text json"), help="The form of standard error."),
         flag("-q", "--quiet", is_flag=True, help="Say nothing unless something needs a person."),
         flag("-v", "--verbose", is_flag=True, help="Also log each call that goes wrong."),
+        Flag(
+            ["-h"],
+            heading=_COMMON,
+            is_flag=True,
+            is_eager=True,
+            expose_value=False,
+            callback=_help_briefly,
+            help="Show only what most people need.",
+        ),
     ]
+
+
+def _help_briefly(ctx: click.Context, _flag: click.Parameter, asked: bool) -> None:
+    if asked and isinstance(ctx.command, _Common):
+        click.echo(ctx.command.brief_help(ctx))
+        ctx.exit()
 
 
 def _remember(ctx: click.Context, flag: click.Parameter, value: Any) -> None:

@@ -126,7 +126,7 @@ settings = gathered(
         "--on-length",
         type=values.choice("fail continue expand"),
         help="When an answer is cut at that limit: fail (the default), continue it, or ask again "
-        "with the limit doubled.",
+        "with a higher limit.",
     ),
     _setting("--temperature", type=values.NUMBER, help="The sampling temperature."),
     _setting("--priority", type=int, metavar="N", help="Jobs with a higher one run first."),

@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,11 @@ DEFAULT_FILE = "batchrunner.db"
 MIN_SQLITE = (3, 35)
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"  # whatever the server's default
+_POSTGRES_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
+_KEYWORDS = re.compile(
+    r"(?=\s*\w+\s*=).*?\b(?:host|hostaddr|port|dbname|user|password|service)\s*=", re.DOTALL
+)
+_IN_A_URL = {"user": "username", "password": "password", "dbname": "database"}
 
 _ADVICE = {
     "database is locked": "end the transaction that another program holds open",
@@ -40,17 +46,39 @@ class Unavailable(DatabaseError):
 def locate(target: str | os.PathLike[str] | None) -> URL:
     """The URL for a path or a URL, for BATCHRUNNER_DB, or for the default file."""
     text = os.fspath(target or os.environ.get("BATCHRUNNER_DB") or DEFAULT_FILE)
+    if scheme := _POSTGRES_URL.match(text):
+        return _as_libpq_reads(f"postgresql://{text[scheme.end() :]}")
+    if _KEYWORDS.match(text):
+        return _as_libpq_reads(text)
     try:
         url = sa.make_url(text) if "://" in text else URL.create("sqlite", database=text)
     except (sa.exc.ArgumentError, ValueError):
         raise UsageError("The database URL cannot be read: write postgresql://HOST/NAME.") from None
-    backend = url.drivername.partition("+")[0]
-    if backend in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
-    if backend != "sqlite" or url.database in (None, "", ":memory:"):
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise UsageError("The database must be a SQLite file or a postgresql:// URL.")
     # Links are resolved so that every process takes the same lock file.
     return URL.create("sqlite", database=str(Path(url.database or "").expanduser().resolve()))
+
+
+def _as_libpq_reads(text: str) -> URL:
+    """Hosts that a URL's own place cannot hold, several or a socket's folder, go in its query."""
+    try:
+        import psycopg
+    except ImportError:
+        raise UsageError(
+            "Postgres needs the psycopg driver: pip install 'psycopg[binary]'"
+        ) from None
+    try:
+        given = {key: str(value) for key, value in psycopg.conninfo.conninfo_to_dict(text).items()}
+    except (psycopg.Error, ValueError):  # its message may quote the password
+        raise UsageError(
+            "The database URL cannot be read: write postgresql://HOST/NAME, or host=HOST "
+            "dbname=NAME. In a URL, a password's @, / or % is written %40, %2F or %25."
+        ) from None
+    parts: dict[str, Any] = {name: given.pop(key, None) for key, name in _IN_A_URL.items()}
+    if re.fullmatch(r"[\w.:-]+", given.get("host", "")) and given.get("port", "0").isdecimal():
+        parts |= {"host": given.pop("host"), "port": int(given.pop("port", 0)) or None}
+    return URL.create("postgresql", **parts, query=given)
 
 
 class Database:
@@ -63,8 +91,8 @@ class Database:
         self._engine = _postgres(url, check_idle) if self.postgres else _sqlite(url, lock_wait)
 
     def __str__(self) -> str:
-        bare = self.url.set(drivername="postgresql", query={})
-        return str(self.path or bare.render_as_string(hide_password=True))
+        where = {key: value for key, value in self.url.query.items() if key in ("host", "port")}
+        return str(self.path or self.url.set(query=where).render_as_string(hide_password=True))
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -106,8 +134,9 @@ class Database:
         if self.postgres:
             yield
             return
-        file = os.open(f"{self.path}-lock", os.O_RDONLY | os.O_CREAT, 0o666)
+        file = os.open(f"{self.path}-lock", os.O_RDONLY | os.O_CREAT, 0o600)
         try:
+            _share_access(file, str(self.path))
             deadline = time.monotonic() + self._lock_wait
             while not _try_lock(file):
                 if time.monotonic() > deadline:
@@ -138,6 +167,16 @@ class Database:
         return kind(f"Database {self}: {one_line(cause)}{advice}.")
 
 
+def _share_access(file: int, database: str) -> None:
+    """Give the lock file the database's mode and owner, as SQLite does with its own side files."""
+    with suppress(OSError):  # only its owner may
+        own, wanted = os.fstat(file), os.stat(database)
+        if own.st_mode != wanted.st_mode:
+            os.fchmod(file, wanted.st_mode & 0o666)
+        if (own.st_uid, own.st_gid) != (wanted.st_uid, wanted.st_gid):
+            os.fchown(file, wanted.st_uid if os.geteuid() == 0 else -1, wanted.st_gid)
+
+
 def _try_lock(file: int) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -153,6 +192,11 @@ def _sqlite(url: URL, lock_wait: float) -> sa.Engine:
         url, isolation_level="AUTOCOMMIT", max_overflow=-1, connect_args={"timeout": lock_wait}
     )
 
+    @sa.event.listens_for(engine, "do_connect")
+    def create_for_its_owner_alone(*_: Any) -> None:
+        with suppress(OSError):  # it is there already, or SQLite will say what is wrong
+            os.close(os.open(url.database or "", os.O_CREAT | os.O_EXCL, 0o600))
+
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.execute("PRAGMA synchronous = FULL")
@@ -164,17 +208,12 @@ def _sqlite(url: URL, lock_wait: float) -> sa.Engine:
 def _postgres(url: URL, check_idle: bool) -> sa.Engine:
     # A server that vanishes without a word must not hang a worker for ever.
     liveness = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
-    options = {key: value for key, value in liveness.items() if key not in url.query}
-    try:
-        return sa.create_engine(
-            url,
-            isolation_level="AUTOCOMMIT",
-            pool_pre_ping=check_idle,
-            use_native_hstore=False,
-            # Prepared statements are session state, which PgBouncer does not keep.
-            connect_args={**options, "prepare_threshold": None, "client_encoding": "utf8"},
-        )
-    except ImportError:
-        raise UsageError(
-            "Postgres needs the psycopg driver: pip install 'psycopg[binary]'"
-        ) from None
+    given = url.translate_connect_args(username="user", database="dbname") | dict(url.query)
+    return sa.create_engine(
+        "postgresql+psycopg://",
+        isolation_level="AUTOCOMMIT",
+        pool_pre_ping=check_idle,
+        use_native_hstore=False,
+        # Prepared statements are session state, which PgBouncer does not keep.
+        connect_args=liveness | given | {"prepare_threshold": None, "client_encoding": "utf8"},
+    )

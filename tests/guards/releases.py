@@ -5,6 +5,8 @@ from contextlib import closing
 from datetime import UTC
 from pathlib import Path
 
+from tests.support.batch_provider import Batch, Line
+
 FIXTURES = Path(__file__).with_name("fixtures")
 RELEASES = sorted(FIXTURES.glob("*/"))
 
@@ -25,6 +27,13 @@ def restore(project, release):
         else:
             connection.execute(dump)
     return {view: _read_lines(release / f"{engine}-{view}.jsonl") for view in _VIEWS}
+
+
+def restore_uploads(project, release, provider):
+    """Give the provider the batches that the release had left with it."""
+    for batch in _read_lines(release / f"{engine_of(project)}-uploads.jsonl"):
+        lines = [Line(**line) for line in batch["lines"]]
+        provider.batches[batch["id"]] = Batch(**batch | {"lines": lines})
 
 
 def public_rows(project, like=None):

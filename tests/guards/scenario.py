@@ -19,6 +19,11 @@ protocol = "anthropic"
 continuation = "prefill"
 model = "m"
 
+[endpoints.uploading]
+base_url_env = "LLM_BASE_URL"
+model = "m"
+batch_poll_interval = 0.01
+
 [prices.m]
 input = 1.0
 output = 4.0
@@ -51,6 +56,26 @@ _JOBS = {
     "stopped": {"stopped chain": _CHAIN | {"endpoint": "prefilling"}},
     "crashed": {"crashed chain": _CHAIN, "crashed tool": _TOOL},
 }
+_SCORED = {"confidence": {"field": "p", "min": 0.5}}
+_FORMAT = {"type": "object", "properties": {"z": {}, "p": {}}}
+# From format 0002 on.
+SECOND_JOBS = {
+    "judged": {
+        "scored": _SCORED
+        | {
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "n", "schema": _FORMAT},
+            }
+        },
+        "corrected": {},
+        "overruled": {"checks": [{"pattern": "^yes$"}]},
+        "reasked": {"checks": [{"pattern": "^yes$"}]},
+    },
+    "copied": {"plain": {}, "corrected": {}},
+    "uploaded": {"line 1": {}, "line 2": _CHAIN, "cancelled line": {}},
+    "paused": {f"empty {n}": {} for n in range(40)},
+}
 
 
 def furnish(project, in_stock):
@@ -75,6 +100,7 @@ def play(project, provider):
         for file in files:
             project.cli("submit", file, *flags)
     _end_in_every_way(project, provider)
+    _use_what_the_second_format_added(project, provider)
 
     for_ever = Say("", hold=threading.Event())
     provider.script("stopped chain", STORY, STORY, for_ever)
@@ -99,6 +125,32 @@ def _end_in_every_way(project, provider):
     project.cli("review", "approve", "approved")
     project.cli("review", "discard", "discarded")
     project.cli("run", "--batch", "ended", status=3)
+
+
+def _use_what_the_second_format_added(project, provider):
+    def submit(batch, *flags, status):
+        rows = [{"id": name, "prompt": name, **keys} for name, keys in SECOND_JOBS[batch].items()]
+        file = project.write(f"{batch}.jsonl", rows)
+        project.cli("submit", file, "--max-tokens", 50, "--run", *flags, status=status)
+
+    provider.script("scored", '{"z": 1, "p": 0.75}')
+    provider.script("corrected", Say("It used every token", output_tokens=50))
+    provider.script("reasked", "no", lambda seen: Say("yes"))
+    submit("judged", status=3)
+    project.cli("review", "approve", "corrected", "--text", 'A "person\'s" own.')
+    project.cli("review", "approve", "overruled")
+    project.cli("retry", "judged", "--set", "on_check_failed=reask", "--run")
+    submit("copied", "--reuse", status=0)
+    for prompt in SECOND_JOBS["paused"]:
+        provider.script(prompt, Say(" "))
+    submit("paused", status=4)
+    provider.running = False
+    submit("uploaded", "--via=batch", "--endpoint=uploading", "--max-cost=1", "--no-wait", status=5)
+    project.cli("cancel", "uploaded", "--id", "cancelled line")
+    for batch in provider.batches.values():  # it ran before the cancel reached it
+        provider.script("line 2", STORY)
+        provider.run_lines(batch)
+        batch.state = "completed"
 
 
 def _cut_short(project, provider, batch, signal_number, after_calls):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.guards import scenario
-from tests.guards.releases import RELEASES, restore
+from tests.guards.releases import FIXTURES, restore
 
 # The first piece of `chained` is reused. The attempt of `retried` that passed is its own request.
 BOUGHT = {"tool", "discarded", "cancelled", "chained"}
@@ -11,7 +11,7 @@ BOUGHT = {"tool", "discarded", "cancelled", "chained"}
 
 @pytest.fixture
 def submit(project, provider, queue):
-    restore(project, RELEASES[0])
+    restore(project, FIXTURES / "2baf3b0")
     scenario.furnish(project, in_stock=35)
     return lambda **how: queue.submit("ended.jsonl", **{"max_tokens": 50, **how})
 
