@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from batchrunner.answer import checks, continuation, waits
 from batchrunner.answer.chain import Chain
 from batchrunner.answer.history import replay
-from batchrunner.answer.reasons import CORRECTED, REASONS, detail
+from batchrunner.answer.reasons import FROM_THE_START, REASONS, give_reason
 from batchrunner.core.call import NATURAL, Call
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.events import GivenUp, History
@@ -75,7 +75,7 @@ def _follow(job: Job, chain: Chain, traits: Traits) -> Step:
             return _follow(job, chain.settle(), traits)
         ending = _end(chain, step, last)
         if step == "output_limit" and continuation.must_start_again(job, chain, last, traits):
-            ending.detail = detail(step, last, restarts=True)
+            give_reason(ending, step, last, advice=FROM_THE_START)
         return ending
     if step == "tool_use":
         return _tool_calls_as_output(job, chain, last)
@@ -121,8 +121,8 @@ def _whole(job: Job, chain: Chain, reason: Reason, last: Call) -> Ending:
     ending = _end(chain, reason, last)
     ending.text = checks.as_output(job.request, job.policy, ending.text)
     if chain.approval or any(answer.approval for answer in chain.earlier):
-        ending.reason = "approved"
-        ending.detail = detail("approved") if chain.corrected_from is None else CORRECTED
+        own = "" if chain.corrected_from is None else "in their own words; `calls` has the model's"
+        give_reason(ending, "approved", note=own)
     for number, answer in enumerate(chain.earlier, 1):
         for doubt in answer.doubts:
             _doubt(job, ending, doubt, f"at turn {number}", waived=bool(answer.approval))
@@ -145,15 +145,15 @@ def _checked(job: Job, chain: Chain, ending: Ending, traits: Traits) -> Step:
             _doubt(job, ending, "low_confidence", note)
         return ending
     if approval:
-        return _because(ending, "check_failed", miss)
+        return give_reason(ending, "check_failed", note=miss)
     if "looks_refused" in chain.all_doubts(job) and not chain.is_no_refusal:
         reason: Reason = "looks_refused" if judgement.broken else "refused"
-        return _because(ending, reason, f"in prose; it also failed a check: {miss}")
+        return give_reason(ending, reason, note=f"in prose; it also failed a check: {miss}")
     if ending.status == "review":  # the doubt may be why it missed, so a person still looks
-        return _because(ending, ending.reason, f"it also failed a check: {miss}")
+        return give_reason(ending, ending.reason, note=f"it also failed a check: {miss}")
     if chain.used.reasks < policy.reasks and not judgement.broken:
         return continuation.begin(job, traits, chain, "reask", chain.then(REASK.format(miss=miss)))
-    return _because(ending, "check_failed", miss)
+    return give_reason(ending, "check_failed", note=miss)
 
 
 def _doubt(job: Job, ending: Ending, doubt: Doubt, note: str = "", *, waived: bool = False) -> None:
@@ -162,18 +162,12 @@ def _doubt(job: Job, ending: Ending, doubt: Doubt, note: str = "", *, waived: bo
         ending.doubts += (doubt,)
     leads = ending.status == "succeeded" or doubt == "looks_refused" != ending.reason
     if leads and not waived and doubt in job.policy.review_on:
-        _because(ending, doubt, note)
-
-
-def _because(ending: Ending, reason: Reason, note: str) -> Ending:
-    ending.status, ending.reason = REASONS[reason].status, reason
-    ending.detail = detail(reason, note=note)
-    return ending
+        give_reason(ending, doubt, note=note)
 
 
 def _end(chain: Chain, reason: Reason, call: Call | None, note: str = "") -> Ending:
     status, text = REASONS[reason].status, chain.answer
     if status in ("failed", "cancelled"):
         text = max(text, chain.given_way, key=len)
-    said = None if reason == "finished" else detail(reason, call, note)
-    return Ending(status, reason, text, said, "".join(chain.reasoning), chain.doubts)
+    ending = Ending(status, reason, text, None, "".join(chain.reasoning), chain.doubts)
+    return give_reason(ending, reason, call, note)

@@ -3,75 +3,84 @@
 from typing import Literal, NamedTuple
 
 from batchrunner.core.call import Call
+from batchrunner.core.hold import Advice, in_prose
 from batchrunner.core.job import Reason, Status
+from batchrunner.core.steps import Ending
 from batchrunner.core.text import one_line
 
 
 class Rule(NamedTuple):
     status: Status
     cause: str  # what happened: `{said}` is the evidence, and `{limit}` the call's output limit
-    way_out: str = ""
+    way_out: tuple[Advice, ...] = ()
     # Which `retry` takes it: a plain one, one with a way to go past a cut, or one that names it
     # or its job. A doubt is taken only by its name.
     retry: Literal["plain", "cut", "named", "doubt"] | None = None
     inherits: bool = False  # the text is not at fault, so the next attempt goes on from it
-    # Set if a wrong setting could end every job so: such endings count toward a pause.
-    setting: str | None = None
+    # Given if a wrong setting could end every job so: such endings count toward a pause.
+    mends: tuple[Advice, ...] = ()
+
+    @property
+    def setting(self) -> str:
+        return in_prose(self.mends)
+
+
+def _say(sentence: str, command: str = "") -> tuple[Advice, ...]:
+    return (Advice(sentence, tuple(command.split())),)
 
 
 def _doubt(cause: str) -> Rule:
-    way_out = "read it, then use `batchrunner review approve` or `batchrunner review discard`"
+    way_out = _say("If it is right:", "review approve") + _say("If not:", "review discard")
     return Rule("review", cause + "{said}", way_out, retry="doubt")
 
 
-_FROM_THE_START = (
-    "it cannot be continued, so `batchrunner retry --on-length continue` asks again from the "
-    "start with a higher limit; or raise `--max-tokens`"
+_AGAIN = _say("To try again:", "retry")
+_HIGHER = _say("Or ask afresh with a higher limit:", "retry --max-tokens N")
+_HIGHER_LIMIT = _say("Reasoning may be using up the limit. Raise it:", "retry --max-tokens N")
+FROM_THE_START = _say(
+    "It cannot be continued, so this asks again from the start with a higher limit:",
+    "retry --on-length continue",
 )
-_HIGHER_LIMIT = "Reasoning may be using up the limit: raise it with `{retry} --max-tokens N`"
 
 REASONS: dict[Reason, Rule] = {
     "finished": Rule("succeeded", "The model stopped by itself"),
     "stop_sequence": Rule(
         "succeeded",
         "A stop sequence ended the answer",
-        "if that was too early, change `stop` and submit the job again",
+        _say("If that was too early, change `stop` and submit the job again."),
     ),
     "tool_use": Rule(
         "succeeded",
         "The model asked for tools, and the output is its calls as JSON",
-        "to have them run, name them in `use_tools`",
+        _say("To have them run, name them in `use_tools`."),
     ),
-    "approved": Rule(
-        "succeeded", "A person approved the answer", "`calls` keeps the model's own text"
-    ),
+    "approved": Rule("succeeded", "A person approved the answer{said}"),
     "refused": Rule(
         "refused",
         "The model or its filter refused{said}",
-        "a refusal is never sent again, so reword the prompt and submit that",
+        _say("A refusal is never sent again, so reword the prompt and submit that."),
     ),
     "marked_refused": Rule(
         "refused",
-        "A person marked the answer as a refusal",
-        "it is never sent again, unless `batchrunner review undo` takes that back",
+        "A person marked the answer as a refusal, so it is never sent again",
+        _say("To take that back:", "review undo"),
     ),
     "withdrawn": Rule(
         "cancelled",
         "The input no longer has this job's row",
-        "if the row comes back, so does its ending, at no cost",
+        _say("If the row comes back, so does its ending, at no cost."),
     ),
     "cancelled": Rule(
         "cancelled",
         "The job was cancelled",
-        "`batchrunner retry --reason cancelled` queues it again",
+        _say("To queue it again:", "retry --reason cancelled"),
         retry="named",
         inherits=True,
     ),
     "looks_refused": Rule(
         "review",
         "The answer reads like a refusal{said}",
-        "read it, then use `batchrunner review refuse`, or `batchrunner review approve` if it is "
-        "an answer",
+        _say("If it is one:", "review refuse") + _say("If it is an answer:", "review approve"),
     ),
     "repeats_itself": _doubt("The answer goes round in a loop, though it ended in a natural stop"),
     "shows_reasoning": _doubt("The answer opens with what looks like the model's reasoning"),
@@ -97,141 +106,153 @@ REASONS: dict[Reason, Rule] = {
     "output_limit": Rule(
         "failed",
         "The answer was cut at {limit}",
-        "finish it with `batchrunner retry --on-length continue`, or raise `--max-tokens`",
+        _say("To finish it:", "retry --on-length continue") + _HIGHER,
         retry="cut",
         inherits=True,
-        setting=_HIGHER_LIMIT,
+        mends=_HIGHER_LIMIT,
     ),
     "continuation_limit": Rule(
         "failed",
         "The answer was still cut when `max_continuations`, `max_expansions` or "
         "`max_output_tokens` was reached",
-        "go on with `batchrunner retry --on-length continue`, or raise `--max-tokens`",
+        _say("To go on:", "retry --on-length continue") + _HIGHER,
         retry="cut",
         inherits=True,
-        setting=_HIGHER_LIMIT,
+        mends=_HIGHER_LIMIT,
     ),
     "context_full": Rule(
         "failed",
         "The model's context window is full{said}",
-        "shorten the prompt, or use `batchrunner retry --reason context_full` with a larger "
-        "`--model` or a lower `--max-tokens`",
+        _say(
+            "Shorten the prompt or lower `--max-tokens`, or use a larger model:",
+            "retry --reason context_full --model NAME",
+        ),
         retry="named",
         inherits=True,
-        setting="Prompt and limit must fit the window together: use `{retry}` with a lower "
-        "`--max-tokens` or a larger `--model`",
+        mends=_say(
+            "Prompt and limit must fit the window together. Lower the limit:",
+            "retry --max-tokens N",
+        )
+        + _say("Or use a larger model:", "retry --model NAME"),
     ),
     "dropped": Rule(
         "failed",
         "The connection dropped too often{said}",
-        "`batchrunner retry` tries again, and a slow server may need a higher `read_timeout`",
+        _say("A slow server may need a higher `read_timeout`.") + _AGAIN,
         retry="plain",
         inherits=True,
-        setting="Mend the server or raise the endpoint's `read_timeout`, then use `{retry} "
-        "--reason dropped`",
+        mends=_say(
+            "Mend the server or raise the endpoint's `read_timeout`, then:",
+            "retry --reason dropped",
+        ),
     ),
     "busy": Rule(
         "failed",
         "The server turned this job away as busy{said}",
-        "`batchrunner retry` tries again, unless the job alone is over a rate limit and must be "
-        "made smaller",
+        _say("If the job alone is over a rate limit, it must be made smaller.") + _AGAIN,
         retry="plain",
         inherits=True,
     ),
     "server_error": Rule(
         "failed",
         "The server failed{said}",
-        "`batchrunner retry` tries again",
+        _AGAIN,
         retry="plain",
         inherits=True,
-        setting="If the server's calls share one context or too little memory, send fewer at "
-        "once, with `{retry} --reason server_error --run --concurrency N`. Otherwise mend the "
-        "server first",
+        mends=_say(
+            "If the server's calls share one context or too little memory, send fewer at once:",
+            "retry --reason server_error --run --concurrency N",
+        )
+        + _say("Otherwise mend the server first."),
     ),
     "worker_lost": Rule(
         "failed",
         "Five workers in a row died while running this job",
-        "look at its size and its tools, then run `batchrunner retry`",
+        _say("Look at its size and its tools, then:", "retry"),
         retry="plain",
         inherits=True,
     ),
     "unanswered": Rule(
         "failed",
         "The provider's batches left this job unanswered too often{said}",
-        "`batchrunner retry` tries again, and with `--via live` sends it at once",
+        _AGAIN + _say("To send it at once, at the full price:", "retry --via live"),
         retry="plain",
         inherits=True,
     ),
     "rejected": Rule(
         "failed",
         "The API rejected the request{said}",
-        "mend it, and use `batchrunner retry --reason rejected` or `submit --on-conflict update`",
+        _say("Mend it, and submit it with `--on-conflict update`; or:", "retry --reason rejected"),
         retry="named",
         inherits=True,
-        setting="Give the mended setting to `{retry} --reason rejected`",
+        mends=_say("Give the mended setting:", "retry --reason rejected --set KEY=VALUE"),
     ),
     "turn_limit": Rule(
         "failed",
         "The model wanted another turn after `max_turns`",
-        "allow more with `batchrunner retry --reason turn_limit --set max_turns=N`",
+        _say("To allow more:", "retry --reason turn_limit --set max_turns=N"),
         retry="named",
         inherits=True,
-        setting="Check that the tools work, or allow more turns with `{retry} --set max_turns=N`",
+        mends=_say("Check that the tools work, or allow more turns:", "retry --set max_turns=N"),
     ),
     "internal_error": Rule(
         "failed",
         "batchrunner itself failed on this job",
-        "report the logged error, then use `batchrunner retry --reason internal_error`",
+        _say("Report the logged error, then:", "retry --reason internal_error"),
         retry="named",
         inherits=True,
     ),
     "no_progress": Rule(
         "failed",
         "The continuations started over, repeated themselves, added nothing or could not be joined",
-        "ask afresh with `batchrunner retry --on-length expand`, or with a higher `--max-tokens`",
+        _say("To ask afresh with a higher limit:", "retry --on-length expand"),
         retry="named",
     ),
     "unknown_finish": Rule(
         "failed",
         "The reply gave no finish reason that is known to mean a whole answer{said}",
-        "read `partial_output`, or use `batchrunner retry --reason unknown_finish`",
+        _say("Read `partial_output`, or ask again:", "retry --reason unknown_finish"),
         retry="named",
-        setting="If that word means a whole answer, say so in the endpoint's `finish_reasons`, "
-        "then use `{retry} --reason unknown_finish`",
+        mends=_say(
+            "If that word means a whole answer, say so in the endpoint's `finish_reasons`, then:",
+            "retry --reason unknown_finish",
+        ),
     ),
     "empty": Rule(
         "failed",
         "The model stopped without writing an answer",
-        "reword the prompt, or use `batchrunner retry --reason empty`",
+        _say("Reword the prompt, or ask again:", "retry --reason empty"),
         retry="named",
-        setting="Try `{retry} --reason empty` with another `--system` or `--model`. If the jobs "
-        "have a `stop`, it may match inside the reasoning: use `{retry} --set 'stop=[]'`",
+        mends=_say("Try another `--system`, or another model:", "retry --reason empty --model NAME")
+        + _say(
+            "If the jobs have a `stop`, it may match inside the reasoning. Take it away:",
+            "retry --set stop=[]",
+        ),
     ),
     "unexpected_tool_use": Rule(
         "failed",
         "The model called a tool, though the job offers none",
-        "reword the prompt, or use `batchrunner retry --reason unexpected_tool_use`",
+        _say("Reword the prompt, or ask again:", "retry --reason unexpected_tool_use"),
         retry="named",
-        setting="Check the server's tool parser, then use `{retry} --reason unexpected_tool_use`",
+        mends=_say("Check the server's tool parser, then:", "retry --reason unexpected_tool_use"),
     ),
     "check_failed": Rule(
         "failed",
         "The answer failed a check{said}",
-        "mend the prompt or the check, or use `batchrunner retry --reason check_failed`",
+        _say("Mend the prompt or the check, or ask again:", "retry --reason check_failed"),
         retry="named",
-        setting="If the check is at fault, mend it and use `batchrunner recheck`, which costs "
-        "nothing. If the server ignores `response_format`, ask for JSON in words, with `{retry} "
-        "--system TEXT`",
+        mends=_say("If the check is at fault, mend it and judge again for nothing:", "recheck")
+        + _say(
+            "If the server ignores `response_format`, ask for JSON in words:", "retry --system TEXT"
+        ),
     ),
     "discarded": Rule(
         "failed",
         "A person discarded the answer in review",
-        "`batchrunner retry --reason discarded` asks again",
+        _say("To ask again:", "retry --reason discarded"),
         retry="named",
     ),
 }
-
-CORRECTED = "A person wrote this answer; `calls` keeps the model's own text."
 
 CUT = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "cut")
 MAY_PASS_UNCHANGED = frozenset(reason for reason, rule in REASONS.items() if rule.retry == "plain")
@@ -240,25 +261,28 @@ DOUBTED = frozenset(reason for reason, rule in REASONS.items() if rule.retry == 
 RETRYABLE = frozenset(reason for reason, rule in REASONS.items() if rule.retry) - DOUBTED
 
 
-def detail(
-    reason: Reason, call: Call | None = None, note: str = "", *, restarts: bool = False
-) -> str:
-    """The sentence that explains an ending, by `note` or else by the call, and the way out.
-
-    `restarts` says of a cut answer that no method can go on from it.
-    """
-    rule, limit = REASONS[reason], call and call.max_tokens
-    said = call.reply.evidence if call and rule.status != "review" else ""
-    cause = rule.cause.format(
-        limit=f"the output limit of {limit:,} tokens" if limit else "the server's output limit",
-        said=f" ({one_line(note)})" if note else said,
-    )
-    return f"{cause}; {_FROM_THE_START if restarts else rule.way_out}."
+def give_reason(
+    ending: Ending,
+    reason: Reason,
+    call: Call | None = None,
+    note: str = "",
+    advice: tuple[Advice, ...] | None = None,
+) -> Ending:
+    """With the sentence that explains it, by `note` or else by the call, and the way out."""
+    rule = REASONS[reason]
+    ending.status, ending.reason = rule.status, reason
+    if reason != "finished":
+        limit = call and call.max_tokens
+        said = call.reply.evidence if call and rule.status != "review" else ""
+        ending.cause = f"{rule.cause}.".format(
+            limit=f"the output limit of {limit:,} tokens" if limit else "the server's output limit",
+            said=f" ({one_line(note)})" if note else said,
+        )
+        ending.advice = rule.way_out if advice is None else advice
+        ending.detail = f"{ending.cause} {in_prose(ending.advice)}".rstrip()
+    return ending
 
 
 def without_the_way_out(sentence: str) -> str:
-    """A `detail`, for a place that offers a way out of its own."""
-    ends = (f"; {way}." for way in (_FROM_THE_START, *(rule.way_out for rule in REASONS.values())))
-    return next(
-        (f"{sentence.removesuffix(end)}." for end in ends if sentence.endswith(end)), sentence
-    )
+    ends = (f" {in_prose(way)}" for way in (FROM_THE_START, *(r.way_out for r in REASONS.values())))
+    return next((sentence.removesuffix(end) for end in ends if sentence.endswith(end)), sentence)

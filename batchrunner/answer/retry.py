@@ -86,10 +86,6 @@ def keeps(reason: str | None, old: Job, new: Job, *, asked_again: bool = False) 
     )
 
 
-def inherits(reason: str | None, old: Job, new: Job) -> bool:
-    return keeps(reason, old, new) == "pieces"
-
-
 def repeats_a_refusal(reason: str | None, doubts: Collection[str], kept: Keeps) -> bool:
     """What reads like a refusal is asked afresh only once a person has discarded it."""
     return "looks_refused" in doubts and kept != "pieces" and reason != "discarded"

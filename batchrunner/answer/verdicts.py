@@ -16,6 +16,7 @@ DECIDED = ("approved", "discarded", "marked_refused")
 def stamp(result: Row) -> str:
     """Changes with the answer or the ending. A letter leads, or a spreadsheet may see a number."""
     parts = [result[name] for name in ("job_id", "call_count", "status", "reason")]
+    parts += result.get("answers", [])[: -1 if result["output"] else None]  # to earlier turns
     return "r" + sha256(repr([*parts, text_of(result)]).encode()).hexdigest()[:11]
 
 

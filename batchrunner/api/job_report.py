@@ -12,9 +12,11 @@ from batchrunner.api.reports import Result
 from batchrunner.core.call import Judgement
 from batchrunner.core.conversation import prompt_of
 from batchrunner.core.events import ToolResults, Verdict
+from batchrunner.core.hold import Advice
 from batchrunner.core.job import Job
 from batchrunner.core.settings import without
-from batchrunner.store import events, history
+from batchrunner.core.steps import Ending
+from batchrunner.store import events, history, origins
 from batchrunner.store.database import Database
 from batchrunner.store.events import StoredCall, StoredEvent
 
@@ -100,11 +102,16 @@ class JobReport:
     turns: list[TurnReport] = field(default_factory=list)  # one, unless it is a conversation
     turn: int = 1  # the one that it is in review for, or else the last that it reached
     verdicts: list[VerdictReport] = field(default_factory=list)  # oldest first
+    cause: str = ""  # `detail` is this, and then the advice
+    advice: list[Advice] = field(default_factory=list)
+    source_id: int | None = None  # the job whose answer gave its row
+    part: tuple[str, int, int] | None = None  # of which row, its number, and how many there are
 
 
 def job_report(database: Database, result: Result) -> JobReport:
     with database.read() as connection:
         (record,) = history.read(connection, [result["job_id"]])
+        origin = origins.origins_of(connection, [record.id])[record.id]
         stored, happened = events.everything(connection, record.id)
     chain = replay(record.job, record.history)
     if result["status"] in ("review", "succeeded"):
@@ -112,6 +119,10 @@ def job_report(database: Database, result: Result) -> JobReport:
     turns = list(_turns(record.job, chain, result))
     last = turns[len(chain.earlier)]
     doubted = (turn for turn in turns if result["reason"] in turn.doubts and not turn.approved)
+    ending = record.decide()
+    if not isinstance(ending, Ending) or ending.detail != result["detail"]:
+        # It took a server's limits to end it so, or an earlier release's words.
+        ending = Ending("failed", "finished", cause=result["detail"] or "")
     return JobReport(
         result=result,
         calls=[_call_report(call, happened) for call in stored],
@@ -121,6 +132,10 @@ def job_report(database: Database, result: Result) -> JobReport:
         turns=turns,
         turn=next(doubted, last).number,
         verdicts=_verdicts(happened),
+        cause=ending.cause,
+        advice=list(ending.advice),
+        source_id=origin.source_id,
+        part=next(((one.parent, one.number, one.count) for one in reversed(origin.parts)), None),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from batchrunner.answer import checks
-from batchrunner.answer.reasons import REASONS, without_the_way_out
+from batchrunner.answer.reasons import REASONS
 from batchrunner.answer.verdicts import DECIDED
 from batchrunner.api.arguments import Names, settings_in
 from batchrunner.api.base import Base
@@ -180,7 +180,7 @@ def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:
 
 
 def _example(ending: Ending) -> str | None:
-    return None if ending.status == "succeeded" else without_the_way_out(ending.detail or "")
+    return None if ending.status == "succeeded" else ending.cause
 
 
 def _count(pages: Iterator[tuple[int, list[int]]]) -> int:

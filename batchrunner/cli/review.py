@@ -65,7 +65,7 @@ def list_(shell: Shell, batches: list[str]) -> None:
     if (first := next(results, None)) is None:
         shell.console.note("review", ["No answer is in review."])
         return
-    shell.console.data(_listing(chain([first], results)))
+    shell.console.data(_listing(shell, chain([first], results)))
     steps = [
         advice.Step("Read one in full:", shell.command_on(first, "show")),
         advice.Step("Then approve it:", shell.command_on(first, "review approve")),
@@ -128,9 +128,7 @@ def undo(shell: Shell, jobs: dict[str, Any]) -> None:
     _tell(shell, jobs, "undo", shell.queue.undo(**jobs))
 
 
-def _listing(results: Iterable[Result]) -> Iterator[Line]:
-    from batchrunner.api.terms import prompt_of, without_the_way_out
-
+def _listing(shell: Shell, results: Iterable[Result]) -> Iterator[Line]:
     for result in results:
         name: list[Line] = [
             Span(result["custom_id"], "bold"),
@@ -138,9 +136,11 @@ def _listing(results: Iterable[Result]) -> Iterator[Line]:
             f"in {result['batch']}",
         ]
         yield joined([joined(name, " "), Span(", ".join(result["doubts"]), "doubt")], ": ")
-        yield Span(f"  {without_the_way_out(result['detail'] or '')}", "dim")
-        yield f"  prompt: {_tail(prompt_of(result['request']))}"
-        yield f"  answer: {_tail(result['partial_output'] or '')}"
+        job = shell.queue.job(result["custom_id"], batch=result["batch"], variant=result["variant"])
+        turn = job.turns[job.turn - 1]
+        yield Span(f"  {job.cause}", "dim")
+        yield f"  prompt: {_tail(turn.said)}"
+        yield f"  answer: {_tail(turn.answer)}"
 
 
 def _tail(text: str) -> str:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from batchrunner.core.call import Kind, Method, Reply, ToolCall, ToolResult
+from batchrunner.core.hold import Advice
 from batchrunner.core.job import Check, Confidence, Doubt, Reason, Status
 
 
@@ -66,6 +67,9 @@ class Ending(Struct, gc=False):
     reasoning: str = ""
     doubts: tuple[Doubt, ...] = ()
     confidence: float | None = None
+    # What `detail` is made of, for those who write it in their own way. These are not stored.
+    cause: str = ""
+    advice: tuple[Advice, ...] = ()
 
 
 Step = Send | UseTools | Judge | Wait | Ending

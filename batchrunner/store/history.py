@@ -14,7 +14,7 @@ from batchrunner.core.endpoint import Traits
 from batchrunner.core.events import Event, GivenUp, Occurrence, Return, Verdict, Withdrawal
 from batchrunner.core.job import Job, Policy
 from batchrunner.core.steps import Ending, Step
-from batchrunner.store import events, ledger, sql, uploads, writes
+from batchrunner.store import events, sql, uploads, writes
 from batchrunner.store.claims import add_rows, job_from
 from batchrunner.store.schema import calls, endings, jobs, queue, whole_request
 
@@ -34,6 +34,9 @@ class Record(Struct, gc=False):
     def decide(self) -> Step:
         """No server is at hand, so a job that needs one is left to a worker."""
         return decide(self.job, [*self.history, *self.new], Traits())
+
+    def differs_from(self, ending: Ending) -> bool:
+        return msgspec.structs.replace(ending, cause="", advice=()) != self.ending
 
 
 def read(connection: Connection, job_ids: Collection[int]) -> list[Record]:
@@ -55,10 +58,14 @@ def read(connection: Connection, job_ids: Collection[int]) -> list[Record]:
 
 def lock(connection: Connection, job_ids: Collection[int]) -> list[Record]:
     """The jobs as they stand once no worker and no other command can change them."""
+    lock_rows(connection, job_ids)
+    return read(connection, job_ids)
+
+
+def lock_rows(connection: Connection, job_ids: Collection[int]) -> None:
     for table in (queue, endings):  # in the order that a job moves between them
         theirs = sa.select(table.c.job_id).where(table.c.job_id.in_(job_ids))
         connection.execute(theirs.order_by(table.c.job_id).with_for_update()).all()
-    return read(connection, job_ids)
 
 
 def write_if_unchanged(connection: Connection, records: Sequence[Record]) -> list[Record]:
@@ -79,12 +86,10 @@ def write(connection: Connection, records: Sequence[Record]) -> None:
     events.append(connection, {record.id: record.new for record in records})
     steps = [(record, record.decide()) for record in records]
     # Only a change moves `finished_at`, so that an export `--since` a time has just those.
-    ended = [(r, step) for r, step in steps if isinstance(step, Ending) and step != r.ending]
+    ended = [(r, step) for r, step in steps if isinstance(step, Ending) and r.differs_from(step)]
     going_on = [r.id for r, step in steps if r.ending and not isinstance(step, Ending)]
     if stale := [record.id for record, _ in ended if record.ending] + going_on:
         connection.execute(endings.delete().where(endings.c.job_id.in_(stale)))
-    if taken := [record.id for record, _ in ended if not record.ending]:
-        ledger.write_off(connection, taken)
     writes.end(connection, [writes.ending_row(r.id, r.batch_id, ending) for r, ending in ended])
     enqueue(connection, going_on)
     _mark_calls(

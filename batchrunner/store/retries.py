@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.answer.retry import repeats_a_refusal
 from batchrunner.core.events import Keeps, Retry
 from batchrunner.core.job import Job, Lane, Reason
-from batchrunner.store import events, history, lanes, ledger, prefixes, schema, sql
+from batchrunner.store import events, history, lanes, prefixes, schema, sql
 from batchrunner.store.claims import job_from
 from batchrunner.store.schema import batches, calls, endings, jobs, queue, whole_request
 
@@ -79,7 +79,6 @@ def start(connection: Connection, batch_id: int, next_attempts: dict[int, NextAt
         Attempt(i, lane_ids[lane], sql.as_json(job.request), sql.as_json(job.policy), keeps)
         for i, (job, lane, keeps, _) in next_attempts.items()
     ]
-    ledger.write_off(connection, list(next_attempts))
     for table in (queue, endings):
         connection.execute(table.delete().where(table.c.job_id.in_(list(next_attempts))))
     restart(connection, attempts)

@@ -73,7 +73,6 @@ jobs = Table(
     Column("metadata", Json),
     Column("request", Text, nullable=False),  # text, since jsonb reorders keys
     Column("prefix_id", BigInteger),  # if set, `request` is only what follows that prefix
-    Column("sampled", Boolean),  # queued ahead of its input's other rows, so `position` will change
     Column("recipe", Text),  # a digest of the templates and settings that made its row a request
     Column("source_id", BigInteger),  # `core.origin.Origin`: the job whose answer gave its row
     Column("parts", Text),  # the rest of that `Origin`
@@ -114,6 +113,8 @@ queue = Table(
     Column("reserved_usd", Double),
     Column("reserved_tokens", BigInteger),
     Column("request_key", _Key),  # what it is buying, which equal jobs that reuse wait for
+    Column("start", BigInteger),  # the same for jobs whose prompts share a long start
+    Column("start_length", Integer),  # how far they are known to agree: see `store.starts`
     _partial("batchrunner_queue_waiting", "lane_id", "rank", where="worker_id IS NULL"),
     _partial("batchrunner_queue_running", "worker_id", "lane_id", where="worker_id IS NOT NULL"),
     _partial("batchrunner_queue_reserved", "lane_id", where="reserved_tokens IS NOT NULL"),
@@ -193,6 +194,8 @@ events = Table(
 
 # Running totals of `calls`, so that `status` and budgets read a few rows. Each worker has rows of
 # its own and so never waits for another. They outlast their jobs, since a cap must not forget.
+# A send is entered before it leaves, under the outcome `out`, as assumed at its worst case. That
+# row's `worker_id` is its holder's: minus its id, for an upload.
 ledger = Table(
     "batchrunner_ledger",
     metadata,
@@ -212,6 +215,10 @@ ledger = Table(
     Column("assumed_tokens", BigInteger, nullable=False),  # reserved by calls that reported none
     Column("assumed_usd", Double, nullable=False),
     Column("cached_tokens", BigInteger, nullable=False, server_default="0"),
+    Column("run_id", BigInteger),  # the same for all the workers of one `run`
+    Column("dearest_usd", Double, nullable=False, server_default="0"),  # of calls with hosted tools
+    Column("dearest_tokens", BigInteger, nullable=False, server_default="0"),
+    _partial("batchrunner_ledger_out", "worker_id", where="outcome = 'out'"),
     sa.Index("batchrunner_ledger_day", "day"),
 )
 
@@ -288,6 +295,29 @@ candidates = Table(
     Column("lot", Double, nullable=False),  # the lowest are the sample
     Column("why", Text),  # it goes to the large model; NULL if it keeps its answer
     sa.Index("batchrunner_candidates_escalation", "escalation_id", "job_id"),
+)
+
+# Why jobs are not being sent. A row outlasts its hold, until a person lifts it by deleting it.
+holds = Table(
+    "batchrunner_holds",
+    metadata,
+    Column("batch_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("scope", Text, primary_key=True),  # `core.hold.Scope`
+    Column("kind", Text, primary_key=True),
+    Column("worker_id", BigInteger, nullable=False),  # the latest to find it
+    Column("until", Double),
+    Column("notes", Text, nullable=False),  # the whole `core.hold.Hold`, but for a later `until`
+)
+
+# The limits that bind every worker. By name, so that one can be there before its batch is.
+budgets = Table(
+    "batchrunner_budgets",
+    metadata,
+    Column("scope", Text, primary_key=True),  # batch, day or month
+    Column("batch", Text, primary_key=True),  # empty for a cap
+    Column("shared", Text, nullable=False),  # the same for batches that have one budget together
+    Column("usd", Double),
+    Column("tokens", BigInteger),
 )
 
 # The migrations define the view; this only lets queries name its columns.

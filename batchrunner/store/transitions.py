@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from batchrunner.store import ledger, prefixes, schema
+from batchrunner.store import history, ledger, prefixes, schema
 from batchrunner.store.schema import batches, calls, endings, jobs, queue
 
 
@@ -28,7 +28,7 @@ def _before(time: sa.Column[datetime], cutoff: datetime) -> sa.ColumnElement[boo
 
 
 def delete(connection: Connection, job_ids: Sequence[int]) -> int:
-    ledger.write_off(connection, job_ids)
+    history.lock_rows(connection, job_ids)  # or an ending that is being made anew would stay
     # The queue first: that ends any worker's claim.
     for table in (queue, endings, calls, schema.events, schema.candidates):
         connection.execute(table.delete().where(table.c.job_id.in_(job_ids)))
@@ -39,7 +39,9 @@ def delete_batch_if_empty(connection: Connection, batch_id: int) -> None:
     connection.execute(sa.select(batches.c.id).filter_by(id=batch_id).with_for_update())
     prefixes.prune(connection, batch_id)
     if connection.scalar(sa.select(jobs.c.id).filter_by(batch_id=batch_id).limit(1)) is None:
-        for table in (schema.lanes, schema.escalations):
+        for table in (schema.lanes, schema.holds, schema.escalations):
             connection.execute(table.delete().where(table.c.batch_id == batch_id))
+        name = sa.select(batches.c.name).filter_by(id=batch_id).scalar_subquery()
+        connection.execute(schema.budgets.delete().where(schema.budgets.c.batch == name))
         connection.execute(batches.delete().where(batches.c.id == batch_id))
         ledger.forget_deleted(connection)

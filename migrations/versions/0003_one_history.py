@@ -6,6 +6,7 @@ The views only gain columns, so a user's own view over them still stands. No sto
 import hashlib
 import json
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -74,6 +75,8 @@ LEFT JOIN batchrunner_endings e ON e.job_id = j.id
 def upgrade() -> None:
     _history()
     _first_format()
+    _holds()
+    _money()
     _origins()
     _escalations()
     if _is_postgres():
@@ -218,6 +221,71 @@ def _key_first_calls() -> None:
             )
 
 
+def _holds() -> None:
+    """Each lane's hold becomes a row. Its advice stays in the prose of its cause."""
+    table = op.create_table(
+        "batchrunner_holds",
+        sa.Column("batch_id", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("scope", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("worker_id", sa.BigInteger, nullable=False),
+        sa.Column("until", sa.Double),
+        sa.Column("notes", sa.Text, nullable=False),
+    )
+    _add(
+        "batchrunner_queue",
+        sa.Column("start", sa.BigInteger),
+        sa.Column("start_length", sa.Integer),
+    )
+    rows = {}
+    for batch_id, batch, endpoint, model, cause, notes in _run("""
+        SELECT b.id, b.name, l.endpoint, l.model, l.hold, l.hold_notes FROM batchrunner_lanes l
+        JOIN batchrunner_batches b ON b.id = l.batch_id
+        WHERE l.hold IS NOT NULL AND l.id IN (SELECT lane_id FROM batchrunner_queue)"""):
+        scope = {"batch": batch, "endpoint": endpoint, "model": model}
+        hold = json.loads(notes or '{"kind": "blocked"}') | {"cause": cause, "scope": scope}
+        if hold["kind"] in ("budget", "config"):
+            hold["lifted_by"] = hold["kind"]
+        key = batch_id, msgspec.json.encode(scope).decode(), hold["kind"]
+        rows[key] = (*key, 0, hold.get("until"), json.dumps(hold))
+    op.bulk_insert(table, [dict(zip(table.c.keys(), row, strict=True)) for row in rows.values()])
+
+
+def _money() -> None:
+    """Reservations move to the ledger. Those of workers, who cannot go on, are now assumed."""
+    op.create_table(
+        "batchrunner_budgets",
+        sa.Column("scope", sa.Text, primary_key=True),
+        sa.Column("batch", sa.Text, primary_key=True),
+        sa.Column("shared", sa.Text, nullable=False),
+        sa.Column("usd", sa.Double),
+        sa.Column("tokens", sa.BigInteger),
+    )
+    _add(
+        "batchrunner_ledger",
+        sa.Column("run_id", sa.BigInteger),
+        sa.Column("dearest_usd", sa.Double, nullable=False, server_default="0"),
+        sa.Column("dearest_tokens", sa.BigInteger, nullable=False, server_default="0"),
+    )
+    _partial("batchrunner_ledger", "out", ["worker_id"], "outcome = 'out'")
+    _run(f"""
+        INSERT INTO batchrunner_ledger (batch_id, worker_id, day, model, server, via, outcome,
+            calls, metered_calls, priced_calls, input_tokens, output_tokens, cost_usd,
+            assumed_tokens, assumed_usd)
+        SELECT batch_id, holder, day, model, '', via, 'out', 0, 0, 0, 0, 0, 0, sum(tokens), sum(usd)
+        FROM (
+            SELECT l.batch_id, 0 AS holder, '{datetime.now(UTC).date()}' AS day, l.model, l.via,
+                q.reserved_tokens AS tokens, q.reserved_usd AS usd
+                FROM batchrunner_queue q JOIN batchrunner_lanes l ON l.id = q.lane_id
+                WHERE l.via = 'live' AND (q.orphaned OR q.worker_id > 0)
+            UNION ALL SELECT u.batch_id, -u.id, '', {_field("u.lane", "model")}, 'batch',
+                n.reserved_tokens, n.reserved_usd
+                FROM batchrunner_lines n JOIN batchrunner_uploads u ON u.id = n.upload_id
+        ) AS reserved
+        WHERE tokens IS NOT NULL GROUP BY batch_id, holder, day, model, via
+    """)
+
+
 def _origins() -> None:
     """A job made by `--from` never recorded its source, and gets it when its step next runs."""
     _add("batchrunner_batches", sa.Column("seen_at", time), sa.Column("frame", sa.Text))
@@ -231,6 +299,7 @@ def _origins() -> None:
         sa.Column("seen_at", time),
     )
     _partial("batchrunner_jobs", "parent", ["batch_id", "parent"], "parent IS NOT NULL")
+    _drop("batchrunner_jobs", "sampled")
 
 
 def _escalations() -> None:

@@ -28,7 +28,9 @@ def test_every_released_column_is_unchanged(released, project, queue):
     batches = queue.status().batches
 
     assert public_rows(project, like=released) == released
-    assert sum(batch.usage.calls for batch in batches) == len(released["calls"])
+    assert sum(batch.usage.calls for batch in batches) == sum(
+        call.get("via") != "reused" for call in released["calls"]
+    )
     for row in released["results"]:
         job = queue.job(row["custom_id"], batch=row["batch"], variant=row["variant"])
         assert (job.result["output"], len(job.calls)) == (row["output"], row["call_count"])
@@ -69,7 +71,8 @@ def test_it_runs_to_its_end_and_buys_no_stored_piece_again(released, project, pr
 
 def endings(queue):
     shown = ("status", "reason", "output", "partial_output", "doubts")
-    return {(r["batch"], r["custom_id"]): [r[name] for name in shown] for r in queue.results()}
+    ended = (result for result in queue.results() if result["reason"])
+    return {(r["batch"], r["custom_id"]): [r[name] for name in shown] for r in ended}
 
 
 def test_its_verdicts_can_be_undone_and_passed_again(released, project, queue):
