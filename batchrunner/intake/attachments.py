@@ -1,26 +1,17 @@
 """Images and PDFs that a row names, as parts of a Chat message."""
 
 import base64
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.media import media_type_of
 from batchrunner.core.text import storable
 from batchrunner.intake.rows import MAX_ROW_SIZE
 
 MAX_ATTACHED = MAX_ROW_SIZE * 3 // 4  # which base64 makes a row's worth
-
-# By content, not by name, so that no other kind of file can be sent off as a picture.
-_KINDS = {
-    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-    "application/pdf": re.compile(rb"%PDF-"),
-}
 
 
 def parts_for(folder: Path, names: Iterable[Any]) -> list[dict[str, Any]]:
@@ -40,12 +31,6 @@ def parts_for(folder: Path, names: Iterable[Any]) -> list[dict[str, Any]]:
 def part_for(path: Path) -> dict[str, Any]:
     with _explained(path.name):
         return _part(storable(path.name), _read(path, MAX_ATTACHED))
-
-
-def is_attachable(path: Path) -> bool:
-    with path.open("rb") as file:
-        opening = file.read(16)
-    return any(kind.match(opening) for kind in _KINDS.values())
 
 
 def inside(folder: Path, path: Path) -> Path:
@@ -73,7 +58,7 @@ def _read(path: Path, room: int) -> bytes:
 
 
 def _part(name: str, data: bytes) -> dict[str, Any]:
-    kind = next((kind for kind, opening in _KINDS.items() if opening.match(data)), None)
+    kind = media_type_of(data)
     if kind is None:
         raise ValueError("it is not a PNG, JPEG, GIF, WebP or PDF: convert it to one")
     url = f"data:{kind};base64,{base64.b64encode(data).decode()}"

@@ -4,7 +4,7 @@ import ast
 import difflib
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -80,10 +80,6 @@ def in_braces(text: str) -> dict[str, str]:
     """The names that look as if they were to be filled in, each as it is written."""
     found = _IN_BRACES.findall(text)
     return {plain_name(name): written for latex, written, name in found if not latex}
-
-
-def names_in(given: Iterable[str]) -> list[str]:
-    return [name.strip() for names in given for name in str(names).split(",")]
 
 
 def from_cells(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """What every input format yields, and the limits that all rows share."""
 
+import io
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +16,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.text import storable_json
 
+FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "lines")
 MAX_ROW_SIZE = 64 * 2**20
 MAX_NESTING = 100
 MAX_PACKING = 500  # how many times its size a file may unpack to
@@ -29,6 +32,9 @@ NOT_TEXT = (
 
 # An escaped backslash or a whole pair, which stay, or half of a pair.
 _SURROGATE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+# A string, which may not have ended yet, or what Python writes for a number that JSON lacks.
+_NOT_A_NUMBER = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|-?Infinity|NaN', re.DOTALL)
+_BINARY = re.compile(r"[\0-\x08\x0e-\x1a\x1c-\x1f]")
 
 
 # Of an earlier step: its "input" and its "answer", whose fields may have the same names.
@@ -67,6 +73,29 @@ Row = tuple[int, dict[str, Any] | Record | UsageError]
 
 
 @dataclass
+class Reading:
+    """The flags that say how files are read."""
+
+    format: str | None
+    encoding: str
+    wanted: tuple[str, ...]  # the columns by which to tell a table's header from a title
+    columns: Sequence[str] = ()  # of a table that has no header
+    as_text: bool = False  # whether PDFs and HTML become Markdown, as other documents do
+    split: bool = False  # whether each row's text is to be cut into parts
+
+    def __post_init__(self) -> None:
+        self.columns = names_in(self.columns)
+        if self.format not in (None, *FORMATS):
+            raise UsageError(f"There is no format {self.format!r}: use {', '.join(FORMATS)}.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"There is no encoding {self.encoding!r}: use one such as cp1252 or utf-16."
+            ) from None
+
+
+@dataclass
 class Source:
     """One input. Its reader fills in what only reading can tell."""
 
@@ -90,6 +119,10 @@ class Source:
         return [*self.notes, *([f"Left out of {self.name}: {counts}."] if counts else [])]
 
 
+def names_in(given: Iterable[str]) -> list[str]:
+    return [name.strip() for names in given for name in str(names).split(",")]
+
+
 def lines_in(source: Source, text: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_SIZE + 1), ""), 1):
         if len(line) > MAX_ROW_SIZE:
@@ -107,6 +140,22 @@ def with_whole_pairs(json: str) -> str:
     return _SURROGATE.sub(lambda found: found[1] or "\\ufffd", json)
 
 
+def with_nulls(json: str) -> str:
+    """NaN and Infinity become null, as they are in a table."""
+    if "NaN" not in json and "Infinity" not in json:
+        return json
+    return _NOT_A_NUMBER.sub(lambda found: found[1] or "null", json)
+
+
+def bytes_as_text(value: Any) -> Any:
+    """Bytes that are not text stay, to become base64."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeError):
+            if not _BINARY.search(text := value.decode()):
+                return text
+    return value
+
+
 def row_from_json(text: str) -> dict[str, Any] | UsageError:
     if len(text) > MAX_ROW_SIZE:
         return UsageError(TOO_LONG)
@@ -117,10 +166,8 @@ def row_from_json(text: str) -> dict[str, Any] | UsageError:
     except UnicodeError:
         return UsageError(NOT_TEXT)
     except ValueError as error:
-        if (mended := with_whole_pairs(text)) != text:
+        if (mended := with_nulls(with_whole_pairs(text))) != text:
             return row_from_json(mended)
-        if ": NaN" in text:  # as Python's json.dumps writes it
-            return UsageError(f"{error}: JSON has no NaN, so write null")
         return UsageError(f"{error}: write one whole JSON object on each line")
     if type(row) is not dict:
         return UsageError(NOT_AN_OBJECT)
@@ -133,6 +180,8 @@ def row_from_json(text: str) -> dict[str, Any] | UsageError:
 
 def row_from_object(value: Any) -> dict[str, Any] | UsageError:
     """Python's values as JSON has them: NaN is null, a date is text, an array is a list."""
+    if type(value) is dict and bytes in map(type, value.values()):
+        value = {name: bytes_as_text(one) for name, one in value.items()}
     try:
         return row_from_json(_as_json(value))
     except RecursionError:
@@ -145,9 +194,13 @@ def rows_from_objects(objects: Iterable[Any]) -> Iterator[Row]:
     return enumerate(map(row_from_object, objects), 1)
 
 
-def needs_extra(source: Source, extra: str) -> UsageError:
-    library = {"xlsx": "openpyxl", "parquet": "pyarrow"}[extra]
-    return UsageError(f"{source.name}: reading it needs the {extra} extra: pip install {library}")
+def needs_extra(name: str, extra: str) -> UsageError:
+    libraries = {
+        "xlsx": "openpyxl",
+        "parquet": "pyarrow",
+        "documents": "firecrawl-anydoc html-to-markdown",
+    }
+    return UsageError(f"{name}: reading it needs the {extra} extra: pip install {libraries[extra]}")
 
 
 def _as_json(value: Any) -> str:
@@ -165,6 +218,8 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if str(getattr(value, "dtype", "")) in ("float16", "float32"):
+        value = value.astype(str).astype(float)  # 0.1, not 0.10000000149011612
     for method in ("isoformat", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()

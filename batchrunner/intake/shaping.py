@@ -14,10 +14,9 @@ from batchrunner.intake.columns import (
     from_cells,
     in_braces,
     is_blank,
-    names_in,
     respelled,
 )
-from batchrunner.intake.rows import FatalFault, Record, Row, Sides, Source
+from batchrunner.intake.rows import FatalFault, Record, Row, Sides, Source, names_in
 from batchrunner.protocols import protocol_named
 
 if TYPE_CHECKING:

@@ -3,74 +3,61 @@
 import gzip
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from batchrunner.core.errors import UsageError
+from batchrunner.core.media import media_type_of
 from batchrunner.core.text import one_line
-from batchrunner.intake.formats import delimited, json_rows, parquet, text, workbook
-from batchrunner.intake.rows import MAX_PACKING, NOT_TEXT, Row, Source, rows_from_objects
+from batchrunner.intake.formats import delimited, frames, json_rows, parquet, text, workbook
+from batchrunner.intake.rows import (
+    FORMATS,
+    MAX_PACKING,
+    NOT_TEXT,
+    Reading,
+    Row,
+    Source,
+    rows_from_objects,
+)
 
-FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "lines")
+__all__ = ["Reading", "sources_of"]
 
 _SMALL = 8 * 2**20  # may be packed however tightly
 _SUFFIXES = {f".{name}": name for name in FORMATS if name != "lines"} | {
+    ".ndjson": "jsonl",
     ".tab": "tsv",
     ".xlsm": "xlsx",
     ".pq": "parquet",
 }
+_JSON_ROWS = re.compile(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"')
+_WHOLE = (*text.DOCUMENTS, *text.HTML, ".md", ".markdown", ".pdf")
 _UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".zst")
 
 
-@dataclass(frozen=True)
-class Reading:
-    format: str | None
-    encoding: str
-    wanted: tuple[str, ...]  # the columns by which to tell a table's header from a title
-    columns: Sequence[str] = ()  # of a table that has no header
-    as_text: bool = False  # whether HTML becomes Markdown, as other documents do
-    pdf_as_text: bool = False  # likewise, or a PDF is an attachment
-
-    def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise UsageError(f"There is no format {self.format!r}: use {', '.join(FORMATS)}.")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except (LookupError, ValueError):
-            raise UsageError(
-                f"There is no encoding {self.encoding!r}: use one such as cp1252 or utf-16."
-            ) from None
-
-
 def sources_of(jobs: Any, reading: Reading) -> list[Source]:
-    """For a path, several paths, a dict, an iterable of dicts or a pandas DataFrame."""
-    if isinstance(jobs, str | os.PathLike | Mapping):
+    """For a path, several paths, a dict, an iterable of dicts or a DataFrame."""
+    is_table = frames.is_frame(jobs)
+    if is_table:
+        jobs = frames.records(jobs)
+    elif isinstance(jobs, str | os.PathLike | Mapping):
         jobs = [jobs]
-    elif hasattr(jobs, "itertuples"):
-        jobs = _records(jobs)
     elif not isinstance(jobs, Iterable):
         raise UsageError(f"Submit paths, dicts or a DataFrame, not {type(jobs).__name__}.")
     rest = iter(jobs)
     first = list(islice(rest, 1))
     if first and isinstance(first[0], str | os.PathLike):
         return [_file(path, reading) for path in chain(first, rest)]
-    return [Source("input", "default", rows=rows_from_objects(chain(first, rest)), is_table=False)]
-
-
-def _records(frame: Any) -> Iterator[dict[str, Any]]:
-    names = [str(name) for name in frame.columns]
-    if len(set(names)) < len(names):
-        raise UsageError("Two columns of the DataFrame have the same name: rename one.")
-    for values in frame.itertuples(index=False, name=None):
-        yield dict(zip(names, values, strict=True))
+    _refuse_columns("input", reading)
+    rows = rows_from_objects(chain(first, rest))
+    return [Source("input", "default", rows=rows, is_table=is_table)]
 
 
 def _file(given: Any, reading: Reading) -> Source:
@@ -88,9 +75,32 @@ def _file(given: Any, reading: Reading) -> Source:
         source = Source("standard input", "stdin")
     else:
         source = Source(name, unpacked.stem, path.parent)
-    format = reading.format or _SUFFIXES.get(suffix, "jsonl")
+    format = reading.format or _SUFFIXES.get(suffix)
+    if format is None and name != "-" and _is_one_row(path, reading):
+        _refuse_columns(name, reading)
+        source.rows = text.read_files(source, [path], reading)
+        return source
+    format = format or ("csv" if reading.columns else "jsonl")
+    if format not in ("csv", "tsv", "xlsx"):
+        _refuse_columns(name, reading)
     source.rows = _rows(source, None if name == "-" else path, format, reading)
     return source
+
+
+def _is_one_row(path: Path, reading: Reading) -> bool:
+    """A document or a picture is, and other text if it is to be split or taken as text."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)) or path.suffix.lower() == ".gz":
+        return False
+    with path.open("rb") as file:
+        opening = file.read(text.OPENING)
+    if path.suffix.lower() in _WHOLE or media_type_of(opening):
+        return True
+    return (reading.split or reading.as_text) and not _JSON_ROWS.match(opening)
+
+
+def _refuse_columns(name: str, reading: Reading) -> None:
+    if reading.columns:
+        raise UsageError(f"{name}: --columns is for a CSV, TSV or xlsx file that has no header.")
 
 
 def _folder(name: str, path: Path, reading: Reading) -> Source:
@@ -99,8 +109,9 @@ def _folder(name: str, path: Path, reading: Reading) -> Source:
             f"{name} is a folder, whose files are each one row. For the rows inside them, "
             f"name the files, as in {Path(name, '*')}."
         )
+    _refuse_columns(name, reading)
     source = Source(name, path.resolve().name, path, is_folder=True)
-    source.rows = text.read_folder(source, reading.encoding)
+    source.rows = text.read_folder(source, reading)
     return source
 
 
@@ -109,15 +120,18 @@ def _rows(source: Source, path: Path | None, format: str, reading: Reading) -> I
         with ExitStack() as stack:
             file = _open(stack, path)
             if format == "xlsx":
-                yield from workbook.read(source, _seekable(stack, file), reading.wanted)
+                yield from workbook.read(source, _seekable(stack, file), reading)
             elif format == "parquet":
                 yield from parquet.read(source, _seekable(stack, file))
             else:
+                if path and (kind := text.other_kind(file.peek(text.OPENING))):
+                    raise UsageError(f"{source.name}: {kind}.")
+                newline = "" if format in ("csv", "tsv") else None
                 # Bad bytes are let through as surrogates, so that a reader can name their line.
-                decoded = io.TextIOWrapper(file, reading.encoding, "surrogateescape")
+                decoded = io.TextIOWrapper(file, reading.encoding, "surrogateescape", newline)
                 stack.callback(decoded.detach)  # or it would close standard input
                 if format in ("csv", "tsv"):
-                    yield from delimited.read(source, decoded, reading.wanted)
+                    yield from delimited.read(source, decoded, reading, is_tsv=format == "tsv")
                 elif format == "lines":
                     yield from text.read_lines(source, decoded)
                 else:

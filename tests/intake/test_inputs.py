@@ -118,6 +118,14 @@ def test_a_fine_tuning_file_is_answered_afresh(queue, stored, field, talk):
     assert stored("metadata") == [{"source": "web", "original_answer": "Yo"}]
 
 
+def test_a_last_answer_that_calls_tools_is_kept_whole(queue, stored):
+    calls = [{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    answer = {"content": None, "tool_calls": calls}
+    talk = [{"role": "user", "content": "Hi"}, {"role": "assistant"} | answer]
+    queue.submit([{"messages": talk}], drop_last_answer=True)
+    assert stored("metadata") == [{"original_answer": answer}]
+
+
 @pytest.mark.parametrize(
     ("value", "how", "message"),
     [

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pandas
@@ -108,13 +107,53 @@ def test_any_text_is_a_stop_sequence(queue, stored):
         ("a.csv", "prompt;max_tokens\na;2.000", "'2.000' could be thousands"),
         ("a.csv", "prompt,temperature\na,n/a", r"bad temperature: .*\('n/a'\)"),
         ("a.csv", "prompt,priority\na,high", "your own data, rename it or use --template"),
-        ("a.jsonl", json.dumps({"prompt": "a", "note": float("nan")}), "no NaN, so write null"),
     ],
 )
 def test_a_doubtful_value_is_named_not_guessed(queue, name, text, message):
     Path(name).write_text(text)
     with pytest.raises(InputError, match=message):
-        queue.submit(name)
+        queue.submit(name, settings="temperature,priority")
+
+
+OWN = {"user": "ann@example.com", "Model": "T-800", "temperature": 0.5, "store": "Leeds"}
+
+
+def test_a_column_with_an_everyday_name_is_never_guessed_at(queue, stored):
+    frame = pandas.DataFrame([{"prompt": "Hi", "max_tokens": 5} | OWN])
+    frame.to_csv("a.csv", index=False)
+    for jobs in ("a.csv", frame):
+        with pytest.raises(InputError, match=r"--settings user,model,temperature,store.* none"):
+            queue.submit(jobs, skip_invalid=True)
+
+    queue.submit(frame, batch="data", settings="none", model="flag")
+    queue.submit("a.csv", batch="some", settings="model, temperature")
+
+    asked = {"messages": HI, "max_tokens": 5}
+    named = {"model": "T-800", "temperature": 0.5}
+    assert stored("request") == [asked | {"model": "flag"}, asked | named]
+    assert stored("metadata") == [OWN, {"user": "ann@example.com", "store": "Leeds"}]
+    assert len(set(stored("custom_id"))) == 1
+
+
+def test_in_json_only_user_and_store_beside_a_prompt_are_in_doubt(queue, stored):
+    row = {"prompt": "Hi", "model": "own", "user": "ann"}
+    with pytest.raises(InputError, match="'user' could be your own data"):
+        queue.submit([row])
+    queue.submit([row], settings="none")
+    queue.submit([{"messages": HI, "user": "sent"}])
+    assert [(one["model"], one.get("user")) for one in stored("request")] == [
+        ("own", None),
+        ("m", "sent"),
+    ]
+
+
+def test_a_template_leaves_to_the_request_the_columns_that_are_named(queue, stored):
+    queue.submit([OWN], template="{{ store }}", settings="model")
+    assert stored("request") == [
+        {"model": "T-800", "messages": [{"role": "user", "content": "Leeds"}]}
+    ]
+    with pytest.raises(UsageError, match="no column can set 'colour'"):
+        queue.submit([OWN], settings="colour")
 
 
 def test_a_hashed_id_is_the_same_through_pandas_and_its_files(queue):

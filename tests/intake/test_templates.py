@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from batchrunner import InputError, UsageError
+from batchrunner.intake.templates import Template
 
 JOBS = Path(__file__).parents[2] / "jobs"
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -39,7 +40,7 @@ def test_with_a_template_every_field_is_data_and_comes_back_in_order(queue, stor
         ("Q {{ inner.null }}", r"write \{\{ \.\.\.null \| default"),
         ("Q {{ inner.__class__ }}", "row 1: .*unsafe"),
         ("Q {{ a b }}", "fault on line 1"),
-        ("Q {blank}", "uses no field"),
+        ("Q {other}", "uses no field"),
     ],
 )
 def test_a_gap_never_reaches_the_model(queue, template, message):
@@ -103,7 +104,96 @@ def test_a_fault_of_many_rows_is_one_message_with_its_remedy(queue, template, ad
     assert problem.endswith("(50 rows)")
 
 
-def test_a_field_in_single_braces_is_warned_of_once(queue):
-    template = 'Is {claim} true of {{ text }}? Say {"yes": true} or {maybe}.'
-    (warning,) = queue.submit([{"claim": "c", "text": "t"}] * 2, template=template).warnings
-    assert "write {{ claim }}" in warning
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"template": "Is {claim} true?"},
+        {"template": "{{ prompt }} {Claim!r}"},
+        {"template": "{{ prompt }}", "system": "Judge {claim}."},
+        {"system": "Judge {claim}."},
+        {"system": "Judge {{ claim }}."},
+    ],
+)
+def test_a_field_that_would_be_sent_as_its_name_is_an_error(queue, how):
+    with pytest.raises(InputError, match=r"write \{\{ claim }}.*to send"):
+        queue.submit([{"claim": "c", "prompt": "p"}], skip_invalid=True, **how)
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [
+        ('{{ a }} {"a": 1} {other} \\boxed{a}', 'A {"a": 1} {other} \\boxed{a}'),
+        ("{{ a }} {% raw %}{a}{% endraw %}\nNext", "A {a}\nNext"),
+        ("{% if a %}Hint: {{ a }}{% endif %}\nNext", "Hint: A\nNext"),
+        ("Q{% if b %}!{% endif %}\r\nNext", "Q\nNext"),
+        ("Q:{% for n in [a, a] %}\n- {{ n }}{% endfor %}", "Q:\n- A\n- A"),
+        ("Q\n  {% if a %}\n{{ a }}\n  {% endif %}{# why #}\nNext", "Q\nA\nNext"),
+        ("Q\n{%- if a %}\n{{ a }}{% endif -%}\nNext", "QANext"),
+        ("{{ a }}{# why #}\nNext {#- why #}", "A\nNext"),
+        ("# Fees {#billing}\n{#x#} {{ a ~ '{#y' }}", "# Fees {#billing}\n{#x#} A{#y"),
+    ],
+)
+def test_what_is_no_tag_is_sent_as_it_was_typed(queue, stored, template, prompt):
+    queue.submit([{"a": "A"}], template=template, system=template)
+    assert [message["content"] for message in stored("request")[0]["messages"]] == [prompt] * 2
+
+
+def test_the_sides_of_an_earlier_step_are_told_apart():
+    sides = {"input": {"answer": "4", "text": "t"}, "answer": {"answer": 5, "why": "w"}}
+    row = sides["input"] | {"why": "w"}
+    template = '{{ input.answer }} {{ answer["answer"] }} {{ answer.why }} {{ text }}'
+    assert Template("template", template).render(row, sides) == "4 5 w t"
+    with pytest.raises(UsageError, match=r"\{\{ input.answer }} or \{\{ answer.answer }}"):
+        Template("template", "{{ answer | default('') }}").render(row, sides)
+
+
+GRADED = [
+    {"id": "a", "grade": "10", "code": "007", "done": "TRUE", "tags": '["x"]', "by": {"age": 3}},
+    {"id": "b", "grade": 4, "code": "7", "done": "false", "tags": ["xy"], "limit": "30"},
+    {"id": "c", "grade": "4,5", "code": "x7", "done": "0", "tags": [], "limit": "4"},
+    {"id": "d", "grade": "", "code": None},
+]
+
+
+@pytest.mark.parametrize(
+    ("where", "ids"),
+    [
+        ("grade < 5", "bc"),
+        ("{{ 4 < grade <= 10 }}", "ac"),
+        ("grade * 2 == 20", "a"),
+        ("grade < limit", "b"),
+        ("grade in [4, 10]", "ab"),
+        ("grade == '4'", "b"),
+        ("grade != 4", "acd"),
+        ("grade > 5 or id == 'd'", "ad"),
+        ("grade is none", "d"),
+        ("code == 7", "ab"),
+        ("code == '007'", "a"),
+        ("code.startswith('0')", "a"),
+        ("code | length == 1", "b"),
+        ("'7' in code", "abc"),
+        ("'x' in tags", "a"),
+        ("done", "a"),
+        ("not done", "bcd"),
+        ("by.age > 2", "a"),
+    ],
+)
+def test_where_compares_cells_as_what_they_spell(queue, stored, where, ids):
+    queue.submit(GRADED, template="{{ id }}", where=where)
+    assert "".join(stored("prompt")) == ids
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("grde < 5", "no row has the field 'grde' .did you mean 'grade'"),
+        ("by.aeg != 1 and by", "no row has the field"),
+        ("code == x7", "put it in quotes"),
+        ("code < 9", "row 3: .*'x7' is not a number"),
+        ("grade = 4", "--where cannot be read"),
+        ("'grade < 5'", "uses no field"),
+    ],
+)
+def test_a_slip_in_where_is_no_empty_batch(queue, where, message):
+    with pytest.raises(UsageError, match=message):
+        queue.submit(GRADED, template="{{ id }}", where=where, allow_empty=True)

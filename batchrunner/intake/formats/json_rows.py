@@ -18,6 +18,7 @@ from batchrunner.intake.rows import (
     Source,
     row_from_json,
     row_from_object,
+    with_nulls,
     with_whole_pairs,
 )
 
@@ -60,7 +61,10 @@ def _if_any_is_json(source: Source, lines: Iterator[_Line]) -> Iterator[_Line]:
         return iter(())
     if any(storable(line) != line for _, line in head):
         raise UsageError(f"{source.at(head[0][0])}: {NOT_TEXT}")
-    way_out = "For a row from each line of text, pass --format lines; for a table, --format csv"
+    way_out = (
+        "For a row from each line of text, pass --format lines; for a table, --format csv; "
+        "for one row of the whole file, --as-text"
+    )
     if source.name.lower().endswith((".yaml", ".yml", ".toml")):
         way_out = "Convert it to JSON, as with `yq -o json`"
     elif source.name.lower().endswith(".json"):
@@ -84,6 +88,7 @@ class _Feed:
         self.pending = 0
         self._held = opening
         self._text = text
+        self._quote = ""  # that of a string which the last block left open
 
     def read(self, size: int) -> bytes:
         if not size:
@@ -92,12 +97,16 @@ class _Feed:
             raise UsageError(TOO_LONG)
         # ijson scans an unfinished string afresh with each block, so the blocks must grow.
         more = self._text.read(max(size, self.pending // 4))
+        for _ in "-Infinity":  # which must not be parted
+            more += self._text.read(1) if more[-1:] in "-InfinityNa" else ""
         block = self._held + more
         # An escape that the block's end may have parted waits for the rest of itself.
         end = _before_open_escape(block) if more else len(block)
         self._held = block[end:]
         self.pending += len(more)
-        return with_whole_pairs(block[:end]).encode()
+        opened, block = len(self._quote), self._quote + block[:end]
+        self._quote = '"' * (block.replace("\\\\", "").replace('\\"', "").count('"') % 2)
+        return with_whole_pairs(with_nulls(block)[opened:]).encode()
 
 
 def _before_open_escape(block: str) -> int:

@@ -6,6 +6,7 @@ from typing import IO, Any
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.text import one_line
+from batchrunner.intake.formats import frames
 from batchrunner.intake.rows import (
     MAX_PACKING,
     MAX_ROW_SIZE,
@@ -27,7 +28,7 @@ def read(source: Source, file: IO[bytes]) -> Iterator[Row]:
         import pyarrow  # type: ignore[import-untyped]
         import pyarrow.parquet  # type: ignore[import-untyped]
     except ImportError:
-        raise needs_extra(source, "parquet") from None
+        raise needs_extra(source.name, "parquet") from None
     try:
         table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         # pandas saves a nameless index as a column of its own making.
@@ -37,7 +38,7 @@ def read(source: Source, file: IO[bytes]) -> Iterator[Row]:
         if len(set(names)) < len(names):
             raise UsageError(f"{source.name}: two columns have the same name: rename one")
         batches = table.iter_batches(_rows_at_once(source, table.metadata), use_threads=False)
-        rows = (row for batch in batches for row in _rows(batch.select(names)))
+        rows = (row for batch in batches for row in _rows(pyarrow.table(batch.select(names))))
         for number, row in enumerate(rows, 1):
             yield number, UsageError(TOO_LONG) if row is None else row_from_object(row)
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
@@ -81,7 +82,7 @@ def _dictionary_size(column: Any) -> float:
 def _rows(batch: Any) -> Iterator[dict[str, Any] | None]:
     """None stands for a row that is too large to be worth converting."""
     if batch.nbytes <= MAX_ROW_SIZE // 8:
-        yield from batch.to_pylist()
+        yield from frames.records(batch)
         return
     for row in (batch.slice(at, 1) for at in range(batch.num_rows)):
-        yield None if row.nbytes > 4 * MAX_ROW_SIZE else row.to_pylist()[0]
+        yield None if row.nbytes > 4 * MAX_ROW_SIZE else next(frames.records(row))

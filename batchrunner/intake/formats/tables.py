@@ -17,7 +17,7 @@ Cells = tuple[int, list[Any]]  # a row's number, and its cells
 
 class Header(NamedTuple):
     matches: int  # how many of the wanted columns it has
-    number: int
+    number: int  # 0 if a flag gave the names
     names: list[str]
 
 
@@ -42,7 +42,7 @@ def rows_under(
 ) -> Iterator[Row]:
     """`table` starts below the header. `empty` stands in for the cells that a short row lacks."""
     names = header.names
-    _vet(source.at(header.number), header, wanted)
+    _vet(source.at(header.number) if header.number else "--columns", header, wanted)
     keys = [name or f"column {at}" for at, name in enumerate(names, 1)]
     unnamed = [key for key, name in zip(keys, names, strict=True) if not name]
     for number, cells in table:
@@ -67,11 +67,13 @@ def _beats(matches: int, width: int, best: Header, wanted: Sequence[str]) -> boo
 def _vet(place: str, header: Header, wanted: Sequence[str]) -> None:
     if len(header.names) > MAX_COLUMNS:
         raise UsageError(f"{place}: {TOO_WIDE}")
-    if wanted and not header.matches:
+    if wanted and not {*map(plain_name, wanted)} & {*map(plain_name, header.names)}:
         found = one_line(", ".join(map(repr, header.names)))
+        named = ",".join(dict.fromkeys(name for name in wanted if name != "messages"))
         raise UsageError(
             f"{place}: no column is named {' or '.join(map(repr, wanted))}; the header has "
-            f"{found}. Name a column so, or use these in a --template, as {{{{ name }}}}"
+            f"{found}. Name a column so, or use these in a --template, as {{{{ name }}}}. If "
+            f"there is no header, name all the columns in order, as in --columns id,{named}"
         )
     for name, count in Counter(header.names).items():
         if name and count > 1:

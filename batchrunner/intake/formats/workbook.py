@@ -1,18 +1,20 @@
 """Excel workbooks."""
 
+import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from typing import IO, Any
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line, storable
 from batchrunner.intake.formats import tables
-from batchrunner.intake.formats.tables import HEAD_ROWS, Cells
-from batchrunner.intake.rows import Row, Source, needs_extra
+from batchrunner.intake.formats.tables import HEAD_ROWS, Cells, Header
+from batchrunner.intake.rows import Reading, Row, Source, needs_extra
 
 MAX_RATIO = 100
 MAX_ROWS = 2**20  # Excel's own limit
@@ -20,17 +22,17 @@ MAX_ROWS = 2**20  # Excel's own limit
 _SMALL = 32 * 2**20  # may be packed however tightly
 
 
-def read(source: Source, file: IO[bytes], wanted: Sequence[str]) -> Iterator[Row]:
+def read(source: Source, file: IO[bytes], reading: Reading) -> Iterator[Row]:
     try:
         import openpyxl  # type: ignore[import-untyped]
     except ImportError:
-        raise needs_extra(source, "xlsx") from None
+        raise needs_extra(source.name, "xlsx") from None
     try:
         _refuse_bomb(source, file)
         with warnings.catch_warnings(action="ignore"):  # of styles, which do not matter here
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
-            yield from _rows(source, book, wanted)
+            yield from _rows(source, book, reading)
     except UsageError:
         raise
     except Exception as error:  # openpyxl passes on whatever a damaged part makes its code raise
@@ -49,7 +51,8 @@ def _refuse_bomb(source: Source, file: IO[bytes]) -> None:
         )
 
 
-def _rows(source: Source, book: Any, wanted: Sequence[str]) -> Iterator[Row]:
+def _rows(source: Source, book: Any, reading: Reading) -> Iterator[Row]:
+    wanted = reading.wanted
     found = [
         (sheet, header)
         for sheet in book.worksheets
@@ -61,6 +64,8 @@ def _rows(source: Source, book: Any, wanted: Sequence[str]) -> Iterator[Row]:
     sheet, header = max(found, key=lambda one: one[1].matches)
     if len(found) > 1:
         source.notes.append(f"{source.name}: only the sheet {sheet.title!r} is read.")
+    if reading.columns:
+        header = Header(0, 0, list(reading.columns))
     below = islice(_cells(source, sheet), header.number, None)
     yield from tables.rows_under(source, header, wanted, below, empty=None)
 
@@ -83,9 +88,20 @@ def _as_typed(source: Source, cell: Any) -> Any:
         return value.date().isoformat() if value.time() == time() else value.isoformat(" ")
     if isinstance(value, date | time | timedelta):
         return str(value)
+    if type(value) in (int, float) and "%" in cell.number_format:
+        return _as_percentage(value, cell.number_format)
     if type(value) is int and len(form := cell.number_format) > 1 and not form.strip("0"):
         return f"{value:0{len(form)}}"  # shown as 007
     return value
+
+
+def _as_percentage(value: float, form: str) -> str:
+    """As it is shown. A % in quotes or after a backslash is only a sign, and scales nothing."""
+    codes = re.sub(r'"[^"]*"|[\\_*].|\[[^]]*]', "", form).split(";")[0]
+    places = len(decimals[1]) if (decimals := re.search(r"\.([0#?]+)", codes)) else 0
+    with localcontext(rounding=ROUND_HALF_UP):
+        number = Decimal(f"{value:.15g}") * (100 if "%" in codes else 1)
+        return f"{number:.{places}f}%"
 
 
 def _unescaped(text: str) -> str:
