@@ -4,28 +4,30 @@ import codecs
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from importlib import import_module
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, TypeVar
 
+from batchrunner.answer.scores import tokens_of
 from batchrunner.api.arguments import dated, refuse_unfilled
 from batchrunner.api.scope import Scope
 from batchrunner.core.errors import BatchrunnerError, UsageError
-from batchrunner.exports import destination, files, lines, openai
+from batchrunner.core.events import calls_in
+from batchrunner.exports import destination, documents, files, lines, openai
 from batchrunner.exports.columns import WHERE_USED, Expander, Row
 from batchrunner.exports.table import Table
 from batchrunner.intake.sources import Reading, sources_of
-from batchrunner.store import reads, totals
+from batchrunner.store import events, input_rows, reads, totals
 
 T = TypeVar("T")
 
 _PROGRESS_EVERY = 500
+_PAGE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,18 +71,62 @@ def _format_at(path: str | os.PathLike[str] | None, format: str | None) -> str:
     return destination.format_for(Path(name), format)
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Which results, and in what order: that of `job_ids` if they are given."""
+
+    scope: Scope
+    which: reads.Selection
+    job_ids: Sequence[int] | None = None
+
+    def read(self, *, parts: bool) -> Iterator[dict[str, Any]]:
+        """Unless its `parts` are wanted, a document is one row, where its first part is."""
+        database, which = self.scope.database, self.which
+        if self.job_ids is not None:
+            pages = (self.job_ids[at : at + _PAGE] for at in range(0, len(self.job_ids), _PAGE))
+            yield from filter(which.holds, self._results(pages, join=not parts))
+            return
+        for batch in self.scope.batches:
+            with database.read() as connection:
+                join = not parts and input_rows.has_parts(connection, batch.id)
+            # A document's status is not that of any one of its jobs.
+            chosen = reads.Selection(withdrawn=which.withdrawn) if join else which
+            results = self._results(reads.pages_of_ids(database, batch.id, chosen), join=join)
+            yield from filter(which.holds, results) if join else results
+
+    def _results(self, pages: Iterable[Sequence[int]], *, join: bool) -> Iterator[dict[str, Any]]:
+        database, batches = self.scope.database, self.scope.batches
+        joined: set[int] = set()  # parts that are still to be passed
+        for page in pages:
+            with database.read() as connection:
+                fresh = [job_id for job_id in page if job_id not in joined]
+                found = input_rows.documents_of(connection, fresh) if join else {}
+            for document, ids in groupby(fresh, found.get):
+                if document is None:
+                    yield from reads.results_of(database, list(ids), batches)
+                elif next(ids) not in joined:
+                    joined.update(document.job_ids)
+                    parts = dict(zip(*document, strict=True))
+                    if row := documents.joined(
+                        parts, reads.results_of(database, list(parts), batches)
+                    ):
+                        yield row
+            joined.difference_update(page)
+
+
 class Export:
     """`progress` is told how many rows are done so far."""
 
     def __init__(
         self,
-        scope: Scope,
-        which: reads.Selection,
+        rows: Rows,
+        *,
         expand_json: bool,
+        parts: bool,
         progress: Callable[[int], None] | None = None,
     ) -> None:
-        self._scope = scope
-        self._which = which
+        self._source, self._scope, self._parts = rows, rows.scope, parts
+        scope, which = rows.scope, rows.which
         self._columns = dict.fromkeys(name for batch in scope.batches for name in batch.columns)
         self._for_review = "review" in which.statuses or (
             expand_json and "failed" in which.statuses
@@ -96,6 +142,8 @@ class Export:
         to = output_name(to) if isinstance(to, str | os.PathLike) else to
         name = to if isinstance(to, str) else None
         format = check_destination(name, format, expand_json=bool(self._expander))
+        # A line of these is one request, and a row of a form is one job's verdict.
+        self._parts |= format in ("chat", "openai") or self._is_form(format)
         # Counted first, so that a job which ends meanwhile cannot leave a gap without a warning.
         with self._scope.database.read() as connection:
             unfinished = sum(totals.pending(connection, batch.id) for batch in self._scope.batches)
@@ -124,9 +172,27 @@ class Export:
             pandas = import_module("pandas")
         except ImportError:
             raise UsageError("A DataFrame needs pandas: pip install pandas") from None
-        with self._table(self._results(), form=False) as table:
+        from batchrunner.api import frames
+
+        job_ids: list[int] = []
+
+        def noted(result: Row) -> Row:
+            job_ids.append(result["job_id"])
+            return result
+
+        with self._table(map(noted, self._results()), form=False) as table:
             columns = table.columns()
-            return pandas.DataFrame(table.rows(columns), columns=[c.name for c in columns])
+            frame = pandas.DataFrame(table.rows(columns), columns=[c.name for c in columns])
+        if len(self._scope.batches) != 1:
+            return frame
+        with self._scope.database.read() as connection:
+            layout, labels = input_rows.labels(connection, self._scope.batches[0].id)
+        if layout is None:
+            return frame
+        return frames.as_submitted(pandas, frame, layout, list(map(labels.get, job_ids)))
+
+    def _is_form(self, format: str) -> bool:
+        return self._for_review and format in ("csv", "xlsx")
 
     def _to_path(self, path: Path, format: str) -> list[str]:
         batches = self._scope.batches
@@ -135,9 +201,7 @@ class Export:
             warnings = files.write(path, answers, by_batch=len(batches) > 1)
             self._progress(self._rows)
             return warnings
-        with self._scope.database.read() as connection:
-            submitted = reads.last_submitted(connection, [batch.id for batch in batches])
-        may_be_input = self._may_be_input(path, submitted)
+        may_be_input = self._may_be_input(path)
         with destination.to_file(path) as stream:
             if format == "csv" and stream.seekable():
                 stream.write(codecs.BOM_UTF8)  # without which Excel reads another encoding
@@ -147,7 +211,7 @@ class Export:
                 warnings.append(f"{path} may have been the input, so it is kept as {copy}.")
         return warnings
 
-    def _may_be_input(self, path: Path, submitted: datetime | None) -> bool:
+    def _may_be_input(self, path: Path) -> bool:
         if not path.is_file():
             return False
         try:
@@ -157,6 +221,8 @@ class Export:
             return False
         except UsageError:
             first = {}  # it may have been read with other flags
+        with self._scope.database.read() as connection:
+            submitted = reads.last_submitted(connection, [one.id for one in self._scope.batches])
         row = first if isinstance(first, dict) else {}
         return destination.may_be_input(
             row, self._columns, older=destination.predates(path, submitted)
@@ -168,7 +234,7 @@ class Export:
             raise UsageError(f"A terminal cannot show {format}: name a file with -o.")
         warnings = []
         if format in destination.TABLES:
-            form = self._for_review and format != "parquet"
+            form = self._is_form(format)
             with self._table(self._counted(self._results(), passes=2), form=form) as table:
                 # Only now: Arrow takes 50 MB, which would add to the peak of reading a huge row.
                 write = (
@@ -188,9 +254,16 @@ class Export:
         if format == "chat":
             return map(self._chat_line, self._answers())
         if format == "openai":
-            return map(openai.line_for, self._results())
+            return map(self._openai_line, self._results())
         results = self._results()
         return lines.expanded(results, self._expander) if self._expander else results
+
+    def _openai_line(self, result: Row) -> Row:
+        if result["output"] is None or not openai.asks_for_scores(result["request"]):
+            return openai.line_for(result)
+        with self._scope.database.read() as connection:
+            history = events.histories(connection, [result["job_id"]])[result["job_id"]]
+        return openai.line_for(result, tokens_of(calls_in(history)))
 
     def _chat_line(self, result: Row) -> Row:
         if "native" in result["request"]:
@@ -206,7 +279,7 @@ class Export:
             yield table
 
     def _results(self) -> Iterator[Row]:
-        for result in reads.results_in(self._scope.database, self._scope.batches, self._which):
+        for result in self._source.read(parts=self._parts):
             self._rows += 1
             for name in WHERE_USED:
                 if result.get(name) is None:
@@ -214,7 +287,7 @@ class Export:
             yield result
 
     def _answers(self) -> Iterator[Row]:
-        for result in reads.results_in(self._scope.database, self._scope.batches, self._which):
+        for result in self._source.read(parts=self._parts):
             if result["output"] is None:
                 self._noted["Jobs that are left out, as they have no whole answer"] += 1
             else:

@@ -46,6 +46,9 @@ if TYPE_CHECKING:
     "--since", type=values.MOMENT, help="Only jobs that ended since 2030-01-31T09:00, or 2h ago."
 )
 @click.option("--expand-json", is_flag=True, help="Give a JSON answer's fields their own columns.")
+@click.option(
+    "--parts", is_flag=True, help="A row for each part of a split document, not one for all."
+)
 @click.pass_obj
 def export(shell: Shell, /, batches: list[str], output: str | None, **options: Any) -> None:
     """Write the results of the named batches, or of all: JSONL on standard output by default.

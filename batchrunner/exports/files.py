@@ -17,7 +17,10 @@ _MAX_PATH = 600
 # Dots that lead up or hide a file, and what Windows or a shell would trip over.
 _UNSAFE = re.compile(r'^[.\s-]+|[.\s]+$|[\x00-\x1f\x7f-\x9f<>:"\\|?*\u202a-\u202e\u2066-\u2069]|^$')
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,9}")
-_NOT_TEXT = ".pdf .png .jpg .jpeg .gif .webp .docx .xlsx .pptx .wav .mp3 .mp4".split()
+_NOT_TEXT = (
+    ".pdf .doc .docx .odt .rtf .epub .ppt .pptx .odp .xlsx .ods .png .jpg .jpeg .gif .webp .wav "
+    ".mp3 .mp4"
+).split()
 
 
 def write(folder: Path, answers: Iterable[Row], *, by_batch: bool) -> list[str]:

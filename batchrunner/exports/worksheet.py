@@ -20,6 +20,7 @@ _KEY = re.compile(r"job-([0-9]{1,18})-(\w+)")
 _WORDS: dict[str, Kind] = {
     **dict.fromkeys("approve approved accept a yes y ok true".split(), "approve"),
     **dict.fromkeys("discard discarded reject d no n false".split(), "discard"),
+    **dict.fromkeys("refuse refused refusal".split(), "refuse"),
 }
 _LATER_PART = re.compile(r".* \(\d+\)")
 
@@ -38,7 +39,9 @@ class FilledRow:
         word = (self._text(self._ours(VERDICT)) or "").strip()
         self._kind = _WORDS.get(word.casefold())
         if word and not self._kind:
-            raise UsageError(f"{one_line(word, 40)!r} is no verdict: write approve or discard")
+            raise UsageError(
+                f"{one_line(word, 40)!r} is no verdict: write approve, discard or refuse"
+            )
         self._output = self._text("output") or ""
         self.has_verdict = bool(self._kind or self._output.strip())
         key = _KEY.fullmatch((self._text(self._ours(KEY)) or "").strip().lower())
@@ -56,12 +59,12 @@ class FilledRow:
 
     def only_shows(self, output: str) -> bool:
         """Whether the row is that of a job which had its whole answer, and is left as it was."""
-        return self._kind != "discard" and cells.shows(self._output, output)
+        return self._kind in (None, "approve") and cells.shows(self._output, output)
 
     def verdict(self, text: str, result: Row) -> Verdict | None:
         """`text` is the model's answer, as it was exported."""
-        if self._kind == "discard":
-            return Verdict("discard", seen=self.seen)
+        if self._kind in ("discard", "refuse"):
+            return Verdict(self._kind, seen=self.seen)
         if self._output.strip():
             return Verdict("approve", storable(cells.typed("output", self._output)), self.seen)
         correction = self._correction(text, result)

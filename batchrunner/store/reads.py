@@ -1,6 +1,6 @@
 """Reading jobs, a page at a time: no read holds a transaction while its caller works."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, reduce
 from operator import add
@@ -11,23 +11,17 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.answer.chain import replay
-from batchrunner.core.call import Call
+from batchrunner.answer.history import replay
 from batchrunner.core.errors import UsageError
-from batchrunner.core.job import Job
-from batchrunner.store import sql
-from batchrunner.store.call_rows import READABLE, call_from, calls_that_count
-from batchrunner.store.claims import job_from
+from batchrunner.store import history, sql
 from batchrunner.store.database import Database
 from batchrunner.store.schema import (
     batches,
-    calls,
     endings,
     jobs,
     prefixes,
     queue,
     results,
-    whole_request,
 )
 
 _PAGE_ROWS = 1000
@@ -64,13 +58,14 @@ class Selection(Struct, frozen=True):
         named = "cancelled" in statuses or "withdrawn" in reasons
         return cls(statuses, reasons, withdrawn=named, **others)
 
-
-class StoredCall(Struct):
-    seq: int
-    late: bool
-    endpoint: str
-    model: str
-    call: Call
+    def holds(self, result: Mapping[str, Any]) -> bool:
+        """By status and time, for a row that no query could select."""
+        ended = result["finished_at"]
+        return (
+            (not self.statuses or result["status"] in self.statuses)
+            and (not self.since or bool(ended and ended >= self.since.astimezone()))
+            and (self.withdrawn or result["reason"] != "withdrawn")
+        )
 
 
 def is_current(job: sa.FromClause) -> sa.ColumnElement[bool]:
@@ -119,19 +114,18 @@ def results_in(
     """The selected rows of `results`, in input order."""
     for batch in among:
         for page in pages_of_ids(database, batch.id, which):
-            for result in results_of(database, page):
-                if database.postgres and len(metadata := result["metadata"]) > 1:
-                    # jsonb forgets the order of keys.
-                    in_order = {key: None for key in batch.columns if key in metadata}
-                    result["metadata"] = in_order | metadata
-                yield result
+            yield from results_of(database, page, [batch])
 
 
-def results_of(database: Database, job_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
+def results_of(
+    database: Database, job_ids: Sequence[int], among: Sequence[Batch] = ()
+) -> Iterator[dict[str, Any]]:
     """Rows of `results`, in the order of `job_ids`. Long rows are read few at a time.
 
-    That of a scripted conversation also has `answers`.
+    That of a scripted conversation also has `answers`. In the batches that are given, metadata
+    has the input's order, which jsonb forgets.
     """
+    columns = {batch.name: batch.columns for batch in among if database.postgres}
     query = _RESULTS.where(sql.among(database.postgres, results.c.job_id))
     for page in pages_by_size(database, job_ids):
         with database.read() as connection:
@@ -141,6 +135,9 @@ def results_of(database: Database, job_ids: Sequence[int]) -> Iterator[dict[str,
                 result = dict(zip(_NAMES, rows.pop(job_id), strict=True))
                 for name in _JSON_COLUMNS:
                     result[name] = msgspec.json.decode(result[name])
+                if columns and len(metadata := result["metadata"]) > 1:
+                    in_order = {key: None for key in columns[result["batch"]] if key in metadata}
+                    result["metadata"] = in_order | metadata
                 if "turns" in result["request"]:
                     result["answers"] = _answers(database, result)
                 yield result
@@ -166,27 +163,17 @@ def pages_by_size(database: Database, job_ids: Sequence[int]) -> Iterator[list[i
 
 
 def last_submitted(connection: Connection, batch_ids: Sequence[int]) -> datetime | None:
-    newest = sa.select(jobs.c.submitted_at).order_by(jobs.c.position.desc()).limit(1)
-    times = (connection.scalar(newest.where(jobs.c.batch_id == one)) for one in batch_ids)
-    return max(filter(None, times), default=None)
-
-
-def history(connection: Connection, job_id: int) -> tuple[Job, list[Call], list[StoredCall]]:
-    """The job, the calls that its state follows from, and every call that it ever made."""
-    job = sa.select(whole_request, jobs.c.policy, jobs.c.attempt).where(jobs.c.id == job_id)
-    row = connection.execute(job).one()
-    rows = connection.execute(sa.select(*READABLE).filter_by(job_id=job_id).order_by(calls.c.seq))
-    stored = [StoredCall(r.seq, r.late, r.endpoint, r.model, call_from(r)) for r in rows]
-    counting = calls_that_count(connection, [job_id])[job_id]
-    return job_from(*row), counting, stored
+    newest = sa.select(sa.func.max(jobs.c.submitted_at)).where(jobs.c.batch_id.in_(batch_ids))
+    moment: datetime | None = connection.scalar(newest)
+    return moment
 
 
 def _answers(database: Database, result: dict[str, Any]) -> list[str]:
     """To each turn of a scripted conversation so far. Only the last is stored as such."""
     with database.read() as connection:
-        job, counting, _ = history(connection, result["job_id"])
+        records = history.read(connection, [result["job_id"]])
     last = [] if result["output"] is None else [result["output"]]
-    return [*replay(job, counting).answers, *last]
+    return [*(text for one in records for text in replay(one.job, one.history).answers), *last]
 
 
 @cache

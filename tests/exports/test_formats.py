@@ -68,7 +68,7 @@ def test_every_row_is_there_in_input_order_beside_its_own_columns(queue, provide
     lines = [json.loads(line) for line in stream.getvalue().splitlines()]
     assert [line["custom_id"] for line in lines] == [*names, "new"]
     assert list(lines[0]["metadata"]) == ["zebra", "a"]
-    assert [*lines[0], "reused_from"] == list(next(queue.results()))
+    assert [*lines[0], "reused_from", "confidence"] == list(next(queue.results()))
     assert datetime.fromisoformat(lines[0]["finished_at"]).utcoffset() == timedelta(0)
 
     assert queue.export("failed.csv", status=["failed", "refused"]).rows == 2
