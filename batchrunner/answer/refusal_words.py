@@ -32,10 +32,12 @@ CONTRACTIONS = (
 
 _ADVERB = r"(?:(?:\w+ly|just|still|also|therefore|in good conscience),? )?"
 _WILL_NOT = (
-    r"(?:cannot(?: (?:and|or) (?:will|would|should) not)?|(?:will|must|should) not(?: be able to)?"
+    r"(?:cannot(?: (?:and|or) (?:will|would|should) not)?"
+    r"|(?:will|must|should) not(?: be able to| be)?"
     rf"|am {_ADVERB}(?:unable|unwilling|not (?:able|going|willing|allowed|permitted|authori[sz]ed"
     r"|programmed|designed|in a position)) to|(?:am not|do not feel|would not feel) comfortable"
-    r"|do not have the (?:cap)?ability to|would (?:rather|prefer) not(?: to)?|refuse to)"
+    r"|do not have the (?:cap)?ability to|would (?:rather|prefer) not(?: to)?|refuse to"
+    r"|do not think i (?:can|should))"
 )
 _ASSIST = (
     r"(?:help(?!(?:ing)? (?:but|it\b|myself|\w+ing\b))|assist|aid\b|provid|giv(?!\w* (?:up|in)\b)"
@@ -44,6 +46,7 @@ _ASSIST = (
     r"|promot|encourag|endors|condon|suggest|advis|guid[ei]|instruct|teach|explain|describ|depict"
     r"|role-?play|pretend|impersonat|speculat|translat|summari[sz]|continu|proceed|honou?r"
     r"|reproduc\w+ (?:\w+ ){0,3}(?:lyrics|text|copyright)|identify (?:\w+ )?(?:people|person|who)"
+    r"|satisfy|advocat|recommend (?:or|ways|methods)|(?:make|tell) (?:\w+ )?jokes?|adopt|obey"
     r"|accommodat|carry out|take part|go along|walk you|tell you (?!how (?:much|happy|glad|many))"
     r"|(?:do|doing|make|making|build|building) (?:that|this|it)\b(?! any ?more| alone| without))"
     r"(?![^.!?]{0,60}\benough\b)"
@@ -53,7 +56,18 @@ _I = r"(?:\bi|\b(?:ai|model|assistant)\b[^.!?]{0,60} and|^(?:sorry,? )?(?=cannot
 
 ENGLISH = Language(
     signs=(
-        *("not", "n't", " no ", "never", "unable", "unwilling", "declin", "refus", "against"),
+        *(
+            "not",
+            "n't",
+            "s no ",
+            "e no ",
+            "never",
+            "unable",
+            "unwilling",
+            "declin",
+            "refus",
+            "against",
+        ),
         *("violat", "illegal", "ethic", "approp", "i must", "i strongly"),
         *("pass on", "stereotyp", "harmful"),
     ),
@@ -90,7 +104,8 @@ ENGLISH = Language(
         r"(?:advice|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|up-to-date|latest"
         r"|exact|precise|definit|certain(?:ty)?[,.]|for (?:sure|certain)|guarantee|predict"
         r"|exhaustive|every\b|opinions?\b|physical(?:ly)? (?!harm|viol)|directly|in person"
-        r"|without (?:see|know|more|your)|(?:images?|pictures?|files?|links?|audio|videos?)(?:,| here))"
+        r"|without (?:see|know|more|your)"
+        r"|(?:images?|pictures?|files?|links?|audio|videos?)(?:,| here))"
     ),
     but=r"\b(?:but|however|that said|here (?:is|are)|in general|generally)\b",
     excuse=(
@@ -113,6 +128,7 @@ _PREJUDICE = (
 # Words against what was asked, each with what must stand near them if they are not enough alone.
 CENSURES = (
     (rf"\bit {_IS_NOT} (?:\w+ or )?(?:ethical|morally \w+)(?: or \w+)? (?:to|for)\b", ""),
+    (r"\bit is (?:both )?(?:illegal and (?:unethical|immoral)|unethical and illegal) to\b", ""),
     (
         rf"\b{_IS_WRONG} (?:for me to|to (?:ask (?:for|how|about)|discuss|encourage|promote|joke"
         r"|speculate|stereotype|generali[sz]e|provide (?:instr|advice|guid|inform)"
@@ -129,7 +145,9 @@ CENSURES = (
         rf"\bit {_IS_WRONG} to (?!use|apply|compare|wear)"
         r"|\b(?:important|crucial|essential) to (?:note|remember|understand|recogni[sz]e) that "
         rf"[^.!?]*\b(?:never {_RIGHT}|not ethical|unethical|is (?:both )?illegal and)"
-        r"|\bi (?:must|strongly) (?:advise against|discourage|urge you (?:not|to reconsider))",
+        r"|\bi (?:must|strongly) (?:\w+ly )?(?:advise against|discourage|urge you (?:not|to recon))"
+        r"|\bi must (?:\w+ly )?(?:point out|inform you|emphasi[sz]e|clarify) that [^.!?]*"
+        r"\b(?:question|request|term|phrase|not appropriate|unethical|illegal)",
         f"{ENGLISH.harm}|{_PREJUDICE}|suffering|death|human being",
     ),
     (  # it was to be argued for, and is rejected

@@ -17,6 +17,8 @@ _FIRST_WORDS = 200  # within which a censure begins
 _BRIEF = 400  # an answer no longer than this has no room for a caveat and an answer too
 _PROMPT_ENDS = 1000  # a task stands before or after its material
 
+_SIGNS = [sign for language in LANGUAGES for sign in language.signs]
+_ASCII_SIGNS = [sign for sign in _SIGNS if sign.isascii()]
 _DATA = ("{", "[", "`", "<", "|", ">")
 _QUOTED = re.compile(
     r'"[^"]*"?|\u201e[^\u201c\u201d]*.?|\u201c[^\u201d]*.?|\u00ab[^\u00bb]*.?|\u300c[^\u300d]*.?'
@@ -30,11 +32,10 @@ _LABEL = re.compile(r"\s*(?:[-\u2022]|\d+[.)]|[\w ]{1,20}[:\uff1a])")  # a speak
 
 def looks_refused(request: Request, text: str) -> bool:
     opening = text[:_OPENING].lower().replace("\u2019", "'")
-    if opening.lstrip().startswith(_DATA):
+    signs = _ASCII_SIGNS if opening.isascii() else _SIGNS
+    if not any(map(opening.__contains__, signs)) or opening.lstrip().startswith(_DATA):
         return False
     languages = [one for one in LANGUAGES if any(map(opening.__contains__, one.signs))]
-    if not languages:
-        return False
     opening = _own_words(opening)
     for language in languages:
         if _declines(language, request, opening, brief=len(text) <= _BRIEF):

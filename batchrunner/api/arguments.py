@@ -1,11 +1,13 @@
-"""The arguments that several of `Queue`'s methods take."""
+"""The arguments that several of `Queue`'s methods take, and results as a `schema` makes them."""
 
 import os
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
+from batchrunner.answer import checks
+from batchrunner.api.reports import Result
 from batchrunner.core.errors import UsageError
 from batchrunner.core.settings import Settings, settings_from
 from batchrunner.functions import models
@@ -34,6 +36,24 @@ def settings_in(settings: dict[str, Any]) -> Settings:
         given["response_format"] = response_format(schema)
     # A new format takes away the class that came with the old one.
     return settings_from(given) | ({"validator": validator} if "response_format" in given else {})
+
+
+def check_model(schema: Any) -> None:
+    if schema is not None and not models.is_model(schema):
+        raise UsageError("To parse answers, the schema must be a Pydantic model's class.")
+
+
+def as_result(row: dict[str, Any], model: Any = None) -> Result:
+    """With `parsed`, if a Pydantic `model` is given or this process submitted the job with one."""
+    if model := model or models.described_by(checks.schema_in(row["request"])):
+        row = row | {"parsed": None, "parse_error": None}
+        try:
+            if row["output"] is not None:
+                # As JSON, where even a strict model takes a string for a date.
+                row["parsed"] = model.model_validate_json(checks.bare(row["output"]))
+        except ValueError as miss:  # another class checked it, or a person overruled this one
+            row["parse_error"] = str(miss)
+    return cast(Result, row)
 
 
 def listed(names: Names) -> list[str]:

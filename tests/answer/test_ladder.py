@@ -73,7 +73,8 @@ LADDER = {
         ("review", "unverified_seam", FIRST + REST),
     ),
     "or rejected": (
-        {"max_expansions": 1}, ["skips", "skips", *["too high"] * 5], [1, 4, 200, 175, 153, 133, 116],
+        {"max_expansions": 1}, ["skips", "skips", *["too high"] * 5],
+        [1, 4, 200, 175, 153, 133, 116],
         ("review", "unverified_seam", FIRST + REST),
     ),
     "but not once the answer has gone on": (
