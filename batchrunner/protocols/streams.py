@@ -1,13 +1,10 @@
 """A stream's bytes: splitting them into events, and telling when they will never end."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
-
-if TYPE_CHECKING:
-    from batchrunner.protocols.reader import Reader
 
 # Tokens are only estimated here, so an answer within its limit is given ample room.
 _TIMES_THE_LIMIT = 4
@@ -71,6 +68,12 @@ def _data(block: bytes) -> bytes:
     return b"\n".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
 
 
+class _Output(Protocol):
+    text: list[str]
+    reasoning: list[str]
+    other_progress: int
+
+
 class Leash:
     """Tells a stream that will not end from a long one."""
 
@@ -83,7 +86,7 @@ class Leash:
         self._received = 0
         self._count_at = self._allowed  # bytes: a token takes at least one
 
-    def strained(self, reader: "Reader", size: int, now: float) -> str | None:
+    def strained(self, reader: _Output, size: int, now: float) -> str | None:
         """Why to cut the stream off, now that `size` more bytes have been read."""
         if now - self._began > self._timeout:
             return f"the reply was cut off after {self._timeout:g} s, the endpoint's call_timeout"

@@ -83,3 +83,13 @@ def test_a_responses_line_is_answered_in_that_form():
     call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     (item,) = body_of("tool_use", json.dumps([call])).output
     assert (item.type, item.call_id, item.name) == ("function_call", "c", "f")
+
+
+def test_logprobs_are_kept(queue, provider):
+    provider.default = Say("Hi there", logprobs=(("Hi", -0.5), (" there", -2.0)))
+    queue.submit([{"prompt": "p"}], logprobs=True)
+    queue.run()
+    queue.export(stream := io.BytesIO(), format="openai")
+    body = ChatCompletion.model_validate(json.loads(stream.getvalue())["response"]["body"])
+    scored = [(one.token, one.logprob) for one in body.choices[0].logprobs.content]
+    assert scored == [("Hi", -0.5), (" there", -2.0)]

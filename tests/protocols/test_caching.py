@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from batchrunner.core.call import Reply
 from batchrunner.core.conversation import conversation
 from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
-from batchrunner.core.steps import Send
+from batchrunner.core.steps import Send, Turn
 from batchrunner.protocols import protocol_named
 from batchrunner.protocols.caching import Starts, has_marks, marked, unmarked
 from tests.protocols.test_sdks import declared
@@ -139,3 +140,19 @@ def test_an_upload_caches_for_an_hour_where_that_pays(jobs, batch, ttl):
     *_, start = (starts.add(number, body) for number in range(jobs))
     (part,) = marked_parts(marked(body, start, "cache_control", batch=batch))
     assert part["cache_control"].get("ttl") == ttl
+
+
+def test_later_turns_part_the_prompt_where_the_first_did():
+    def body_of(text, send):
+        return protocol_named("anthropic").encode(asking(RULES + text), send, Traits())[1]
+
+    starts, first, long = Starts(), Send(), "Shared by two.\n" * 50
+    body = body_of(f"{long}a", first)
+    starts.add(1, body_of(f"{long}b", Send()))
+    was = marked(body, starts.add(2, body), "cache_control", first)["messages"][0]
+    starts.add(3, body_of("Shorter.", Send()))
+    reply = Reply("finished", extra={"cache_at": first.cache_at})
+    for seen_by in (starts, Starts()):  # this worker, or one that has just begun
+        body = body_of(f"{long}a", later := Send(turns=(Turn("A", reply, said="B"),)))
+        assert marked(body, seen_by.add(2, body), "cache_control", later)["messages"][0] == was
+    assert [part["text"] for part in was["content"]] == [RULES + long, "a"]
