@@ -6,8 +6,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from batchrunner.answer import pieces
 from batchrunner.answer.chain import replay
+from batchrunner.answer.pieces import KEPT
 from batchrunner.answer.seams import join_prompt, shown, stem
 from batchrunner.answer.wordings import choose_anchor
 from batchrunner.core.call import Call, Reply
@@ -88,7 +88,7 @@ def test_a_join_reads_no_more_of_a_long_chain_than_of_a_short_one():
     calls = [Call(Reply("output_limit", piece), method="prefill") for piece in pieces]
     calls[0].method = None
     chain = replay(JOB, calls)
-    assert len(chain.text.ends) <= 3 * pieces.KEPT
+    assert len(chain.text.ends) <= 3 * KEPT
     assert chain.answer == "".join(pieces)
     assert chain.seams == list(accumulate(map(len, pieces[:-1])))
 
