@@ -130,6 +130,12 @@ class Prices:
         return None
 
 
+def listed_window(endpoint: Endpoint, traits: Traits, model: str) -> int | None:
+    """A hosted model's context window, by the price list."""
+    listed = _listed(endpoint, traits.habits, model)
+    return listed.context_window if listed else None
+
+
 def _variant(said: Mapping[str, Any], traits: Traits, via: CallVia) -> _Variant | None:
     """From a request's body, or from what a reply says beside its text."""
     if via == "batch":

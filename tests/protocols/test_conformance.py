@@ -155,7 +155,7 @@ def test_continuation(queue, provider, configure, protocol, stream, method):
         (True, method == "prompt")
     }
     assert not any(seen.so_far[-1].isspace() for seen in later)
-    assert [first.limit, provider.asked("thinks")[1].limit] == [20, 40]
+    assert [first.limit, provider.asked("thinks")[1].limit] == [20, 80]
 
 
 @every_protocol

@@ -24,7 +24,8 @@ def sheet(*rates, doubled_above=None, **fees):
 def model(name, prices, **variants):
     keys = {"batch": "processing", "fast": "speed", "priority": "service_tier"}
     varied = [types.PriceVariant({keys[word]: word}, its) for word, its in variants.items()]
-    return types.ModelInfo(name, types.ClauseEquals(name), prices=prices, price_variants=varied)
+    more = {"context_window": 1_000_000, "price_variants": varied}
+    return types.ModelInfo(name, types.ClauseEquals(name), prices=prices, **more)
 
 
 def seller(name, prefix, *models):

@@ -12,7 +12,6 @@ from batchrunner.core.endpoint import Endpoint, Listing, traits_of
 from batchrunner.core.money import Price
 from batchrunner.money.costs import uses_hosted_tools, worst_case
 from batchrunner.money.prices import Prices
-from tests.support.price_list import price_list  # noqa: F401
 from tests.support.provider import Raw, Say, error
 
 URLS = {
