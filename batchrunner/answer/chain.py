@@ -338,10 +338,3 @@ def _cut_at_stop(chain: Chain, stops: list[str], around: str) -> None:
 
 def _with(doubts: tuple[Doubt, ...], doubt: Doubt | None) -> tuple[Doubt, ...]:
     return (*doubts, doubt) if doubt and doubt not in doubts else doubts
-
-
-def replay(job: Job, calls: list[Call]) -> Chain:
-    chain = Chain(Counters())
-    for call in calls:
-        add_call(chain, call, job, resumes=False)
-    return chain

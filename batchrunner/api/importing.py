@@ -150,15 +150,3 @@ def _outcome(verdict: Verdict) -> str:
     if verdict.kind != "approve":
         return "discarded" if verdict.kind == "discard" else "refused"
     return "approved" if verdict.text is None else "corrected"
-
-
-class Import:
-    def __init__(self, database: Database, path: str | os.PathLike[str], encoding: str) -> None:
-        from batchrunner.config import load_config
-
-        self._arguments = database, load_config(), path, encoding, False
-
-    def check(self) -> None: ...
-
-    def apply(self) -> ImportReport:
-        return import_verdicts(*self._arguments)

@@ -28,9 +28,7 @@ def import_(shell: Shell, file: str, encoding: str | None, overrule: bool) -> No
     partial_output or its fields and approve it, or write it under output. One bad row imports
     nothing.
     """
-    report = shell.queue.import_verdicts(
-        file, encoding=encoding, **({"overrule": True} if overrule else {})
-    )
+    report = shell.queue.import_verdicts(file, encoding=encoding, overrule=overrule)
     lines = [
         f"Approved {count(report.approved, 'answer')}, corrected {report.corrected:,} and "
         f"discarded {report.discarded:,}."

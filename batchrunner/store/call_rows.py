@@ -1,15 +1,11 @@
 """A Call as a row, and back."""
 
-from collections import defaultdict
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
-from sqlalchemy.engine import Connection
 
-from batchrunner.answer.reuse import as_answered
 from batchrunner.core.call import (
     Call,
     Cause,
@@ -21,7 +17,7 @@ from batchrunner.core.call import (
 )
 from batchrunner.core.job import Lane
 from batchrunner.store import sql
-from batchrunner.store.schema import calls, jobs
+from batchrunner.store.schema import calls
 
 
 class Notes(Struct, omit_defaults=True, gc=False):
@@ -171,13 +167,3 @@ def call_from(row: sa.Row[*tuple[Any, ...]]) -> Call:
 
 
 READABLE = [sa.cast(c, sa.Text).label(c.name) if c.name == "extra" else c for c in calls.c]
-
-
-def calls_that_count(connection: Connection, job_ids: Collection[int]) -> dict[int, list[Call]]:
-    found: dict[int, list[Call]] = defaultdict(list)
-    query = sa.select(*READABLE).join_from(calls, jobs, jobs.c.id == calls.c.job_id)
-    query = query.where(calls.c.job_id.in_(job_ids), ~calls.c.late)
-    query = query.where(calls.c.attempt >= jobs.c.inherits_from).order_by(calls.c.seq)
-    for row in connection.execute(query):
-        found[row.job_id].append(as_answered(call_from(row)))
-    return found

@@ -72,6 +72,8 @@ class User(RuleBasedStateMachine):
         self.queue = Queue(self.project.db, config=folder / "batchrunner.toml")
         for batch, kind in zip(itertools.cycle(BATCHES), first, strict=False):
             self.submit(batch, kind)
+        if "uploads" in self.features:
+            self.upload_and_leave(answered=True)
 
     @rule(batch=st.sampled_from(BATCHES), kind=kinds)
     def submit(self, batch, kind):
@@ -109,9 +111,10 @@ class User(RuleBasedStateMachine):
         if answered:
             self._let_the_provider_work()
 
-    @rule(after=st.integers(1, 4))
-    def kill(self, after):
+    @rule(after=st.integers(1, 4), kind=kinds)
+    def kill(self, after, kind):
         """As the provider takes its nth request, a live call or any other."""
+        self.submit(BATCHES[0], kind)
         self.servers[0].running, sold = True, []
 
         def count(sale=None):
@@ -129,10 +132,14 @@ class User(RuleBasedStateMachine):
         if worker.returncode < 0 and "uploads" not in self.features:
             self.in_flight_at_kills.update(sold[-1 - len(self.servers) :])
 
-    @rule(pick=picks, whole_batch=st.booleans())
-    def cancel(self, pick, whole_batch):
-        batch, id = self._job(pick)
+    @rule(pick=picks, whole_batch=st.booleans(), collect=st.booleans())
+    def cancel(self, pick, whole_batch, collect):
+        batch, id = self._job(
+            pick, [job for job, one in self._results().items() if not one["reason"]]
+        )
         self.queue.cancel(batch, id=None if whole_batch else id)
+        if collect:
+            self.run()
 
     @rule(how=st.sampled_from(RETRIES))
     def retry(self, how):
@@ -146,6 +153,7 @@ class User(RuleBasedStateMachine):
 
     @rule(pick=picks, kind=st.sampled_from(["approve", "correct", "discard"]), undo=st.booleans())
     def pass_a_verdict(self, pick, kind, undo):
+        self.run()
         results = self._results()
         open_ = [job for job, one in results.items() if one["status"] in ("review", "failed")]
         batch, id = job = self._job(pick, open_)
@@ -181,6 +189,11 @@ class User(RuleBasedStateMachine):
             self.owners[self.prompts.pop(job)] += 1  # nothing is left of it to reuse
 
     @invariant()
+    def promises(self):
+        self.output_is_a_whole_and_current_answer()
+        self.nothing_is_bought_again_unasked()
+        self.every_ending_has_a_reason()
+
     def output_is_a_whole_and_current_answer(self):
         for job, result in self._results().items():
             prompt = self.prompts[job]
@@ -190,14 +203,12 @@ class User(RuleBasedStateMachine):
             text = result["partial_output"] or ""
             assert f"of {prompt}." in text or " of turn " not in text, "another prompt's text"
 
-    @invariant()
     def nothing_is_bought_again_unasked(self):
         for sale, times in list(self.market.sales.items()):
             allowed = self.owners[sale.prompt] + self.in_flight_at_kills[sale]
             allowed += self.afresh[sale.prompt, sale.turn]
             assert times <= allowed, f"bought {times} times: turn {sale.turn} of {sale.prompt}"
 
-    @invariant()
     def every_ending_has_a_reason(self):
         for result in self._results().values():
             assert (result["reason"] is None) == (result["status"] in ("queued", "running"))
@@ -217,8 +228,7 @@ class User(RuleBasedStateMachine):
 
     def _finish(self):
         self.run()
-        self.output_is_a_whole_and_current_answer()
-        self.nothing_is_bought_again_unasked()
+        self.promises()
         for job, result in self._results().items():
             if self.prompts[job].startswith("whole"):
                 assert result["status"] in ("succeeded", "cancelled"), "a good job was lost"
