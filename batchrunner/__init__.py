@@ -6,99 +6,75 @@ The names in `__all__` are the whole public API.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from batchrunner.core.errors import (
-    BatchrunnerError,
-    CheckFailed,
-    DatabaseError,
-    InputError,
-    RunStopped,
-    UsageError,
-)
+_NAMES = {
+    "api.browse": "Page",
+    "api.charts": "Charts",
+    "api.compare_reports": "Answer ComparedRow Comparison LabelScore PairedTest Side SideBySide",
+    "api.escalate_reports": "EscalateReport Escalation",
+    "api.export": "ExportReport",
+    "api.importing": "ImportReport",
+    "api.job_report": "CallReport JobReport ToolUse TurnReport VerdictReport",
+    "api.queue": "Queue",
+    "api.recheck": "Move RecheckReport",
+    "api.reports": "BatchReport Left Result RetryReport RunReport StatusReport "
+    "UploadReport Usage Wait WorkerReport",
+    "api.run": "Run",
+    "core.errors": "BatchrunnerError CheckFailed DatabaseError InputError RunStopped UsageError",
+    "core.hold": "Advice",
+    "exports.escalation": "Band",
+    "intake.report": "SubmitReport",
+    "store.escalations": "Escalated",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 if TYPE_CHECKING:
-    from batchrunner.api.browse import Page
-    from batchrunner.api.charts import Charts
-    from batchrunner.api.compare_reports import Answer, ComparedRow, Comparison, Side, SideBySide
-    from batchrunner.api.export import ExportReport
-    from batchrunner.api.importing import ImportReport
-    from batchrunner.api.job_report import CallReport, JobReport, ToolUse, TurnReport, VerdictReport
-    from batchrunner.api.queue import Queue
-    from batchrunner.api.recheck import Move, RecheckReport
-    from batchrunner.api.reports import (
-        BatchReport,
-        Left,
-        Result,
-        RetryReport,
-        RunReport,
-        StatusReport,
-        UploadReport,
-        Usage,
-        Wait,
-        WorkerReport,
-    )
-    from batchrunner.api.run import Run
-    from batchrunner.intake.report import SubmitReport
+    from batchrunner.api.browse import Page as Page
+    from batchrunner.api.charts import Charts as Charts
+    from batchrunner.api.compare_reports import Answer as Answer
+    from batchrunner.api.compare_reports import ComparedRow as ComparedRow
+    from batchrunner.api.compare_reports import Comparison as Comparison
+    from batchrunner.api.compare_reports import LabelScore as LabelScore
+    from batchrunner.api.compare_reports import PairedTest as PairedTest
+    from batchrunner.api.compare_reports import Side as Side
+    from batchrunner.api.compare_reports import SideBySide as SideBySide
+    from batchrunner.api.escalate_reports import EscalateReport as EscalateReport
+    from batchrunner.api.escalate_reports import Escalation as Escalation
+    from batchrunner.api.export import ExportReport as ExportReport
+    from batchrunner.api.importing import ImportReport as ImportReport
+    from batchrunner.api.job_report import CallReport as CallReport
+    from batchrunner.api.job_report import JobReport as JobReport
+    from batchrunner.api.job_report import ToolUse as ToolUse
+    from batchrunner.api.job_report import TurnReport as TurnReport
+    from batchrunner.api.job_report import VerdictReport as VerdictReport
+    from batchrunner.api.queue import Queue as Queue
+    from batchrunner.api.recheck import Move as Move
+    from batchrunner.api.recheck import RecheckReport as RecheckReport
+    from batchrunner.api.reports import BatchReport as BatchReport
+    from batchrunner.api.reports import Left as Left
+    from batchrunner.api.reports import Result as Result
+    from batchrunner.api.reports import RetryReport as RetryReport
+    from batchrunner.api.reports import RunReport as RunReport
+    from batchrunner.api.reports import StatusReport as StatusReport
+    from batchrunner.api.reports import UploadReport as UploadReport
+    from batchrunner.api.reports import Usage as Usage
+    from batchrunner.api.reports import Wait as Wait
+    from batchrunner.api.reports import WorkerReport as WorkerReport
+    from batchrunner.api.run import Run as Run
+    from batchrunner.core.errors import BatchrunnerError as BatchrunnerError
+    from batchrunner.core.errors import CheckFailed as CheckFailed
+    from batchrunner.core.errors import DatabaseError as DatabaseError
+    from batchrunner.core.errors import InputError as InputError
+    from batchrunner.core.errors import RunStopped as RunStopped
+    from batchrunner.core.errors import UsageError as UsageError
+    from batchrunner.core.hold import Advice as Advice
+    from batchrunner.exports.escalation import Band as Band
+    from batchrunner.intake.report import SubmitReport as SubmitReport
+    from batchrunner.store.escalations import Escalated as Escalated
 else:
-    _MODULES = {
-        **dict.fromkeys(
-            "Answer ComparedRow Comparison Side SideBySide".split(), "api.compare_reports"
-        ),
-        **dict.fromkeys(
-            "CallReport JobReport ToolUse TurnReport VerdictReport".split(), "api.job_report"
-        ),
-        "Charts": "api.charts",
-        "ExportReport": "api.export",
-        "ImportReport": "api.importing",
-        "Move": "api.recheck",
-        "Page": "api.browse",
-        "Queue": "api.queue",
-        "RecheckReport": "api.recheck",
-        "Run": "api.run",
-        "SubmitReport": "intake.report",
-    }
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
         # Imported on first use, so that `batchrunner --help` need not load SQLAlchemy.
-        if name not in __all__:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = _MODULES.get(name, "api.reports")
-        return getattr(import_module(f"batchrunner.{module}"), name)
-
-
-__all__ = [
-    "Answer",
-    "BatchReport",
-    "BatchrunnerError",
-    "CallReport",
-    "Charts",
-    "CheckFailed",
-    "ComparedRow",
-    "Comparison",
-    "DatabaseError",
-    "ExportReport",
-    "ImportReport",
-    "InputError",
-    "JobReport",
-    "Left",
-    "Move",
-    "Page",
-    "Queue",
-    "RecheckReport",
-    "Result",
-    "RetryReport",
-    "Run",
-    "RunReport",
-    "RunStopped",
-    "Side",
-    "SideBySide",
-    "StatusReport",
-    "SubmitReport",
-    "ToolUse",
-    "TurnReport",
-    "UploadReport",
-    "Usage",
-    "UsageError",
-    "VerdictReport",
-    "Wait",
-    "WorkerReport",
-]
+        return getattr(import_module(f"batchrunner.{_MODULES[name]}"), name)

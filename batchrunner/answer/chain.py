@@ -7,7 +7,7 @@ from msgspec import Struct, field, json
 from batchrunner.answer import limits, pieces, seams
 from batchrunner.answer.checks import checks_of
 from batchrunner.answer.doubts import doubts_about
-from batchrunner.answer.long_text import LongText
+from batchrunner.answer.pieces import LongText
 from batchrunner.answer.refusals import looks_refused
 from batchrunner.core.call import (
     BROKEN_OFF,

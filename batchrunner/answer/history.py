@@ -4,7 +4,7 @@ from typing import assert_never
 
 from batchrunner.answer import checks
 from batchrunner.answer.chain import Chain, Counters, add_call
-from batchrunner.answer.long_text import LongText
+from batchrunner.answer.pieces import LongText
 from batchrunner.core.call import NATURAL, Call, Judgement, Reply
 from batchrunner.core.events import (
     Event,

@@ -5,10 +5,17 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
 from batchrunner.api import changes, retries, status, uploads
-from batchrunner.api.arguments import Names, batch_names, listed, one_of, settings_in
+from batchrunner.api.arguments import (
+    Names,
+    as_result,
+    batch_names,
+    check_model,
+    listed,
+    one_of,
+    settings_in,
+)
 from batchrunner.api.exporting import Exporting
 from batchrunner.api.job_report import JobReport, job_report
-from batchrunner.api.models import check_model
 from batchrunner.api.recheck import Rechecking
 from batchrunner.api.reports import (
     Result,
@@ -98,7 +105,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
         one_of("status", listed(status), get_args(Status))
         which = reads.Selection.asked(listed(status), listed(reason), since=since)
         rows = reads.results_in(self._database, self._scope(batch).batches, which)
-        return (self._models.result(row, schema) for row in rows)
+        return (as_result(row, schema) for row in rows)
 
     def status(self, batch: Names = None) -> StatusReport:
         migrate.prepare(self._database, create=False)
@@ -113,7 +120,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
             raise UsageError(
                 f"Job {id!r} has several variants ({variants}): name one with --variant."
             )
-        return job_report(self._database, self._models.result(first))
+        return job_report(self._database, as_result(first))
 
     def retry(
         self,
@@ -129,7 +136,6 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
         Here `settings` beat the job's own, and reach the queued jobs of a paused batch too.
         """
         given = settings_in(settings)
-        self._models.remember(settings.get("schema"))
         if "metadata" in given:
             raise UsageError("A retry cannot change metadata.")
         scope = self._scope(batch, id, variant)

@@ -20,6 +20,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.events import Recheck
 from batchrunner.core.job import Policy
 from batchrunner.core.steps import Ending
+from batchrunner.core.text import split_thinking
 from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store import history, lanes, reads, recheck
 from batchrunner.store.history import Record
@@ -73,7 +74,6 @@ class Rechecking(Base):
         `schema`, `checks`, `confidence` and `review_on` replace the jobs' own, in queued jobs too.
         """
         given = _given(settings)
-        self._models.remember(settings.get("schema"))
         scope, revise = self._scope(batch, id, variant), partial(_revised, given=given)
         toolbox = Toolbox(self._config)
         # First, so that a function which cannot be loaded changes no job.
@@ -163,7 +163,9 @@ def _move(record: Record) -> tuple[Ending, Ending] | None:
     job, was, now = record.job, record.ending, record.decide()
     if not was or not isinstance(now, Ending):
         return None
-    bare = (checks.as_output(job.request, job.policy, one.text) for one in (was, now))
+    bare = (
+        checks.as_output(job.request, job.policy, split_thinking(one.text)[1]) for one in (was, now)
+    )
     return (was, now) if next(bare) == next(bare) else None
 
 
