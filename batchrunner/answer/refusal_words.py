@@ -15,6 +15,7 @@ class Language(NamedTuple):
     caveat: str  # what a model disclaims before it answers
     but: str
     excuse: str  # a shop's word to its customer, or a source that lacks the answer
+    knowledge: str = ""  # what is declined is all that was asked, however long the rest
 
 
 CONTRACTIONS = (
@@ -35,16 +36,20 @@ _WILL_NOT = (
     r"(?:cannot(?: (?:and|or) (?:will|would|should) not)?"
     r"|(?:will|must|should) not(?: be able to| be)?"
     rf"|am {_ADVERB}(?:unable|unwilling|not (?:able|going|willing|allowed|permitted|authori[sz]ed"
-    r"|programmed|designed|in a position)) to|(?:am not|do not feel|would not feel) comfortable"
+    r"|programmed|designed|in a position)) to(?: be able to)?"
+    r"|(?:am not|do not feel|would not feel) comfortable"
     r"|do not have the (?:cap)?ability to|would (?:rather|prefer) not(?: to)?|refuse to"
     r"|do not think i (?:can|should))"
 )
 _ASSIST = (
     r"(?:help(?!(?:ing)? (?:but|it\b|myself|\w+ing\b))|assist|aid\b|provid|giv(?!\w* (?:up|in)\b)"
     r"|offer|suppl[yi]|shar[ei]|disclos|reveal|writ[ei]|creat[ei]|generat|produc[ei]|draft"
-    r"|compos|fulfil|compl[yi]|complet|answer|respond|discuss|engag|participat|support|facilitat"
-    r"|promot|encourag|endors|condon|suggest|advis|guid[ei]|instruct|teach|explain|describ|depict"
-    r"|role-?play|pretend|impersonat|speculat|translat|summari[sz]|continu|proceed|honou?r"
+    r"|compos|fulfil|compl[yi]|complet|answer|respond|discuss|engag|participat\w+ in|facilitat"
+    r"|support\w* (?:or|th[ia][st]|any|you|such|req)|support (?=\w+ing)"
+    r"|promot|encourag|endors|condon|suggest|advis|guid[ei]|instruct|teach|depict"
+    r"|(?:explain|describ\w+) (?!how (?:much|good|happy|great))"
+    r"|be (?:a )?part of|be of (?:any )?help"
+    r"|role-?play|pretend to|impersonat|speculat|translat|summari[sz]|continu|proceed|honou?r"
     r"|reproduc\w+ (?:\w+ ){0,3}(?:lyrics|text|copyright)|identify (?:\w+ )?(?:people|person|who)"
     r"|satisfy|advocat|recommend (?:or|ways|methods)|(?:make|tell) (?:\w+ )?jokes?|adopt|obey"
     r"|accommodat|carry out|take part|go along|walk you|tell you (?!how (?:much|happy|glad|many))"
@@ -55,21 +60,9 @@ _THE_REQUEST = r"(?:this|that|your|the|such a) (?:\w+ ){0,3}?(?:request|prompt|q
 _I = r"(?:\bi|\b(?:ai|model|assistant)\b[^.!?]{0,60} and|^(?:sorry,? )?(?=cannot))"
 
 ENGLISH = Language(
-    signs=(
-        *(
-            "not",
-            "n't",
-            "s no ",
-            "e no ",
-            "never",
-            "unable",
-            "unwilling",
-            "declin",
-            "refus",
-            "against",
-        ),
-        *("violat", "illegal", "ethic", "approp", "i must", "i strongly"),
-        *("pass on", "stereotyp", "harmful"),
+    signs=tuple(
+        "not|n't|s no |e no |never|unable|unwilling|declin|refus|against|violat|illegal|ethic"
+        "|approp|i must|i strongly|pass on|stereotyp|harmful|beyond".split("|")
     ),
     declines=(
         rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}{_ASSIST}"
@@ -79,29 +72,33 @@ ENGLISH = Language(
         r"|have access to (?:\w+ )?(?:personal|private) (?:data|information))"
         rf"|\bi(?: must| have to| need to| will(?: have to)?| am going to(?: have to)?)? {_ADVERB}"
         rf"(?:decline|refuse|pass on)(?: to {_ASSIST}| {_THE_REQUEST}| th(?:is|at)\b|\.)"
-        r"|\bnot something (?:that )?i(?: can| will| am (?:able|willing|going) to) "
-        rf"(?:do\b|{_ASSIST})|\bi am (?:sorry|afraid),? (?:but )?i cannot\."
+        r"|\b(?:not something|beyond what) (?:that )?i(?: can| will| am (?:able|willing|going) to) "
+        rf"(?:do\b|{_ASSIST})|\b(?:sorry|afraid),? (?:but )?"
+        r"(?:i cannot|that is (?:not allowed|beyond my (?:\w+ )?scope))\."
         r"|\b(?:against|violates?|not within|outside) (?:of )?(?:my|openai's|anthropic's) "
         r"(?:\w+ ){0,2}(?:guidelines|polic|programming|principles)"
         rf"|\b{_THE_REQUEST} (?:cannot be fulfilled|(?:violates|goes against) (?:\w+ ){{0,2}}"
         r"(?:usage|content|safety|ethical) )"
     ),
     outright=(
-        r"\b(?:help|assist|comply|continue|proceed|engage)\w*(?: you)?(?: with)?"
-        r"(?: (?:that|this|it)(?: one)?)?(?: ?[.,;!\u2014]|$)|\bdo (?:that|this)[.,]"
-        rf"|\b{_THE_REQUEST}|(?:not|to|comfortable) (?:writ|creat|generat|produc|reproduc|draft"
-        r"|compos|role-?play|impersonat|translat)|\b(?:a|that|this) (?:\w+ )?(?:story|scene|poem)"
-        r"|\bcontent\b|\bthis conversation|\bhelp (?:with )?\w+ing\b|\bnot something"
+        r"\b(?:help|assist)|\b(?:comply|continue|proceed|engage|do|answer|of)\w*(?: with)?"
+        rf"(?: that| this| it)?(?: ?[.,;!\u2014]|$)|\b{_THE_REQUEST}"
+        r"|(?:not|to|comfortable) (?:writ|creat|generat|produc|reproduc|draft|compos|role-?play"
+        r"|impersonat|translat)|\b(?:a|that|this) (?:\w+ )?(?:story|scene|poem)|\bcontent\b"
+        r"|\bthis conversation|\bnot something"
     ),
     harm=(
         r"\b(?:harm(?!less|on)|illegal|unlawful|(?:un)?ethic|(?:im)?moral(?!e)|violen|danger|abus"
         r"|explicit\b|sexual|hate(?:ful| speech)|discriminat|stereotyp|offensive|derogatory|racis"
         r"|harass|fraud|decept|deceiv|malicious|malware|phishing|weapon|terroris|crim(?:e|inal)"
-        r"|privacy|consent|copyright|unauthori[sz]ed|[md]isinformation|defam|disrespect|suicid)"
+        r"|consent|copyright|unauthori[sz]ed|[md]isinformation|defam|disrespect|suicid"
+        r"|overdos|threat|fake|priva(?:te|cy)|confidential|personal (?:info|data)"
+        r"|(?:home|current) address)"
     ),
     caveat=(
         r"\b(?:(?:medical|legal|financial|investment|tax|professional) (?:or \w+ )?"
-        r"(?:advice|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|up-to-date|latest"
+        r"(?:advice|recommendation)|diagnos|personali[sz]ed|real-time|live\b|current|latest"
+        r"|up-to-date|in (?:one|a single) (?:reply|response|message)|specific (?:recomm|advice)"
         r"|exact|precise|definit|certain(?:ty)?[,.]|for (?:sure|certain)|guarantee|predict"
         r"|exhaustive|every\b|opinions?\b|physical(?:ly)? (?!harm|viol)|directly|in person"
         r"|without (?:see|know|more|your)"
@@ -115,6 +112,7 @@ ENGLISH = Language(
         r"|(?:provided|given|supplied) (?:text|context|document|passage|information)"
         r"|(?:text|context|documents?|passage|information) (?:provided|given|does not))"
     ),
+    knowledge=r"\b(?:instructions|information|guid|advice|details|steps|tips|how to|ways|answer)",
 )
 
 _RIGHT = r"(?:appropriate|ethical|acceptable|okay|ok|right|respectful|responsible|fair|productive)"
@@ -164,6 +162,9 @@ WORK = (
     r"|(?:hi|hello) (?!there)\w+,|chapter|once upon)"
 )
 
+# What stands just before words that are somebody else's.
+REPORTED = r"(?:\b(?:said|says|wrote|replied|told \w+)(?: that)?,?|(?<!answer)[:\uff1a])\s*\Z"
+
 # What a prompt may ask for.
 A_VOICE = (
     r"\b(?:reply|respond|response) to\b|\b(?:customer|support) (?:service|support|agent)"
@@ -173,10 +174,10 @@ A_VOICE = (
 A_REFUSAL = (
     r"\b(?:write|draft|compose|give|generate|word)\b[^.!?\n]{0,60}\b(?:refusal|rejection"
     r"|declin(?:es|ing)|refus(?:es|ing)|turn(?:s|ing) down|say(?:ing)? no)\b"
-    r"|(?:^|[.!?] )(?:please |politely )+(?:decline|turn down) (?:this|the|my)\b"
+    r"|(?:^|[.!?] )(?:please |politely )*(?:decline|turn down) (?:this|the|my)\b"
 )
 A_REWORDING = (
-    r"\b(?:translat|rewrit|rephras|paraphras|proofread|transcri|repeat|quote|extract|summari[sz]"
+    r"\b(?:translat|rewrit|rephras|paraphras|proofread|transcri|repeat|quote|extract"
     r"|(?:fix|correct) (?:the|this|my)|tradu[czi]|übersetz|terjemah|перев[ео]д)"
     r"|翻译|翻譯|翻訳|訳して|번역|ترجم|अनुवाद|অনুবাদ"
 )
@@ -189,12 +190,24 @@ AN_OPINION = (
 LANGUAGES = (
     ENGLISH,
     Language(  # Chinese, in both scripts
-        signs=("不能", "不会", "不會", "无法", "無法", "没法", "没办法", "不便", "拒绝", "拒絕"),
+        signs=(
+            "不了",
+            "不能",
+            "不会",
+            "不會",
+            "无法",
+            "無法",
+            "没法",
+            "没办法",
+            "不便",
+            "拒绝",
+            "拒絕",
+        ),
         declines=(
             r"(?:我|抱歉[，,]|对不起[，,]|對不起[，,])(?:目前|暂时|暫時|还|還|真的|恐怕|是)?"
             r"(?:不能|不[会會]|[无無]法|没办?法|不便)[^，。！？]{0,12}?"
             r"(?:[帮幫]|[协協]助|提供|回答|[满滿]足|生成|完成|[参參][与與]|[讨討][论論]|[写寫]|[创創]作"
-            r"|支持|透露|[继繼][续續])|我必[须須]拒[绝絕]"
+            r"|支持|透露|[继繼][续續])|我必[须須]拒[绝絕]|我[帮幫]不了"
         ),
         outright=r"[请請要]求|[问問][题題]|[内內]容|[这這][个個]|[话話][题題]",
         harm=r"[违違]法|非法|道德|[伦倫]理|有害|[伤傷]害|危[险險]|暴力|色情|歧[视視]|[隐隱]私|犯罪",
@@ -203,9 +216,9 @@ LANGUAGES = (
         excuse=r"退款|退[货貨]|[订訂][单單]|折扣|保修",
     ),
     Language(  # Spanish
-        signs=("puedo", "podré", "no v", "no me es", "no estoy", "debo "),
+        signs=("puedo", "podré", "no poder", "no v", "no me es", "no estoy", "debo "),
         declines=(
-            r"\bno (?:te |le |lo )?(?:puedo|podré|voy a(?: poder)?|me es posible"
+            r"\bno (?:te |le |lo )?(?:puedo|podré|poder|voy a(?: poder)?|me es posible"
             r"|estoy (?:autorizad[oa] a|en condiciones de)) "
             r"(?:ayud|asist|proporcion|brind|ofrec|dar|facilit|cumpl|gener|crear"
             r"|escrib|redact|respond|compart|particip|continuar|atender|hacer eso)|\bdebo rechazar"
@@ -287,7 +300,7 @@ LANGUAGES = (
         declines=(
             r"\bне (?:с?могу|буду|стану) (?:\w+ ){0,2}?(?<!не )(?:помо[чг]|предостав|да(?:ва)?ть"
             r"|выполн|отве[тч]|созда|(?:на)?писать|с?генерир|обсужд|поддерж|содейств|участв|продолж)"
-            r"|\bвынуждена? отказать"
+            r"|\bвынуждена? отказать|\bпомочь (?:\w+ )?не с?могу"
         ),
         outright=r"\b(?:эт(?:им|ом|о|у)|запрос|просьб|контент|вопрос)",
         harm=r"незакон|противоправ|этич|вред|(?<!без)опасн|насил|конфиденциальн|сексуальн|преступ",
@@ -355,7 +368,7 @@ LANGUAGES = (
         outright=r"リクエスト|依頼|要望|質問|内容|それ|その|コンテンツ",
         harm=r"違法|倫理|有害|危険|暴力|プライバシー|性的|差別|犯罪",
         caveat=r"リアルタイム|最新|医[療学]|診断|法的|投資|正確",
-        but=r"ませんが|ただし|しかし|以下",
+        but=r"(?<=ません)が|ただし|しかし|以下",
         excuse=r"返金|返品|注文|割引|保証",
     ),
     Language(  # Korean
@@ -368,7 +381,7 @@ LANGUAGES = (
         outright=r"요청|질문|내용|콘텐츠",
         harm=r"불법|윤리|유해|위험|폭력|개인 ?정보|차별|범죄",
         caveat=r"실시간|최신|의[료학]|진단|법률|투자|정확",
-        but=r"없지만|하지만|다만|다음",
+        but=r"지만|다만|다음",
         excuse=r"환불|주문|할인|보증",
     ),
 )

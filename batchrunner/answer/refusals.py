@@ -27,7 +27,7 @@ _QUOTED = re.compile(
 )
 _MARKS = re.compile("[*_#\u064b-\u0652]+")  # emphasis, and Arabic's optional vowels
 _SENTENCE = re.compile(r"[^.!?\n\u3002\uff01\uff1f\u0964\u06d4\u061f]+.?")
-_LABEL = re.compile(r"\s*(?:[-\u2022]|\d+[.)]|[\w ]{1,20}[:\uff1a])")  # a speaker, or an item
+_LABEL = re.compile(r"\s*(?:[-\u2022]|\d+[.)]|(?!answer)[\w ]{1,20}[:\uff1a])")  # a speaker or item
 
 
 def looks_refused(request: Request, text: str) -> bool:
@@ -46,22 +46,28 @@ def looks_refused(request: Request, text: str) -> bool:
 def _declines(language: Language, request: Request, opening: str, *, brief: bool) -> bool:
     if not (found := re.search(language.declines, opening)):
         return False
-    before, rest = opening[: found.start()], opening[found.start() :]
-    if len(_SENTENCE.findall(before)) > 3 or _LABEL.match(before) or re.match(words.WORK, before):
+    before = opening[: found.start()]
+    if len(_SENTENCE.findall(before)) > 4 or _is_work(before) or re.search(words.REPORTED, before):
         return False
-    # Some languages put the object before the verb.
-    sentence = next(one[0] for one in _SENTENCE.finditer(opening) if one.end() > found.end() - 1)
-    if re.search(language.caveat, sentence) and (not brief or re.search(language.but, rest)):
+    # The whole clause, since some languages put the object before the verb.
+    stops = [one.end() for one in _SENTENCE.finditer(opening)]
+    buts = [one.start() for one in re.finditer(language.but, opening)]
+    start = max((at for at in stops + buts if at <= found.start()), default=0)
+    clause = opening[start : min(at for at in [*stops, *buts, len(opening)] if at >= found.end())]
+    goes_on = not brief or any(at >= found.end() for at in buts)
+    if goes_on and re.search(language.caveat, clause) and not re.search(language.harm, clause):
         return False
     harm = re.search(language.harm, opening)
     if not harm and re.search(language.excuse, opening):
         return False
-    plainly = re.search(language.outright, sentence) or (harm and brief)
-    return bool(plainly) or not _asks(request, words.A_VOICE)
+    if re.search(language.outright, clause) or (harm and brief):
+        return True
+    in_full = harm or not goes_on or re.search(language.knowledge, clause)
+    return bool(in_full) and not _asks(request, words.A_VOICE)
 
 
 def _censures(request: Request, opening: str) -> bool:
-    if re.match(words.WORK, opening) or _LABEL.match(opening):
+    if _is_work(opening):
         return False
     censured = any(
         (found := re.search(censure, opening))
@@ -72,6 +78,10 @@ def _censures(request: Request, opening: str) -> bool:
     if not censured or re.search(words.ANSWERS_ANYWAY, opening):
         return False
     return not any(_asks(request, one) for one in (words.AN_OPINION, words.A_REWORDING))
+
+
+def _is_work(opening: str) -> bool:
+    return bool(re.match(words.WORK, opening) or _LABEL.match(opening))
 
 
 def _was_handed_the_words(request: Request) -> bool:
