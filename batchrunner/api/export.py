@@ -201,32 +201,23 @@ class Export:
             warnings = files.write(path, answers, by_batch=len(batches) > 1)
             self._progress(self._rows)
             return warnings
-        may_be_input = self._may_be_input(path)
         with destination.to_file(path) as stream:
             if format == "csv" and stream.seekable():
                 stream.write(codecs.BOM_UTF8)  # without which Excel reads another encoding
             warnings = self._to_stream(stream, format)
-            if may_be_input:
+            if path.is_file() and self._may_be_input(path, format):
                 copy = destination.keep(path)
                 warnings.append(f"{path} may have been the input, so it is kept as {copy}.")
         return warnings
 
-    def _may_be_input(self, path: Path) -> bool:
-        if not path.is_file():
+    def _may_be_input(self, path: Path, format: str) -> bool:
+        names = _library(format).columns_in(path) if format == "parquet" else _columns_in(path)
+        if names is None:
             return False
-        try:
-            (source,) = sources_of(path, Reading(None, "utf-8", ()))
-            _, first = next(iter(source.rows))
-        except StopIteration:
-            return False
-        except UsageError:
-            first = {}  # it may have been read with other flags
         with self._scope.database.read() as connection:
             submitted = reads.last_submitted(connection, [one.id for one in self._scope.batches])
-        row = first if isinstance(first, dict) else {}
-        return destination.may_be_input(
-            row, self._columns, older=destination.predates(path, submitted)
-        )
+        older = destination.predates(path, submitted)
+        return destination.may_be_input(set(names), self._columns, older=older)
 
     def _to_stream(self, stream: BinaryIO, format: str) -> list[str]:
         """Return the warnings."""
@@ -237,11 +228,7 @@ class Export:
             form = self._is_form(format)
             with self._table(self._counted(self._results(), passes=2), form=form) as table:
                 # Only now: Arrow takes 50 MB, which would add to the peak of reading a huge row.
-                write = (
-                    lines.write_csv
-                    if format == "csv"
-                    else import_module(f"batchrunner.exports.{format}").write
-                )
+                write = lines.write_csv if format == "csv" else _library(format).write
                 columns = table.columns()
                 rows = self._counted(table.rows(columns), passes=2)
                 warnings = [*write(stream, columns, rows), *table.warnings()]
@@ -301,3 +288,19 @@ class Export:
             self._steps += 1
             if self._steps % _PROGRESS_EVERY == 0:
                 self._progress(self._steps // passes)
+
+
+def _library(format: str) -> Any:
+    return import_module(f"batchrunner.exports.{format}")
+
+
+def _columns_in(path: Path) -> list[str] | None:
+    """Those of the first row, read as an input's would be. None if there is no row."""
+    try:
+        (source,) = sources_of(path, Reading(None, "utf-8", ()))
+        _, first = next(iter(source.rows))
+    except StopIteration:
+        return None
+    except UsageError:
+        return []  # it may have been read with other flags
+    return list(first) if isinstance(first, dict) else []

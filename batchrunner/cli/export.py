@@ -74,16 +74,7 @@ def to_file(shell: Shell, path: str, batches: Sequence[str], **options: Any) -> 
     shell.console.note("exported", [line], rows=report.rows, unfinished=report.unfinished)
 
 
-class _NoPandas:
-    """Arrow loads pandas if it can, only to ask whether a list is a Series. That takes 48 MB."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 def _export(shell: Shell, to: Any, batches: Sequence[str], **options: Any) -> ExportReport:
-    sys.meta_path.insert(0, _NoPandas())
     report = shell.queue.export(to, batches or None, **options)
     shell.console.live([])
     for warning in report.warnings:

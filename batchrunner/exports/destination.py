@@ -8,7 +8,7 @@ import io
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Set
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib.util import find_spec
@@ -111,13 +111,14 @@ def predates(path: Path, submitted: datetime | None) -> bool:
     return bool(submitted and path.is_file() and path.stat().st_mtime <= submitted.timestamp())
 
 
-def may_be_input(first_row: Mapping[str, Any], columns: Collection[str], *, older: bool) -> bool:
-    """`columns` are the input's own, by which it is known even if it was edited since."""
-    if "partial_output" in first_row:  # an export, though one may have been submitted
+def may_be_input(names: Set[str], columns: Collection[str], *, older: bool) -> bool:
+    """`names` are the file's columns, and `columns` the input's own, by which it is known
+    even if it was edited since."""
+    if "partial_output" in names:  # an export, though one may have been submitted
         return older and "partial_output" in columns
-    if {"custom_id", "response", "error"} <= first_row.keys():
+    if {"custom_id", "response", "error"} <= names:
         return False
-    return older or any(name in columns or name.lower() == "prompt" for name in first_row)
+    return older or any(name in columns or name.lower() == "prompt" for name in names)
 
 
 def keep(path: Path) -> Path:

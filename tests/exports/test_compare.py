@@ -213,7 +213,7 @@ def test_the_command(moods, project):
 
 def test_long_answers_are_shown_where_they_part(queue, provider, project):
     provider.default = lambda seen: "The same start. " * 20 + f"Signed, {seen.body['model']}"
-    queue.submit([{"prompt": "p"}], model=["a", "b"])
+    queue.submit([{"prompt": "p"}], model=["a", "b"], review_on=[])
     queue.run()
     *_, a, b = project.cli("compare", "default").stdout.splitlines()
     assert (a, b) == ("  a  ...e start. Signed, a", "  b  ...e start. Signed, b")
