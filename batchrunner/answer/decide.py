@@ -6,13 +6,14 @@ here, and every ending is made here.
 
 from msgspec.structs import replace
 
-from batchrunner.answer import checks, continuation, waits
+from batchrunner.answer import checks, continuation, room, waits
 from batchrunner.answer.chain import Chain
 from batchrunner.answer.history import replay
-from batchrunner.answer.reasons import FROM_THE_START, REASONS, give_reason
+from batchrunner.answer.reasons import FROM_THE_START, REASONS, advise, give_reason
 from batchrunner.core.call import NATURAL, Call
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.events import GivenUp, History
+from batchrunner.core.hold import Advice
 from batchrunner.core.job import Doubt, Job, Reason, offers_tools
 from batchrunner.core.steps import Ending, Judge, Send, Step, UseTools
 
@@ -33,7 +34,9 @@ def decide(job: Job, history: History, traits: Traits, *, waited: bool = True) -
         return _set_aside(job, chain, step, GivenUp("withdrawn"))
     if chain.given_up:
         return _set_aside(job, chain, step, chain.given_up)
-    if isinstance(step, Ending) or not (latest := chain.latest):
+    if isinstance(step, Ending):
+        return _with_room(job, chain, step, traits)
+    if not (latest := chain.latest):
         return step
     if reason := waits.worn_out(job, chain.used, latest):
         return _end(chain, reason, latest)
@@ -51,6 +54,14 @@ def _set_aside(job: Job, chain: Chain, step: Step, why: GivenUp) -> Ending:
         return step
     else:
         ending.text, ending.doubts, ending.confidence = step.text, step.doubts, step.confidence
+    return ending
+
+
+def _with_room(job: Job, chain: Chain, ending: Ending, traits: Traits) -> Ending:
+    if ending.reason in ("context_full", "prompt_cut") and (last := chain.last):
+        window = traits.context_window or room.window_shown(last.reply)
+        if how := room.how_to_split(job.request, window, last.max_tokens):
+            advise(ending, (Advice(how), *ending.advice))
     return ending
 
 
@@ -75,7 +86,7 @@ def _follow(job: Job, chain: Chain, traits: Traits) -> Step:
             return _follow(job, chain.settle(), traits)
         ending = _end(chain, step, last)
         if step == "output_limit" and continuation.must_start_again(job, chain, last, traits):
-            give_reason(ending, step, last, advice=FROM_THE_START)
+            advise(ending, FROM_THE_START)
         return ending
     if step == "tool_use":
         return _tool_calls_as_output(job, chain, last)

@@ -266,7 +266,6 @@ def give_reason(
     reason: Reason,
     call: Call | None = None,
     note: str = "",
-    advice: tuple[Advice, ...] | None = None,
 ) -> Ending:
     """With the sentence that explains it, by `note` or else by the call, and the way out."""
     rule = REASONS[reason]
@@ -278,9 +277,12 @@ def give_reason(
             limit=f"the output limit of {limit:,} tokens" if limit else "the server's output limit",
             said=f" ({one_line(note)})" if note else said,
         )
-        ending.advice = rule.way_out if advice is None else advice
-        ending.detail = f"{ending.cause} {in_prose(ending.advice)}".rstrip()
+        advise(ending, rule.way_out)
     return ending
+
+
+def advise(ending: Ending, advice: tuple[Advice, ...]) -> None:
+    ending.advice, ending.detail = advice, f"{ending.cause} {in_prose(advice)}".rstrip()
 
 
 def without_the_way_out(sentence: str) -> str:

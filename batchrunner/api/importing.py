@@ -17,7 +17,8 @@ from batchrunner.core.errors import InputError, UsageError
 from batchrunner.exports.columns import Row
 from batchrunner.exports.worksheet import KEY, VERDICT, FilledRow
 from batchrunner.intake.problems import PROBLEMS_LISTED
-from batchrunner.intake.sources import Reading, sources_of
+from batchrunner.intake.rows import Reading
+from batchrunner.intake.sources import sources_of
 from batchrunner.store import reads
 from batchrunner.store.database import Database
 

@@ -176,3 +176,11 @@ def test_what_deleted_prompts_shared_leaves_the_file(queue, provider, db):
     queue.shrink()
 
     assert b"confidential" not in Path(db).read_bytes()
+
+
+def test_a_full_context_says_how_to_split(queue, provider):
+    provider.pose_as("vllm", context_window=2048)
+    provider.default = lambda seen: error(400, "Too long.", "context_length_exceeded")
+    queue.submit([{"id": "p", "prompt": "word " * 5000}], max_tokens=100)
+    queue.run()
+    assert "submit with --split " in queue.job("p").result["detail"]
