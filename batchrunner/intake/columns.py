@@ -1,4 +1,4 @@
-"""A row's fields as people name and type them."""
+"""A row's fields as people name and type them: cells, lists and conversations."""
 
 import ast
 import difflib
@@ -11,9 +11,16 @@ import msgspec
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import checked, key_for, plain_name
+from batchrunner.core.settings import without
 from batchrunner.core.text import one_line
-from batchrunner.intake.rows import FatalFault, Sides
+from batchrunner.intake.problems import FatalFault
+from batchrunner.intake.rows import Sides
 
+Message = dict[str, Any]
+
+_ROLES = {"human": "user"} | dict.fromkeys(
+    ("gpt", "chatgpt", "bard", "bing", "bot", "model", "ai"), "assistant"
+)
 _TEXT_KEYS = ("id", "prompt", "system", "user")
 _WHOLE_NUMBERS = ("max_tokens", "seed", "priority")
 _LONGEST_LITERAL = 2**20  # Python's parser takes a hundred times the text in memory
@@ -100,6 +107,46 @@ def structure_in(text: str) -> list[Any] | dict[str, Any] | None:
         return msgspec.json.decode(text)  # type: ignore[no-any-return]
     except (ValueError, RecursionError):
         return _literal(text) if len(text) <= _LONGEST_LITERAL else None
+
+
+def messages_in(value: Any, field: str) -> list[Message]:
+    messages = structure_in(value) if isinstance(value, str) else value
+    if not (messages and isinstance(messages, list) and all(type(m) is dict for m in messages)):
+        raise UsageError(
+            f'{field!r} is not a conversation: write it like [{{"role": "user", "content": "Hi"}}]'
+            ", or for a list of questions use --turns-field"
+        )
+    return list(map(_as_chat, messages))
+
+
+def turns_in(value: Any, field: str) -> list[str]:
+    turns = value
+    if isinstance(value, str):
+        turns = listed if isinstance(listed := structure_in(value), list) else [value]
+    if not (turns and isinstance(turns, list) and all(type(turn) is str for turn in turns)):
+        raise UsageError(
+            f'{field!r} is not a list of texts: write it like ["First?", "Second?"], '
+            "or for a whole conversation use --messages-field"
+        )
+    if any(map(is_blank, turns)):
+        raise UsageError(f"a turn in {field!r} is empty: write it, or remove it")
+    return turns
+
+
+def answer_in(message: Message) -> Any:
+    """Its text, or if it calls tools, all that it holds."""
+    calls = message.get("tool_calls") or message.get("function_call")
+    return without(message, "role") if calls else message.get("content")
+
+
+def _as_chat(message: Message) -> Message:
+    if "from" in message and "role" not in message:  # ShareGPT, whose other keys are its own
+        message = {"role": message["from"], "content": message.get("value")}
+    role = str(message.get("role")).strip().lower()
+    # A fine-tuning file's `weight` is no part of a request, nor the nulls that Parquet pads with.
+    rest = without(message, "role", "weight")
+    kept = {key: value for key, value in rest.items() if value is not None or key == "content"}
+    return {"role": _ROLES.get(role, role)} | kept
 
 
 def _literal(text: str) -> list[Any] | dict[str, Any] | None:

@@ -1,12 +1,27 @@
-"""The bad rows of a submission, as few messages as will name them."""
+"""What can be wrong with a row, and as few messages as will name all the bad ones."""
 
 from collections import Counter
 
 from batchrunner.core.errors import InputError, UsageError
-from batchrunner.intake.rows import CommonFault, FatalFault
 
 PROBLEMS_LISTED = 20
 MAX_PROBLEMS = 10_000  # then the rest is not read, unless they are to be skipped
+
+
+class CommonFault(UsageError):
+    """What many rows are likely to have wrong alike, so that it is said once."""
+
+
+class FatalFault(UsageError):
+    """What is wrong with a row, when reading on would be of no use."""
+
+
+class BadRow(UsageError):
+    """What is wrong with a row whose id is known all the same."""
+
+    def __init__(self, custom_id: str, cause: object) -> None:
+        super().__init__(f"{custom_id}: {cause}")
+        self.custom_id = custom_id
 
 
 class Problems:

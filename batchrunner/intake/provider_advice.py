@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from batchrunner.config import Config
+from batchrunner.core.draft import Draft
 from batchrunner.core.endpoint import Endpoint, Traits
-from batchrunner.core.job import Draft, Lane
+from batchrunner.core.job import Lane
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
-from batchrunner.intake.targets import target_of
+from batchrunner.intake.estimate import target_of
 from batchrunner.money.prices import Prices
 from batchrunner.protocols import caching, protocol_named, schemas
 from batchrunner.store.claims import job_from
@@ -84,9 +85,9 @@ class ProviderAdvice:
         for start, count in sample.sharing.items():
             if not start.is_shared or (tokens := start.tokens) < shortest:
                 continue
-            price = prices.find(sample.endpoint, sample.traits, lane.model, tokens)
+            price = prices.find(sample.endpoint, sample.traits, lane.model, tokens, lane.via)
             if price and price.cached_input is not None:
                 reads = count * sample.jobs / sample.looked_at - 1
-                write = (price.cache_write or price.input) - price.input
-                saving += tokens * (reads * (price.input - price.cached_input) - write) / 1e6
-        return saving * (1 - sample.endpoint.batch_discount if lane.via == "batch" else 1)
+                write = (price.long_write if lane.via == "batch" else price.write) - price.input
+                saving += tokens * (reads * (price.input - price.read) - write) / 1e6
+        return saving

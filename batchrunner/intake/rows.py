@@ -15,6 +15,9 @@ import msgspec
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.text import storable_json
+from batchrunner.intake.problems import BadRow as BadRow
+from batchrunner.intake.problems import CommonFault as CommonFault
+from batchrunner.intake.problems import FatalFault as FatalFault
 
 FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "lines")
 MAX_ROW_SIZE = 64 * 2**20
@@ -39,22 +42,6 @@ _BINARY = re.compile(r"[\0-\x08\x0e-\x1a\x1c-\x1f]")
 
 # Of an earlier step: its "input" and its "answer", whose fields may have the same names.
 Sides = Mapping[str, Mapping[str, Any]]
-
-
-class CommonFault(UsageError):
-    """What many rows are likely to have wrong alike, so that it is said once."""
-
-
-class FatalFault(UsageError):
-    """What is wrong with a row, when reading on would be of no use."""
-
-
-class BadRow(UsageError):
-    """What is wrong with a row whose id is known all the same."""
-
-    def __init__(self, custom_id: str, cause: object) -> None:
-        super().__init__(f"{custom_id}: {cause}")
-        self.custom_id = custom_id
 
 
 class Record(msgspec.Struct, gc=False):

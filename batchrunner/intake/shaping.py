@@ -1,22 +1,26 @@
 """From a row as it was read to its id, its settings and its data, by the flags that say how."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import EVERYDAY, as_key, checked, key_for, plain_name
 from batchrunner.core.settings import Fields, id_from, sort_row, without
-from batchrunner.intake import attachments, conversations, derived_rows, requests
+from batchrunner.intake import attachments, requests
 from batchrunner.intake.columns import (
+    answer_in,
     column_named,
     field_of,
     from_cells,
     in_braces,
     is_blank,
+    messages_in,
     respelled,
+    turns_in,
 )
-from batchrunner.intake.rows import FatalFault, Record, Row, Sides, Source, names_in
+from batchrunner.intake.problems import FatalFault
+from batchrunner.intake.rows import Record, Sides, Source, names_in
 from batchrunner.protocols import protocol_named
 
 if TYPE_CHECKING:
@@ -93,17 +97,6 @@ class Shaper:
         asking = filled if shape.builds_prompts else _ASKING
         return (*asking, *self._named, *filter(None, [shape.each, shape.split]))
 
-    @property
-    def warnings(self) -> list[str]:
-        return []
-
-    def vet(self, source: Source) -> None:
-        pass
-
-    def rows(self, source: Source) -> Iterator[Row]:
-        each = self._shape.each
-        return self._items(source, each) if each else iter(source.rows)
-
     def keeps(self, row: dict[str, Any] | Record, source: Source) -> bool:
         if self._where is None:
             return True
@@ -149,16 +142,6 @@ class Shaper:
             names = [n for value in values for n in (value if type(value) is list else [value])]
             requests.attach(fields, attachments.parts_for(source.folder, names))
         return fields
-
-    def _items(self, source: Source, field: str) -> Iterator[Row]:
-        for number, row in source.rows:
-            try:
-                if isinstance(row, UsageError):
-                    raise row
-                items = derived_rows.items_in(source, self.record(row), field)
-                yield from ((number, item) for item in items)
-            except UsageError as error:
-                yield number, error
 
     def _made(self, record: Record, source: Source) -> Fields:
         settings = self._asked(record.fields, record.sides)
@@ -248,12 +231,12 @@ class Shaper:
         value = field_of(row, name, sides)
         fields.settings.pop("prompt", None)
         if self._shape.turns_field:
-            fields.settings["prompt"], *fields.turns = conversations.turns_in(value, name)
+            fields.settings["prompt"], *fields.turns = turns_in(value, name)
             return
-        messages = conversations.messages_in(value, name)
+        messages = messages_in(value, name)
         fields.metadata.pop(column_named(row, name) or name, None)  # the request has it
         if self._shape.drop_last_answer and messages[1:] and messages[-1]["role"] == "assistant":
-            fields.metadata.setdefault("original_answer", conversations.answer_in(messages.pop()))
+            fields.metadata.setdefault("original_answer", answer_in(messages.pop()))
         fields.settings["messages"] = checked("messages", messages)
 
 

@@ -13,10 +13,10 @@ from batchrunner.core.text import storable
 from batchrunner.intake import attachments
 from batchrunner.intake.columns import NOTHING
 from batchrunner.intake.formats.documents import Converter
+from batchrunner.intake.problems import BadRow
 from batchrunner.intake.rows import (
     MAX_ROW_SIZE,
     TOO_LONG,
-    BadRow,
     Reading,
     Record,
     Row,
