@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
-from batchrunner.core.hold import HoldKind
+from batchrunner.core.hold import Advice as Advice
+from batchrunner.core.hold import HoldKind, LiftedBy
 from batchrunner.core.job import Status
 
 
@@ -84,8 +85,12 @@ class Wait:
     """Why some of a batch's jobs are not being sent."""
 
     kind: HoldKind
-    message: str
+    message: str  # the cause and the advice, as one text
     until: datetime | None = None  # if it ends by itself at a known time
+    cause: str = ""
+    advice: tuple[Advice, ...] = ()
+    lifted_by: LiftedBy = "retry"
+    server: str | None = None  # its URL, if the endpoint's other servers go on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +130,9 @@ class BatchReport:
     usage_by_server: dict[str, Usage] = field(default_factory=dict)  # by URL
     # live, batch and reused. The last were never sent, so they are in none of the other sums.
     usage_by_via: dict[str, Usage] = field(default_factory=dict)
+    withdrawn: int = 0  # jobs whose rows have left the input. No other count has them.
+    workers: int = 0  # the live ones that cover it
+    oldest_call_at: datetime | None = None  # when the oldest of its calls in flight was sent
 
 
 @dataclass(frozen=True, kw_only=True)

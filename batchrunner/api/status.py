@@ -1,10 +1,12 @@
 """Reports on batches, workers and single jobs, from what the store holds."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
 from batchrunner.api import uploads
@@ -15,33 +17,40 @@ from batchrunner.api.reports import (
     Wait,
     WorkerReport,
 )
-from batchrunner.core.hold import Hold
+from batchrunner.core.hold import Hold, Scope
 from batchrunner.core.money import Spend
 from batchrunner.money import budget
-from batchrunner.store import forecast, lanes, ledger, processes, reads, totals, workers
+from batchrunner.store import forecast, holds, lanes, ledger, processes, reads, totals, workers
 from batchrunner.store.database import Database
+
+_WITHDRAWN = "cancelled", "withdrawn"
 
 
 def status_of(database: Database, names: Sequence[str]) -> StatusReport:
-    me, today = processes.this_process(), ledger.today()
+    today = ledger.today()
     with database.read() as connection:
         found = reads.batches_named(connection, names)
-        live = [
-            p for p in workers.peers(connection) if p.live and not processes.is_gone(me, p.process)
-        ]
-        waits: dict[int, dict[Wait, None]] = defaultdict(dict)
-        for where in lanes.open_lanes(connection, names):
-            if where.hold and (wait := _wait(where.hold)):
-                waits[where.batch_id][wait] = None
+        live = [peer for peer in workers.peers(connection) if _runs(peer)]
+        waits: dict[str, dict[Wait, None]] = defaultdict(dict)
+        for hold in standing_holds(connection, names):
+            waits[hold.scope.batch][_wait(hold)] = None
         return StatusReport(
-            batches=[
-                _batch_report(connection, batch, _rate(batch.name, live), list(waits[batch.id]))
-                for batch in found
-            ],
+            batches=[_batch_report(connection, b, live, list(waits[b.name])) for b in found],
             workers=[_worker_report(peer) for peer in live],
             today=_usage([totals.usage_since(connection, today)]),
             this_month=_usage([totals.usage_since(connection, budget.first_day("month", today))]),
         )
+
+
+def standing_holds(connection: Connection, names: Sequence[str]) -> dict[Hold, list[int]]:
+    """Each with the open lanes that it covers. One whose jobs are gone holds nothing."""
+    now = time.time()
+    standing = [row.hold for row in holds.read(connection) if row.hold.stands(now)]
+    covered = defaultdict(list)
+    for where in lanes.open_lanes(connection, names) if standing else ():
+        for scope in Scope.around(where.lane):
+            covered[scope].append(where.id)
+    return {hold: ids for hold in standing if (ids := covered[replace(hold.scope, server="")])}
 
 
 def by_status(
@@ -57,10 +66,12 @@ def by_status(
 
 
 def _batch_report(
-    connection: Connection, batch: reads.Batch, rate: float, waits: list[Wait]
+    connection: Connection, batch: reads.Batch, live: Sequence[workers.Peer], waits: list[Wait]
 ) -> BatchReport:
     counts = totals.counts(connection, batch.id)
-    statuses, reasons = by_status(counts)
+    statuses, reasons = by_status({key: n for key, n in counts.items() if key != _WITHDRAWN})
+    rate = _rate(batch.name, live)
+    sent = [at for peer in live if (at := peer.activity.oldest_calls.get(batch.name))]
     left = statuses["queued"] + statuses["running"]
     entered = totals.usage(connection, batch.id)
     sums = [part for part in entered if part["via"] != "reused"]
@@ -90,7 +101,14 @@ def _batch_report(
         holds=[wait.message for wait in waits],
         waits=waits,
         uploads=at_providers,
+        withdrawn=counts.get(_WITHDRAWN, 0),
+        workers=sum(not peer.batches or batch.name in peer.batches for peer in live),
+        oldest_call_at=datetime.fromtimestamp(min(sent), UTC) if sent and left else None,
     )
+
+
+def _runs(peer: workers.Peer) -> bool:
+    return peer.live and not processes.is_gone(processes.this_process(), peer.process)
 
 
 def _rate(batch: str, live: Sequence[workers.Peer]) -> float:
@@ -102,16 +120,21 @@ def _rate(batch: str, live: Sequence[workers.Peer]) -> float:
 def _time_left(seconds: float, waits: Sequence[Wait]) -> float | None:
     """None if some jobs would still be waiting by then."""
     now = datetime.now(UTC)
-    in_time = all(wait.until and (wait.until - now).total_seconds() < seconds for wait in waits)
+    ends = (wait.until for wait in waits if not wait.server)
+    in_time = all(until and (until - now).total_seconds() < seconds for until in ends)
     return seconds if in_time else None
 
 
-def _wait(hold: Hold) -> Wait | None:
-    """None once its time has passed, which no worker may have been there to see."""
-    until = datetime.fromtimestamp(hold.until, UTC) if hold.until else None
-    if until and until <= datetime.now(UTC):
-        return None
-    return Wait(kind=hold.kind, message=hold.message, until=until)
+def _wait(hold: Hold) -> Wait:
+    return Wait(
+        kind=hold.kind,
+        message=hold.message,
+        until=datetime.fromtimestamp(hold.until, UTC) if hold.until else None,
+        cause=hold.cause,
+        advice=hold.advice,
+        lifted_by=hold.lifted_by,
+        server=hold.scope.server or None,
+    )
 
 
 def _usage_by(key: str, sums: Sequence[Mapping[str, Any]]) -> dict[str, Usage]:

@@ -10,7 +10,7 @@ from batchrunner.cli.layout import Line, Span, count
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import BatchReport, RunReport
+    from batchrunner import BatchReport, RunReport, Wait
 
 
 class Step(NamedTuple):
@@ -35,6 +35,12 @@ def to_export(shell: Shell, batches: Sequence[str]) -> Step:
     return Step("Save the results:", shell.command("export", batches, "-o", name))
 
 
+def on_wait(shell: Shell, wait: Wait, batch: str) -> Iterator[Step]:
+    yield Step(wait.cause)
+    for one in wait.advice:
+        yield Step(one.cause, shell.spell(one.command, [batch]) if one.command else "")
+
+
 def on_endings(
     shell: Shell,
     report: BatchReport | RunReport,
@@ -43,7 +49,7 @@ def on_endings(
     left: int,
     cut_at: int | None = None,
 ) -> Iterator[Step]:
-    from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED
+    from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED, REASONS
 
     if _is_paused(shell, report, batches):  # the pause has named the one way out
         return
@@ -77,6 +83,19 @@ def on_endings(
         yield Step(
             f"{count(waiting, 'answer needs', 'answers need')} a person's review:",
             shell.command("review list", batches),
+        )
+    doubted = report.reasons.get("review", {})
+    if refusals := doubted.get("looks_refused"):
+        yield Step(
+            f"{count(refusals, 'of those reads', 'of those read')} like a refusal, which is never "
+            "sent again. Mark one as that, or else approve it:",
+            shell.command("review refuse", batches, id="ID"),
+        )
+    retried = {name for name, rule in REASONS.items() if rule.retry == "doubt"}
+    if doubt := next((name for name in doubted if name in retried), None):
+        yield Step(
+            f"Or ask another model for the {doubted[doubt]:,} with {doubt}:",
+            shell.command("retry", batches, "--reason", doubt, "--model", "NAME", *run),
         )
     if report.doubts:
         doubts = ", ".join(f"{number:,} {doubt}" for doubt, number in report.doubts.items())

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
@@ -26,7 +26,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 class Console:
     """Data goes to standard output, and everything else to standard error."""
 
-    def __init__(self) -> None:
+    def __init__(self, spell: Callable[[Sequence[str], Sequence[str]], str]) -> None:
+        self.spell = spell  # a command for some batches, in full
         self.log_format = "text"
         self.quiet = False
         self.verbose = False

@@ -4,7 +4,7 @@ import logging
 import time
 
 from batchrunner.cli.console import Console
-from batchrunner.cli.layout import Cell, Span
+from batchrunner.cli.layout import Cell, Line, Span
 
 
 def send_to(console: Console) -> None:
@@ -22,10 +22,16 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message, level = self.format(record), record.levelname.lower()
         fields = dict(getattr(record, "event", {"event": message, "logger": record.name}))
-        line: list[Cell] = [message]
+        line: list[Cell] = [fields.get("cause", message)]
         if record.levelno >= logging.WARNING:
             style = "doubt" if record.levelno == logging.WARNING else "bad"
             line.insert(0, Span(f"{level.capitalize()}: ", style))
         if self._console.log_format == "text":
             line.insert(0, Span(time.strftime("%H:%M:%S "), "dim"))
-        self._console.say(level, fields.pop("event"), [line], fields)
+        lines: list[Line] = [line]
+        batches = [fields["batch"]] if "batch" in fields else []
+        for advice in fields.get("advice", ()):
+            lines.append(advice.cause)
+            if advice.command:
+                lines.append(Span(f"  {self._console.spell(advice.command, batches)}", "command"))
+        self._console.say(level, fields.pop("event"), lines, fields)

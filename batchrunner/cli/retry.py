@@ -46,7 +46,8 @@ def retry(
     and unanswered. With --on-length or --max-tokens it takes the cut answers instead. --reason and
     --id name any others. A refusal is never sent again.
 
-    It also ends a batch's pause or wait, and gives a paused batch's queued jobs the settings.
+    It also ends a batch's wait. It ends a pause if it has no settings, or some that could mend it,
+    and then gives them to the queued jobs too.
     """
     if key := next((key for key, value in settings.items() if value is None), None):
         raise click.UsageError(

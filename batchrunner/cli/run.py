@@ -88,6 +88,7 @@ _FLAGS = [
     _flag("--json", is_flag=True, callback=prints_json, help="Print the run's report as JSON."),
 ]
 
+run_flags = flags.gathered("plan", _plan, *_FLAGS)
 then_run = flags.gathered(
     "plan", _plan_if_asked, _flag("--run", is_flag=True, help="Then run the batch."), *_FLAGS
 )
@@ -103,7 +104,7 @@ then_run = flags.gathered(
     """,
 )
 @flags.batches
-@flags.gathered("plan", _plan, *_FLAGS)
+@run_flags
 @click.pass_obj
 def run(shell: Shell, batches: list[str], plan: Plan) -> None:
     """Work until nothing is queued or running, in the named batches or in all.
@@ -114,23 +115,35 @@ def run(shell: Shell, batches: list[str], plan: Plan) -> None:
     work(shell, batches, plan)
 
 
-def work(shell: Shell, batches: Sequence[str], plan: Plan) -> None:
+def work(
+    shell: Shell, batches: Sequence[str], plan: Plan, job_ids: Sequence[int] | None = None
+) -> None:
     """Run to the end, say how it went, and exit with the run's status."""
-    for name in ("max_cost", "max_total_tokens"):
-        if name in plan.options:
-            shell.run_flags += [f"--{name.replace('_', '-')}", str(plan.options[name])]
-    if plan.output:
-        shell.run_flags += ["-o", plan.output] + ["--expand-json"] * plan.expand_json
-    report = _watch(shell, batches, plan)
+    finish(shell, watch(shell, batches, plan), batches, plan, job_ids)
+
+
+def finish(
+    shell: Shell,
+    report: RunReport,
+    batches: Sequence[str],
+    plan: Plan,
+    job_ids: Sequence[int] | None = None,
+) -> None:
     summary.tell(shell, report, batches, exporting=bool(plan.output))
     if plan.output and report.stopped_by != "exclusive":
-        export.to_file(shell, plan.output, batches, expand_json=plan.expand_json)
+        export.to_file(shell, plan.output, batches, expand_json=plan.expand_json, job_ids=job_ids)
     if plan.json:
         shell.console.json(report)
     raise click.exceptions.Exit(report.exit_status or 0)
 
 
-def _watch(shell: Shell, batches: Sequence[str], plan: Plan) -> RunReport:
+def watch(shell: Shell, batches: Sequence[str], plan: Plan) -> RunReport:
+    shell.run_flags = []
+    for name in ("max_cost", "max_total_tokens"):
+        if name in plan.options:
+            shell.run_flags += [f"--{name.replace('_', '-')}", str(plan.options[name])]
+    if plan.output:
+        shell.run_flags += ["-o", plan.output] + ["--expand-json"] * plan.expand_json
     progress = RunProgress(shell.console, plan.options.get("limit"))
     with _stopped_by_signals(shell, batches, plan) as started:
         while (report := started.wait(progress.interval)).exit_status is None:

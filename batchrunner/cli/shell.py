@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 
 import batchrunner
 from batchrunner.cli.console import Console
@@ -18,7 +19,8 @@ class Shell:
         self.db: str | None = None
         self.config: str | None = None
         self.run_flags: list[str] = []  # those that no advice to run again may drop
-        self.console = Console()
+        self.rerun: str | None = None  # what to advise in place of `run`
+        self.console = Console(self.spell)
 
     @cached_property
     def queue(self) -> batchrunner.Queue:
@@ -26,6 +28,8 @@ class Shell:
 
     def command(self, words: str, batches: Sequence[str] = (), *more: str, id: str = "") -> str:
         """A command to paste, which acts on the same database as this one."""
+        if words == "run" and self.rerun and not more:
+            return self.rerun
         parts = ["batchrunner", *words.split()]
         if id and not id.startswith("-"):
             parts.append(id)
@@ -41,6 +45,11 @@ class Shell:
         if id.startswith("-"):
             parts += ["--", id]
         return shlex.join(parts)
+
+    def spell(self, command: Sequence[str], batches: Sequence[str]) -> str:
+        """The command of an `Advice`, in the same way."""
+        words = list(takewhile(lambda word: not word.startswith("-"), command))
+        return self.command(" ".join(words), batches, *command[len(words) :])
 
     def command_on(self, job: batchrunner.Result, words: str) -> str:
         variant = ["--variant", job["variant"]] if job["variant"] else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -23,6 +23,7 @@ _UNFINISHED_CALLS = {
     "dropped": "dropped",
     "interrupted": "interrupted",
 }
+_LONG_CALL = timedelta(minutes=1)
 _VIAS = {"batch": "by a Batch API"}
 
 
@@ -80,7 +81,7 @@ def _lines(shell: Shell, report: StatusReport, *, named: bool) -> Iterator[Line]
         yield ""
         yield Span(count(len(workers), "live worker"), "bold")
         yield from indented(_workers(workers))
-    steps = _advice(shell, batches if named else batches[::-1], workers, named=named)
+    steps = _advice(shell, batches if named else batches[::-1], named=named)
     yield from advice.lines(steps)
 
 
@@ -101,6 +102,11 @@ def _batch(batch: BatchReport) -> Iterator[Line]:
             why = "" if plain else ", ".join(f"{n:,} {reason}" for reason, n in reasons.items())
             rows.append([Span(name, style), f"{number:,}", _share(number, batch.total), why])
     yield from indented(table(rows, right=[1, 2]))
+    if batch.withdrawn:
+        gone = count(batch.withdrawn, "more job is", "more jobs are")
+        yield f"  {gone} withdrawn, and no longer in the input."
+    if batch.oldest_call_at and (age := datetime.now(UTC) - batch.oldest_call_at) > _LONG_CALL:
+        yield f"  Its oldest call has been in flight for {layout.duration(age.total_seconds())}."
     if batch.usage.calls:
         yield ""
         yield from indented(_usage(batch))
@@ -169,13 +175,14 @@ def _overview(batches: Sequence[BatchReport]) -> list[Line]:
                 Span(f"{batch.statuses[name]:,}", style) if batch.statuses.get(name) else ""
                 for name, style in STATUSES.items()
             ),
+            Span(f"{batch.withdrawn:,}", "dim") if batch.withdrawn else "",
             layout.money(batch.usage.cost_usd),
             layout.duration(batch.seconds_left) if batch.seconds_left else "",
             str(len(batch.uploads) or ""),
         ]
         for batch in batches
     ]
-    head = ["batch", "jobs", *STATUSES, "cost", "left", "uploads"]
+    head = ["batch", "jobs", *STATUSES, "withdrawn", "cost", "left", "uploads"]
     return table(rows, head=head, right=range(1, len(head)))
 
 
@@ -193,20 +200,18 @@ def _workers(workers: Sequence[WorkerReport]) -> list[Line]:
     return table(rows, head=["host", "pid", "up", "rate", "batches"], right=[1, 2, 3])
 
 
-def _advice(
-    shell: Shell, batches: Sequence[BatchReport], workers: Sequence[WorkerReport], *, named: bool
-) -> list[advice.Step]:
+def _advice(shell: Shell, batches: Sequence[BatchReport], *, named: bool) -> list[advice.Step]:
     steps: list[advice.Step] = []
     advised = 0
     for batch in batches:
         if advised == _ADVISED and not named:
             steps.append(advice.Step("For advice on an older batch, name it."))
             break
-        own = [advice.Step(hold) for hold in batch.holds]
+        own = [step for wait in batch.waits for step in advice.on_wait(shell, wait, batch.name)]
         own += [advice.Step(upload.warning) for upload in batch.uploads if upload.warning]
         own += advice.on_endings(shell, batch, [batch.name], left=_left(batch), cut_at=batch.cut_at)
         is_capped = any(wait.kind == "budget" and wait.until for wait in batch.waits)
-        if _left(batch) and not is_capped and not any(_covers(worker, batch) for worker in workers):
+        if _left(batch) and not is_capped and not batch.workers:
             why = f"{count(_left(batch), 'job has', 'jobs have')} no worker. Start one:"
             why = "Only a worker polls and collects uploads. Start one:" if batch.uploads else why
             own.append(advice.Step(why, shell.command("run", [batch.name])))

@@ -28,26 +28,28 @@ def tell(shell: Shell, report: RunReport, batches: Sequence[str], *, exporting: 
     if report.stopped_by == "exclusive":
         line = "A live worker already covers these jobs, so this one did nothing."
         console.note("run ended", [line], **vars(report))
-    elif _needs_a_person(report):
+    elif _has_news(report) or (report.exit_status == 3 and not console.quiet):
         console.alert("run ended", _lines(shell, report, batches, exporting), **vars(report))
     elif not console.quiet:
         console.note("run ended", _lines(shell, report, batches, exporting), **vars(report))
 
 
-def _needs_a_person(report: RunReport) -> bool:
-    """A stop that was asked for is routine, though jobs are left."""
+def _has_news(report: RunReport) -> bool:
+    """A stop that was asked for is routine, and what earlier runs left has been told by them."""
     return (
-        report.exit_status in (2, 3)
+        report.exit_status == 2
         or (report.exit_status == 4 and report.stopped_by in ("blocked", "budget"))
-        or not report.statuses.keys().isdisjoint(["failed", "review"])
+        or not report.statuses.keys().isdisjoint(["failed", "review", "refused"])
+        or bool(report.doubts)
     )
 
 
 def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: bool) -> list[Line]:
     lines, left = _figures(report), report.remaining
     steps: list[advice.Step] = []
+    only_news = shell.console.quiet and report.stopped_by != "budget"
     with suppress(BatchrunnerError):  # a batch deleted meanwhile must not change the exit status
-        if batches and report.exit_status and report.stopped_by != "signal":
+        if batches and report.exit_status and report.stopped_by != "signal" and not only_news:
             # The exit status answers for these whole batches, so the advice does too.
             for batch in shell.queue.status(batches).batches:
                 steps += advice.on_endings(
@@ -57,6 +59,11 @@ def _lines(shell: Shell, report: RunReport, batches: Sequence[str], exporting: b
                     lines.append(f"Batch {batch.name!r}: {status.spend(batch)}.")
         else:
             steps += advice.on_endings(shell, report, batches, left=left)
+        if refused := report.statuses.get("refused"):
+            reading = shell.command("export", batches, "--status", "refused")
+            steps.append(
+                advice.Step(f"{count(refused, 'job was', 'jobs were')} refused. See why:", reading)
+            )
     if report.uploaded:
         there = f"{count(report.uploaded, 'job')} at a provider's Batch API"
         lines.append(f"Left {there}, where the uploads go on running and billing.")

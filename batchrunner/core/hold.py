@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from batchrunner.core.job import Lane, Reason
 
@@ -35,18 +37,20 @@ class Scope(Struct, frozen=True, omit_defaults=True):
     server: str = ""  # its base URL
     lane: Lane | None = None
 
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def around(lane: Lane) -> tuple["Scope", ...]:
+        """Those that hold all of a lane's jobs, the widest first."""
+        names = lane.batch, lane.endpoint, lane.model
+        return Scope(lane.batch), Scope(*names[:2]), Scope(*names), Scope(lane.batch, lane=lane)
+
     def covers(self, lane: Lane) -> bool:
-        return (
-            self.batch == lane.batch
-            and self.endpoint in ("", lane.endpoint)
-            and self.model in ("", lane.model)
-            and self.lane in (None, lane)
-        )
+        return replace(self, server="") in Scope.around(lane)
 
 
 class Hold(Struct, frozen=True, omit_defaults=True):
     kind: HoldKind
-    cause: str = ""  # in sentences that hold no command
+    cause: str  # in sentences that hold no command
     until: float | None = None  # since the epoch, if it ends by itself at a known time
     advice: tuple[Advice, ...] = ()
     lifted_by: LiftedBy = "retry"
@@ -60,6 +64,12 @@ class Hold(Struct, frozen=True, omit_defaults=True):
 
     def stands(self, now: float) -> bool:
         return self.until is None or now < self.until
+
+    def is_disproved_by(self, lane: Lane, server: str | None) -> bool:
+        """By an answer to one of the lane's jobs. A block is a server's, whatever the batch."""
+        scope = replace(self.scope, batch=lane.batch) if self.kind == "blocked" else self.scope
+        is_a_fault = self.kind not in ("rate_limit", "budget")
+        return is_a_fault and scope.covers(lane) and scope.server in ("", server)
 
 
 def in_prose(advice: Iterable[Advice], batch: str = "") -> str:

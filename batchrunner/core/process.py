@@ -25,3 +25,4 @@ class Activity(Struct, frozen=True, omit_defaults=True):
 
     rates: dict[str, float] = {}  # jobs a second, by batch
     endpoints: tuple[str, ...] = ()  # those that it is working on
+    oldest_calls: dict[str, float] = {}  # by batch: when the oldest call in flight was sent

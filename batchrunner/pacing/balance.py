@@ -36,7 +36,7 @@ def most_held(rates: Sequence[float], jobs_left: float) -> list[float]:
 class Rest:
     """A server that fails every call does so quickly, and would draw most of the work.
 
-    After a few errors in a row it gets one job at a time, at intervals that double.
+    After a few useless endings in a row it gets one job at a time, at intervals that double.
     """
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ class Failure(Struct, frozen=True):
     """An ending that gave nothing usable, and that a wrong setting could be behind."""
 
     reason: Reason
-    detail: str
+    cause: str
     paid: bool
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from batchrunner import log
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Listing
-from batchrunner.protocols.listing import read_listings
+from batchrunner.protocols.limits import read_listings
 from batchrunner.servers.http import Client
 
 _FIRST_PROBE, _SLOWEST_PROBE = 0.25, 5.0

@@ -20,7 +20,7 @@ from batchrunner.protocols import Protocol
 from batchrunner.protocols.anthropic import RESUMPTION_BETA
 from batchrunner.protocols.limits import retry_after
 from batchrunner.protocols.reader import Reader
-from batchrunner.protocols.runaway import Leash
+from batchrunner.protocols.streams import Leash
 from batchrunner.servers.keys import Headers, KeyCommand
 from batchrunner.servers.network import is_loopback, proxy_for, trusted
 
@@ -62,7 +62,7 @@ class Transfer:
     ) -> None:
         self.send = send or Send()
         self.on_output = on_output  # called once, at the first
-        self._moved_at = now
+        self.sent_at = self._moved_at = now
 
     def overdue(self, now: float, first_token_timeout: float, read_timeout: float) -> str | None:
         progress = self.reader.progress if self.reader else 0

@@ -58,9 +58,13 @@ class Route:
         chosen.claimed += 1
         return chosen
 
-    def troubles(self, model: str) -> list[Hold | None]:
-        """What is wrong with each server."""
-        return [channel.hold for channel in self.channels(model)]
+    def troubles(self, model: str) -> dict[str, Hold]:
+        """What is wrong with each server, by its URL; or under "", if none is left."""
+        channels = self.channels(model)
+        holds = {c.server.endpoint.base_url or "": hold for c in channels if (hold := c.hold)}
+        if len(holds) == len(channels):
+            return {"": holds.pop(next(iter(holds)))} | holds
+        return holds
 
     def given_up(self, model: str) -> Hold | None:
         """Why this run waits for none of the servers."""

@@ -17,7 +17,7 @@ from batchrunner.pacing.evidence import Streak, Witnesses
 from batchrunner.pacing.pacer import Pacers
 from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
-from batchrunner.protocols.listing import listing_for
+from batchrunner.protocols.limits import listing_for
 from batchrunner.servers import advice
 from batchrunner.servers.health import Health
 from batchrunner.servers.http import Client
@@ -170,12 +170,10 @@ class Channel:
             server.health.come_back()
         if reply.outcome in PASSED or reply.outcome == "refused":
             self.witnesses.passed(job_id, sent_at)
-            self.rest.end()
             self.speed.answered(sent_at, time.monotonic())
         else:
-            if reply.outcome == "server_error":
-                self.rest.failed(sent_at, time.monotonic())
             self.witnesses.forget(job_id)
+        if call.method == "prompt" or reply.outcome not in PASSED:
             self.traits = fallbacks.learn(cuts.learn(self.traits, call), call)
 
     def reread_listing(self) -> None:

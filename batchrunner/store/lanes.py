@@ -1,17 +1,15 @@
 """Lanes: the groups that jobs are claimed by."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
-import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
-from batchrunner.store import sql
+from batchrunner.store import holds, sql
 from batchrunner.store.schema import batches, lanes, queue
 
 DESCRIPTION = (
@@ -34,7 +32,6 @@ class OpenLane(Struct):
     id: int
     batch_id: int
     lane: Lane
-    hold: Hold | None
     ready: bool  # whether one could be claimed now
     wait: float  # if not, the seconds until one could
 
@@ -63,7 +60,6 @@ def open_lanes(connection: Connection, names: Sequence[str]) -> list[OpenLane]:
             row.id,
             row.batch_id,
             Lane(*row[: len(DESCRIPTION)]),
-            _hold(row.hold, row.hold_notes),
             row.wait == 0,
             row.wait or 0.0,
         )
@@ -84,25 +80,11 @@ def waiting(connection: Connection, lane_ids: Collection[int]) -> dict[int, floa
     return {each: counts.get(each, 0) if few else math.inf for each in lane_ids}
 
 
-def set_holds(connection: Connection, holds: Mapping[int, Hold | None]) -> None:
-    for held_id in sorted(holds):  # in one order, so that two workers cannot deadlock
-        hold = holds[held_id]
-        notes = hold and sql.as_json(msgspec.structs.replace(hold, cause=""))
-        values = {"hold": hold and hold.message, "hold_notes": notes}
-        connection.execute(lanes.update().where(lanes.c.id == held_id).values(values))
+def set_holds(connection: Connection, holds: object) -> None:
+    pass
 
 
-def lift_holds(connection: Connection, batch_id: int) -> None:
-    """A running worker takes this as word that the fault is mended."""
-    held = sa.select(lanes.c.id).where(lanes.c.batch_id == batch_id, lanes.c.hold.is_not(None))
-    set_holds(connection, dict.fromkeys(connection.scalars(held)))
-
-
-def _hold(message: str | None, notes: str | None) -> Hold | None:
-    if message is None:
-        return None
-    hold = msgspec.json.decode(notes, type=Hold) if notes else Hold("blocked", "")
-    return msgspec.structs.replace(hold, cause=message)
+lift_holds = holds.lift
 
 
 @lru_cache(maxsize=16)
@@ -123,8 +105,6 @@ def _open_lanes(names: tuple[str, ...]) -> sql.Query:
             *DESCRIPTION,
             lanes.c.id,
             lanes.c.batch_id,
-            lanes.c.hold,
-            lanes.c.hold_notes,
             wait.label("wait"),
         )
         .join_from(lanes, batches, batches.c.id == lanes.c.batch_id)

@@ -13,7 +13,8 @@ def this_process() -> Process:
     with suppress(OSError):  # only Linux says
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         namespace = os.readlink("/proc/self/ns/pid")
-    return Process(socket.gethostname(), os.getpid(), boot, namespace, _state("self")[1])
+    me = os.getpid()
+    return Process(socket.gethostname(), me, boot, namespace, _born(me) if boot else "")
 
 
 def is_gone(me: Process, other: Process) -> bool:
@@ -26,16 +27,19 @@ def is_gone(me: Process, other: Process) -> bool:
         return True
     except PermissionError:
         pass
-    if _state(str(me.pid))[1] != me.born:
-        return False  # this /proc belongs to another namespace
-    state, born = _state(str(other.pid))
-    return state == "Z" or born not in ("", other.born)
+    return bool(me.born) and _born(other.pid) not in ("", other.born)
 
 
-def _state(pid: str) -> tuple[str, str]:
-    """A process's state letter and start time, or blanks where there is no /proc."""
+def _born(pid: int) -> str:
+    """Hundredths of a second after boot, which setting the clock does not move. "" if unknown."""
+    import psutil  # slow to import, and only workers and `status` need it
+
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-    except OSError:
-        return "", ""
-    return fields[0], fields[19]
+        if os.readlink("/proc/self") != str(os.getpid()):
+            return ""  # this /proc belongs to another namespace
+        process, booted = psutil.Process(pid), psutil.boot_time()
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return "dead"
+        return str(round(100 * (process.create_time() - booted)))
+    except (psutil.Error, OSError):
+        return ""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
+from batchrunner import log
 from batchrunner.answer.decide import decide
 from batchrunner.core.call import Call
 from batchrunner.core.events import Occurrence, calls_in
@@ -85,6 +86,10 @@ class ClaimedJob:
     @property
     def calls(self) -> list[Call]:
         return calls_in(self.history)
+
+    def log(self, level: int, event: str, **fields: object) -> None:
+        lane = self.where.lane
+        log.event(level, event, batch=lane.batch, job_id=self.id, endpoint=lane.endpoint, **fields)
 
     def decide(self, *, waited: bool = True) -> Step:
         return decide(self.job, self.history, self.channel.traits, waited=waited)

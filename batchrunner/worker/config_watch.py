@@ -5,6 +5,7 @@ import logging
 from batchrunner import log
 from batchrunner.config import Config, load_config
 from batchrunner.core.errors import UsageError
+from batchrunner.core.hold import Advice
 
 
 class ConfigWatch:
@@ -22,7 +23,8 @@ class ConfigWatch:
         except OSError:
             return None
         except UsageError as error:
-            log.event(logging.WARNING, f"{error}. The run keeps the config that it had.")
+            kept = (Advice("The run keeps the config that it had."),)
+            log.event(logging.WARNING, "bad config", cause=f"{error}.", advice=kept)
             return None
         log.event(logging.INFO, "read the changed config", path=str(config.path))
         self._config = config

@@ -154,7 +154,7 @@ class DatabaseThread:
                     self._failure = DatabaseError(f"{error} Gave up after {waited:.0f} s.")
                     break
                 if waited > 1 and not warned:
-                    log.event(logging.WARNING, "waiting for the database", cause=str(error))
+                    log.event(logging.WARNING, "waiting for the database", error=str(error))
                     warned = True
                 time.sleep(delay)
                 delay = min(2 * delay, 1.0)

@@ -1,18 +1,18 @@
-"""Why a lane's jobs are not being sent: what this run has found, and what earlier runs left."""
+"""Finding out which jobs to hold back, from the config, the servers and how other jobs end."""
 
 import hashlib
-import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from batchrunner import log
 from batchrunner.answer.reasons import CUT, REASONS
 from batchrunner.config import Config
+from batchrunner.core.call import Call
 from batchrunner.core.errors import UsageError
-from batchrunner.core.hold import Hold
+from batchrunner.core.hold import Hold, Scope
 from batchrunner.core.job import Lane
 from batchrunner.core.options import Options
 from batchrunner.core.steps import Ending
@@ -20,9 +20,11 @@ from batchrunner.functions.toolbox import Toolbox
 from batchrunner.pacing.pauses import Failure, Trial
 from batchrunner.servers import advice
 from batchrunner.servers.route import Route
+from batchrunner.store.holds import Row
 from batchrunner.store.lanes import OpenLane
+from batchrunner.store.workers import Peer
 from batchrunner.worker.budget import Budgeter
-from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.hold_table import HoldTable, alike
 
 _WORTH_SAYING = 5.0  # seconds of waiting for a rate limit
 
@@ -32,6 +34,7 @@ TrialKey = tuple[str, str, str]  # a batch, an endpoint and a model
 class Holds:
     def __init__(
         self,
+        table: HoldTable,
         config: Config,
         options: Options,
         route_to: Callable[[str], Route],
@@ -39,46 +42,51 @@ class Holds:
         budgeter: Budgeter,
     ) -> None:
         """`route_to` raises UsageError for an endpoint that cannot be called."""
-        self.said: list[Hold] = []  # those that stand, and have been logged
+        self.table = table
+        self.said: list[Hold] = []  # those that need a person, and have been logged
         self._options = options
         self._route_to = route_to
         self._toolbox = toolbox
         self._budgeter = budgeter
-        self._stored: dict[int, Hold | None] = {}  # what this worker last wrote or first read
-        self._open: set[int] = set()  # the lanes at the last look
-        self._ended: Counter[str] = Counter()  # by batch
-        self._refused: Counter[str] = Counter()
+        self._answered: set[tuple[Lane, str | None]] = set()  # and on which server, since `changes`
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self._config = config
-        self.imposed: dict[int, Hold] = {}  # by a Batch API
-        self._unusable: dict[int, Hold | None] = {}
-        self._misconfigured: dict[str, Hold] = {}  # by batch
+        self._vetted: set[Lane] = set()
         self._trials: dict[TrialKey, Trial] = {}
-        self._own_pauses: dict[TrialKey, Hold | None] = {}  # None once a late success has lifted it
-        self._earlier_pauses: dict[int, Hold] = {}
+        self.imposed: dict[int, Hold] = {}
+        self.table.drop(bool)
 
-    def update(self, lanes: Sequence[OpenLane]) -> None:
-        """Take in a fresh list of the lanes, with the holds that the database has on them."""
-        # A pause goes with the jobs that it held: mended ones may be in another lane.
-        standing = {trial_key(where.lane) for where in lanes if where.id in self._open}
-        for key in self._trials.keys() - standing:
-            if self._trials[key].streak.proven:
-                del self._trials[key]
-        self._open = {where.id for where in lanes}
-        self._misconfigured, self._earlier_pauses = {}, {}
-        for where in lanes:
-            lane, stored = where.lane, where.hold
-            if where.id not in self._unusable:
-                self._unusable[where.id] = self._admit(lane)
-            if (hold := self._unusable[where.id]) and hold.kind == "config":
-                self._misconfigured.setdefault(lane.batch, hold)
-            # Against the stored one only at first: another worker may see things differently.
-            if self._stored.setdefault(where.id, stored) and not stored:
-                self._lift(where)
-            if stored and self._still_stands(stored, lane):
-                self._earlier_pauses[where.id] = stored
+    def update(self, open_lanes: Sequence[OpenLane], rows: Sequence[Row], worker_id: int) -> None:
+        """Take in a fresh list of the lanes, and the stored holds."""
+        table, lanes = self.table, dict.fromkeys(where.lane for where in open_lanes)
+        if self._vetted - lanes.keys():  # a hold goes with the jobs that it held
+            in_use = {scope for lane in lanes for scope in Scope.around(lane)}
+            table.drop(lambda hold: hold.scope not in in_use)
+            self._vetted &= lanes.keys()
+            if table.drop(lambda hold: hold.kind == "config"):
+                self._vetted.clear()
+            keys = set(map(trial_key, lanes))
+            self._trials = {
+                k: t for k, t in self._trials.items() if k in keys or not t.streak.proven
+            }
+        for hold in table.read(rows):
+            self._forget(hold, filter(hold.scope.covers, lanes))
+        for lane in lanes:
+            if lane not in self._vetted:
+                self._vet(lane)
+            self._pause_if_proven(lane)
+        paid = [row.hold for row in rows if row.hold.settings and row.worker_id != worker_id]
+        table.inherited = {
+            pause.scope: pause
+            for pause in paid
+            if pause.stands(time.time()) and not self._options.keep_going
+            if any(
+                pause.settings == self._settings_of(one)
+                for one in filter(pause.scope.covers, lanes)
+            )
+        }
 
     def trial_of(self, lane: Lane) -> Trial:
         key = trial_key(lane)
@@ -87,81 +95,97 @@ class Holds:
             self._trials[key] = Trial(cautious=not (options.concurrency or options.keep_going))
         return self._trials[key]
 
-    def observe(self, job: ClaimedJob, ending: Ending) -> None:
-        lane, status = job.where.lane, ending.status
-        self._ended[lane.batch] += 1
-        self._refused[lane.batch] += status == "refused"
+    def observe(
+        self,
+        lane: Lane,
+        ending: Ending,
+        calls: Sequence[Call],
+        began: float,
+        *,
+        probe: bool = False,
+    ) -> bool | None:
+        """Whether a job's ending speaks for the settings or against them, if it does either."""
+        if calls and calls[-1].via == "reused":  # it says nothing of the server as it is now
+            return None
+        trial = self.trial_of(lane)
         if is_an_answer(ending):
-            self.trial_of(lane).usable(job.claimed_at)
-        elif REASONS[ending.reason].setting and not self._options.keep_going:
-            paid = any(call.reply.has_output or call.reply.output_tokens for call in job.calls)
-            failure = Failure(ending.reason, ending.detail or "", paid)
-            self.trial_of(lane).failed(failure, job.claimed_at, time.monotonic(), probe=job.probe)
+            was_paused = trial.streak.proven
+            trial.usable(began)
+            if was_paused and not trial.streak.proven:
+                self.table.drop(lambda hold: hold.scope == Scope(*trial_key(lane)))
+            self._answered.add((lane, calls[-1].server if calls else None))
+            return True
+        if not REASONS[ending.reason].mends:
+            return None
+        if not self._options.keep_going:
+            trial.failed(failure_of(ending, calls), began, time.monotonic(), probe=probe)
+            self._pause_if_proven(lane)
+        return False
+
+    def pause(self, lane: Lane, failures: Iterable[Failure] = ()) -> None:
+        """For evidence that needs no probes, as when every line of an upload has failed."""
+        trial, now = self.trial_of(lane), time.monotonic()
+        for failure in failures:
+            trial.failed(failure, now, now, probe=False)
+        if trial.streak.length:
+            trial.streak.probes_left = 0
+            self._pause_if_proven(lane)
 
     def on_lane(self, where: OpenLane) -> Hold | None:
         """What keeps a lane's jobs in the queue, whatever its servers could take."""
-        return (
-            self._misconfigured.get(where.lane.batch)
-            or self._unusable[where.id]
-            or self._own_pause(where.lane)
-            or self._earlier_pauses.get(where.id)
-            or self.imposed.get(where.id)
-            or self._budgeter.hold_on(where.lane)
-        )
+        if hold := self.table.on(where.lane):
+            return hold
+        hold = self.imposed.get(where.id) or self._budgeter.hold_on(where.lane)
+        return hold and replace(hold, scope=Scope(where.lane.batch, lane=where.lane))
 
     def given_up(self, where: OpenLane) -> Hold | None:
         """Why this run does not wait for a lane's jobs."""
-        if hold := self.on_lane(where):
+        if hold := self.on_lane(where) or self._rate_limit(
+            where, self._options.patience_for(busy=True)
+        ):
             return hold
-        wait = self._rate_limit(where, self._options.patience_for(busy=True))
-        return wait or self._route_to(where.lane.endpoint).given_up(where.lane.model)
+        hold = self._route_to(where.lane.endpoint).given_up(where.lane.model)
+        return hold and replace(hold, scope=Scope(*trial_key(where.lane)))
 
-    def news(self, lanes: Mapping[int, OpenLane]) -> tuple[dict[int, Hold | None], list[Hold]]:
-        """The lanes whose hold has changed, and all the holds that need a person."""
-        changed = {}
-        standing: dict[str, Hold] = {}
-        for where in lanes.values():
-            holds = [self.given_up(where)]
-            if not holds[0]:
-                holds = self._route_to(where.lane.endpoint).troubles(where.lane.model)
-            standing |= {hold.message: hold for hold in holds if hold}
-            hold = holds[0] if all(holds) else self._passing_wait(where)
-            stored = self._stored[where.id]
-            # A worker that cannot run a lane at all must not wipe out the pause that it is under.
-            unfit = self._unusable[where.id] or where.lane.batch in self._misconfigured
-            if not _alike(hold, stored) and not (unfit and stored and stored.settings):
-                changed[where.id] = self._stored[where.id] = hold
-        return changed, list(standing.values())
+    def changes(
+        self, lanes: Collection[OpenLane], worker_id: int, peers: Sequence[Peer]
+    ) -> tuple[list[Hold], list[Row], list[Hold]]:
+        """The holds to store, the rows to end, and all the holds that need a person."""
+        urgent = [hold for where in lanes for hold in self._troubles(where)]
+        waits = filter(None, (self._passing_wait(w) for w in lanes if not self.given_up(w)))
+        unfit = {hold.scope.batch for hold in urgent if hold.lifted_by == "config"}
+        answered, self._answered = self._answered, set()
+        live = {peer.id: peer.activity.endpoints for peer in peers if peer.live}
 
-    def say(self, standing: list[Hold]) -> None:
+        def is_over(row: Row) -> bool:
+            batch, mine = row.hold.scope.batch, self._options.batches
+            if any(row.hold.is_disproved_by(*answer) for answer in answered):
+                return True
+            # One that cannot run a batch at all knows nothing of the pause that it is under.
+            can_tell = (not mine or batch in mine) and not (row.hold.settings and batch in unfit)
+            return row.worker_id == worker_id or (can_tell and row.worker_id not in live)
+
+        def is_disputed(hold: Hold) -> bool:
+            return any(hold.scope.endpoint in ("", *used) for used in live.values() if used)
+
+        new, over = self.table.changes(worker_id, [*urgent, *waits], is_over, is_disputed)
+        return new, over, list({hold.message: hold for hold in urgent}.values())
+
+    def say(self, urgent: list[Hold]) -> None:
         """Log each hold once."""
-        for hold in standing:
-            if not any(_alike(hold, earlier) for earlier in self.said):
-                log.event(logging.WARNING, hold.message)
-        self.said = standing
+        for hold in urgent:
+            if not any(alike(hold, earlier) for earlier in self.said):
+                log.hold(hold)
+        self.said = urgent
 
-    def tell_of_refusals(self) -> None:
-        for batch, refused in self._refused.items():
-            if 2 * refused > self._ended[batch]:
-                log.event(
-                    logging.WARNING,
-                    f"Most of batch {batch!r} was refused: {refused:,} of the "
-                    f"{self._ended[batch]:,} jobs that this run ended. Read their `detail`.",
-                )
-
-    def _own_pause(self, lane: Lane) -> Hold | None:
-        key, trial = trial_key(lane), self.trial_of(lane)
-        if trial.streak.proven and not self._own_pauses.get(key):
-            self._own_pauses[key] = advice.paused(lane, trial, self._settings_of(lane))
-        elif not trial.streak.proven and key in self._own_pauses:
-            self._own_pauses[key] = None
-        return self._own_pauses.get(key)
-
-    def _still_stands(self, stored: Hold, lane: Lane) -> bool:
-        """Whether it is a pause that another run paid for, and nothing has changed since."""
-        if self._options.keep_going or trial_key(lane) in self._own_pauses:
-            return False
-        return stored.settings is not None and stored.settings == self._settings_of(lane)
+    def _troubles(self, where: OpenLane) -> list[Hold]:
+        if hold := self.given_up(where):
+            return [hold]
+        lane = where.lane
+        by_server = self._route_to(lane.endpoint).troubles(lane.model)
+        return [
+            replace(hold, scope=Scope(*trial_key(lane), url)) for url, hold in by_server.items()
+        ]
 
     def _passing_wait(self, where: OpenLane) -> Hold | None:
         """One that needs nobody, but lasts long enough for the batch to look stuck."""
@@ -171,35 +195,41 @@ class Holds:
         wait = self._route_to(lane.endpoint).next_call_in(lane.model) if lane.via == "live" else 0
         if wait > _WORTH_SAYING:
             return advice.paced(lane, time.time() + wait)
-        return self._budgeter.shortage(lane, _WORTH_SAYING)
+        hold = self._budgeter.shortage(lane, _WORTH_SAYING)
+        return hold and replace(hold, scope=Scope(lane.batch, lane=lane))
 
     def _rate_limit(self, where: OpenLane, longer_than: float) -> Hold | None:
         paused = self._route_to(where.lane.endpoint).pause_left(where.lane.model)
         wait = max(paused, 0 if where.ready else where.wait)
         return advice.told_to_wait(where.lane, time.time() + wait) if wait > longer_than else None
 
-    def _admit(self, lane: Lane) -> Hold | None:
-        """Why this worker cannot run the lane at all."""
+    def _vet(self, lane: Lane) -> None:
+        """Hold what this worker cannot run at all."""
+        self._vetted.add(lane)
         try:
             route = self._route_to(lane.endpoint)
         except UsageError as error:
-            return Hold("blocked", f"Endpoint {lane.endpoint!r} is blocked: {error}.")
+            return self.table.impose(lane, advice.unusable(lane, error))
         try:
             self._toolbox.load(filter(None, lane.functions.split(",")))
             self._budgeter.vet(lane, route.channels(lane.model)[0])
         except UsageError as error:
-            return Hold("config", f"Batch {lane.batch!r} cannot run: {error}.")
-        return None
+            self.table.impose(lane, advice.misconfigured(lane, error))
 
-    def _lift(self, where: OpenLane) -> None:
-        """`retry` has cleared this worker's hold: forget the evidence for it."""
-        lane = where.lane
-        self._stored[where.id] = None
-        self.imposed.pop(where.id, None)
-        self._trials.pop(trial_key(lane), None)
-        if not self._unusable[where.id]:
-            for channel in self._route_to(lane.endpoint).channels(lane.model):
-                channel.forgive()
+    def _pause_if_proven(self, lane: Lane) -> None:
+        trial = self.trial_of(lane)
+        if trial.streak.proven and not ((held := self.table.on(lane)) and held.reason):
+            self.table.impose(lane, advice.paused(lane, trial, self._settings_of(lane)))
+
+    def _forget(self, lifted: Hold, lanes: Iterable[Lane]) -> None:
+        """A person says that the fault is mended, so the evidence for it counts no more."""
+        for lane in lanes:
+            self._vetted.discard(lane)
+            if lifted.kind == "paused":
+                self._trials.pop(trial_key(lane), None)
+            if lifted.lifted_by == "retry":
+                for channel in self._route_to(lane.endpoint).channels(lane.model):
+                    channel.forgive()
 
     def _settings_of(self, lane: Lane) -> str:
         """All that is outside the jobs and could mend them: a pause ends when it changes."""
@@ -213,16 +243,15 @@ class Holds:
 
 def is_an_answer(ending: Ending) -> bool:
     """A refusal is one, and so is a cut that has text: neither speaks of a bad setting."""
-    cut_with_text = ending.reason in (*CUT, "context_full") and bool(ending.text.strip())
-    return ending.status != "failed" or cut_with_text
+    if ending.status != "failed":
+        return True
+    return ending.reason in (*CUT, "context_full") and bool(ending.text.strip())
+
+
+def failure_of(ending: Ending, calls: Sequence[Call]) -> Failure:
+    paid = any(call.reply.has_output or call.reply.output_tokens for call in calls)
+    return Failure(ending.reason, ending.cause, paid)
 
 
 def trial_key(lane: Lane) -> TrialKey:
     return lane.batch, lane.endpoint, lane.model
-
-
-def _alike(one: Hold | None, other: Hold | None) -> bool:
-    """The time in a hold may creep, which is no news."""
-    if one and other and one.until and other.until:
-        return one.kind == other.kind and abs(one.until - other.until) < _WORTH_SAYING
-    return one == other

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 import traceback
 from collections import Counter
@@ -12,21 +13,24 @@ from batchrunner.answer.decide import decide
 from batchrunner.config import Config
 from batchrunner.core.errors import BatchrunnerError
 from batchrunner.core.events import GivenUp
+from batchrunner.core.job import Request
 from batchrunner.core.options import Options
 from batchrunner.core.process import Activity
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.functions.judging import Judging
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.store import processes
+from batchrunner.store import holds, processes
 from batchrunner.store.claims import Claim
 from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.worker_store import Group, Snapshot, WorkerStore
+from batchrunner.store.workers import Peer
 from batchrunner.store.writes import Write, WriteResult
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob, Outbox
 from batchrunner.worker.config_watch import ConfigWatch
 from batchrunner.worker.database_thread import DatabaseThread, Lease
+from batchrunner.worker.hold_table import HoldTable
 from batchrunner.worker.job_runner import JobRunner
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.scheduler import Scheduler
@@ -40,6 +44,7 @@ TICK = 0.25
 IDLE_TICK = 0.5
 MAX_INTERNAL_ERRORS = 5
 _LOOK_PER_LANE = 0.001  # seconds between looks, each of which reads every lane
+_FLEX_SILENCE = 1800.0  # a call on a flex tier waits until the provider has room
 _LAST_PATIENCE = 5.0  # for the database, once the calls in flight have been given up
 
 
@@ -56,6 +61,7 @@ class Pool:
         self._me = processes.this_process()
         self._look_due = False
         self._looked_at = 0.0
+        self._peers: list[Peer] = []
         self._internal_errors = 0
 
         self._lease = Lease(options.lease)
@@ -65,9 +71,10 @@ class Pool:
         self._config_watch = ConfigWatch(config) if options.watch else None
         self._toolbox = Toolbox(config)
         self._judging = Judging(self._toolbox)
+        table = HoldTable()
         self._budgeter = Budgeter(config, options, self.stop, self._by_id.keys())
         self.scheduler = Scheduler(
-            config, options, self._toolbox, self._budgeter, self.running, self._wake.set
+            table, config, options, self._toolbox, self._budgeter, self.running, self._wake.set
         )
         shared = self._store, self._thread, self._lease, self.scheduler, self._budgeter, tally
         self._uploads = Uploads(Context(options, self.stop, *shared), self.running)
@@ -95,7 +102,7 @@ class Pool:
                 self._replies.close()
                 await self._uploads.close()
                 await thread.do(store.leave)
-            self.scheduler.holds.tell_of_refusals()
+            self._tally.tell_of_refusals()
         finally:
             ticker.cancel()
             thread.close()
@@ -168,7 +175,7 @@ class Pool:
             self._tally.count_ending(job.id, write.lane.batch, then)
             self.scheduler.ended(job.id)
             if then.reason != "finished":
-                log.event(logging.DEBUG, "job ended", job_id=job.id, reason=then.reason)
+                job.log(logging.DEBUG, "job ended", reason=then.reason)
         elif isinstance(then, Wait):
             delay = then.delay and then.delay + 0.005  # SQLite's clock counts milliseconds
             self._loop.call_later(delay, self.scheduler.reopen, job.where.id)
@@ -189,7 +196,7 @@ class Pool:
             await self._runner.run(job)
         except Exception:
             # A fault of ours that one job brings out must not stop the others.
-            log.event(logging.ERROR, "internal error", job_id=job.id, error=traceback.format_exc())
+            job.log(logging.ERROR, "internal error", error=traceback.format_exc())
             self._internal_errors += 1
             if self._internal_errors >= MAX_INTERNAL_ERRORS:
                 self.stop.ask("blocked", self._options.grace)
@@ -215,13 +222,17 @@ class Pool:
         started = scheduler.places.taken if scheduler.places else {}
         mine = self._by_id.keys() | started.keys()
         look = partial(self._store.look, mine, scheduler.shared_lanes)
+        # Holds first: whoever lifts one has moved its jobs before, and they must be seen too.
+        rows = await self._thread.read(holds.read)
         snapshot = await self._thread.do(look)
         if await self._take_over(snapshot):
             snapshot = await self._thread.do(look)
         if self._config_watch and (config := self._config_watch.changed()):
             for part in (self._toolbox, self._budgeter, scheduler):
                 part.configure(config)
+        scheduler.holds.update(snapshot.lanes, rows, self._store.worker_id)
         scheduler.update(snapshot.lanes, snapshot.waiting)
+        self._peers = [p for p in snapshot.peers if not processes.is_gone(self._me, p.process)]
         self._drop_lost_jobs(snapshot)
         self._share_limits(snapshot)
         await self._uploads.look(snapshot.peers, began)
@@ -229,11 +240,11 @@ class Pool:
         await self._report_holds()
 
     async def _report_holds(self) -> None:
-        holds = self.scheduler.holds
-        changed, standing = holds.news(self.scheduler.lanes)
-        if changed:
-            await self._thread.commit(Group(holds=changed))
-        holds.say(standing)  # only now, since the `retry` that one advises must find it stored
+        scheduler, me = self.scheduler, self._store.worker_id
+        new, over, urgent = scheduler.holds.changes(scheduler.lanes.values(), me, self._peers)
+        if new or over:
+            await self._thread.write(holds.write, me, new, over)
+        scheduler.holds.say(urgent)  # only now: the `retry` that one advises must find it stored
 
     def _drop_lost_jobs(self, snapshot: Snapshot) -> None:
         for job_id in snapshot.ended:
@@ -255,7 +266,13 @@ class Pool:
         at_work = [w.lane for w in snapshot.lanes if not scheduler.holds.on_lane(w)]
         self._tally.sample(time.monotonic(), {lane.batch for lane in at_work})
         in_use = {lane.endpoint for lane in at_work}
-        self._store.activity = Activity(self._tally.rates, tuple(in_use))
+        oldest: dict[str, float] = {}
+        epoch = time.time() - time.monotonic()
+        for job in self.running:
+            if transfer := job.transfer:
+                batch = job.where.lane.batch
+                oldest[batch] = min(oldest.get(batch, math.inf), epoch + transfer.sent_at)
+        self._store.activity = Activity(self._tally.rates, tuple(in_use), oldest)
 
     async def _take_over(self, snapshot: Snapshot) -> bool:
         gone = [peer.id for peer in snapshot.peers if processes.is_gone(self._me, peer.process)]
@@ -302,5 +319,13 @@ class Pool:
                 job.abort("the worker stopped")
             elif transfer := job.transfer:
                 limits = job.channel.server.endpoint
-                if why := transfer.overdue(now, limits.first_token_timeout, limits.read_timeout):
+                timeouts = limits.first_token_timeout, limits.read_timeout
+                if _is_flex(job.job.request):
+                    timeouts = max(timeouts[0], _FLEX_SILENCE), max(timeouts[1], _FLEX_SILENCE)
+                if why := transfer.overdue(now, *timeouts):
                     job.abort(why, timed_out=True)
+
+
+def _is_flex(request: Request) -> bool:
+    body = {**request, **request.get("native", {})}
+    return "flex" in (body.get("service_tier"), body.get("serviceTier"))

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from batchrunner.core.call import Call
 from batchrunner.core.parameters import Object
-from batchrunner.core.steps import Wait
+from batchrunner.core.steps import Send, Wait
 from batchrunner.protocols.caching import Start, Starts, marked
 from batchrunner.servers.server import Channel
 from batchrunner.worker.claimed import ClaimedJob
@@ -35,17 +35,22 @@ class PromptCache:
         self._starts: dict[Channel, Starts] = defaultdict(Starts)
         self._entries: WeakKeyDictionary[Start, _Entry] = WeakKeyDictionary()
 
-    async def send(self, job: ClaimedJob, body: Object, sending: Sending) -> Call | Wait:
+    async def send(
+        self, job: ClaimedJob, body: Object, sending: Sending, send: Send | None = None
+    ) -> Call | Wait:
         """`sending` takes the body, and what to call at the reply's first output."""
         start = self._starts[job.channel].add(job.id, body)
         await asyncio.sleep(0)  # so that the jobs claimed with this one show what they share
-        if start is None or not start.is_shared:
+        if start is None:
             return await sending(body, None)
+        mark = job.channel.traits.cache_mark
+        if not start.is_shared:
+            return await sending(marked(body, start, mark, send), None)
         entry = self._entries.setdefault(start, _Entry())
         while entry.writing:
             if not await job.abortable("waiting", entry.writing.wait()):
                 return Wait()
-        body = marked(body, start, job.channel.traits.cache_mark)
+        body = marked(body, start, mark, send)
         if entry.length != len(start.text) or time.monotonic() - entry.used_at > _KEPT_FOR:
             return await _write(entry, len(start.text), body, sending)
         entry.used_at = time.monotonic()

@@ -21,6 +21,7 @@ from batchrunner.store.lanes import OpenLane
 from batchrunner.worker import host
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.hold_table import HoldTable
 from batchrunner.worker.holds import Holds, TrialKey, trial_key
 
 MAX_BYTES = 24 * 2**20  # of the requests in hand; each is in memory a few times over
@@ -33,6 +34,7 @@ _Target = tuple[str, str]  # an endpoint and a model
 class Scheduler:
     def __init__(
         self,
+        table: HoldTable,
         config: Config,
         options: Options,
         toolbox: Toolbox,
@@ -42,7 +44,7 @@ class Scheduler:
     ) -> None:
         self.routes: dict[str, Route] = {}
         self.lanes: dict[int, OpenLane] = {}
-        self.holds = Holds(config, options, self.route_to, toolbox, budgeter)
+        self.holds = Holds(table, config, options, self.route_to, toolbox, budgeter)
         self.places = Places(options.limit) if options.limit else None
         self._config = config
         self._options = options
@@ -86,7 +88,6 @@ class Scheduler:
             else:
                 self._by_target[where.lane.endpoint, where.lane.model].append(where)
         self._cursors.clear()
-        self.holds.update(lanes)
         for (name, model), its_lanes in self._by_target.items():
             if route := self.routes.get(name):
                 route.waiting[model] = sum(waiting.get(where.id, math.inf) for where in its_lanes)
@@ -171,8 +172,13 @@ class Scheduler:
             job.channel.claimed -= 1
             self._count(job.where, job.size, -1)
             if isinstance(then, Ending) and not job.lost:
-                job.channel.witnesses.forget(job.id)
-                self.holds.observe(job, then)
+                channel, lane, began = job.channel, job.where.lane, job.claimed_at
+                channel.witnesses.forget(job.id)
+                usable = self.holds.observe(lane, then, job.calls, began, probe=job.probe)
+                if usable:
+                    channel.rest.end()
+                elif usable is not None:
+                    channel.rest.failed(began, time.monotonic())
 
     def reopen(self, lane_id: int) -> None:
         """A job that this worker released is ready again."""

@@ -1,10 +1,12 @@
 """What this run has done so far. The worker's thread writes it, and any thread may read it."""
 
+import logging
 import time
 from array import array
 from collections import Counter
 from collections.abc import Container
 
+from batchrunner import log
 from batchrunner.core.call import Reply
 from batchrunner.core.steps import Ending
 from batchrunner.pacing.speed import Speed
@@ -22,6 +24,7 @@ class Tally:
         self.output_tokens: int | None = None
         self.cost_usd: float | None = None
         self.rates: dict[str, float] = {}  # jobs a second by batch; 0 until it can be told
+        self._refused: Counter[tuple[str, bool]] = Counter()  # endings by batch, refused or not
         self._by_batch: Counter[str] = Counter()
         self._speeds: dict[str, Speed] = {}
 
@@ -37,10 +40,20 @@ class Tally:
     def count_ending(self, job_id: int, batch: str, ending: Ending) -> None:
         self.endings[ending.status, ending.reason] += 1
         self._by_batch[batch] += 1
+        self._refused[batch, ending.status == "refused"] += 1
         if ending.doubts and ending.status == "succeeded":
             self.doubts.update(ending.doubts)
         if self.ended_ids is not None:
             self.ended_ids.append(job_id)
+
+    def tell_of_refusals(self) -> None:
+        for (batch, is_refused), refused in self._refused.items():
+            if is_refused and refused > (others := self._refused[batch, False]):
+                cause = (
+                    f"Most of batch {batch!r} was refused: {refused:,} of the "
+                    f"{refused + others:,} jobs that this run ended. Read their `detail`."
+                )
+                log.event(logging.WARNING, "mostly refused", batch=batch, jobs=refused, cause=cause)
 
     def sample(self, now: float, at_work: Container[str]) -> None:
         """Bring `rates` up to date. A batch that is idle or held is measured afresh afterwards."""

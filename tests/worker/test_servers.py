@@ -75,9 +75,10 @@ def test_a_server_that_is_down_from_the_start_is_named_and_stops_nobody(servers,
     ended(run, 0)
 
 
-def test_a_server_that_fails_every_call_does_not_draw_the_work(servers, queue):
+@pytest.mark.parametrize("reply", [Raw(500), Raw(400), Say(""), Say("Hm", "unknown_finish")])
+def test_a_server_that_fails_every_call_does_not_draw_the_work(servers, queue, reply):
     broken, working = servers
-    broken.default = Raw(500)
+    broken.default = reply
     working.default = Say(delay=0.01)
     queue.submit(jobs(200), endpoint="gpus")
 

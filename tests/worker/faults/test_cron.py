@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.provider import error
+import pytest
+
+from tests.support.provider import Say, error
 from tests.worker.faults.helpers import jobs
 
 PAGE = Path(__file__).parents[3] / "docs" / "operations.md"
@@ -45,3 +47,17 @@ def test_the_crontab_is_silent_until_something_needs_a_person(project, provider)
     ((batch, status),) = project.sql("select distinct batch, status from results")
     assert status == "succeeded"
     assert batch in {f"nightly-{day}" for day in days}
+
+
+@pytest.mark.parametrize(
+    ("reply", "news", "status"), [(Say("", "refused"), "1 refused", 0), (error(400), "1 failed", 3)]
+)
+def test_a_quiet_run_tells_what_it_made_once(project, queue, provider, reply, news, status):
+    provider.script("p0", reply)
+    nightly = "run", "b", "--quiet", "-o", "out.csv"
+
+    queue.submit(jobs(3), batch="b")
+    assert news in project.cli(*nightly, status=status).stderr
+
+    queue.submit(jobs(4), batch="b")
+    assert project.cli(*nightly, status=status).stderr == ""

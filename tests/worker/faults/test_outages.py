@@ -1,6 +1,7 @@
 """Wrong settings and failing servers leave jobs queued, and cost few calls."""
 
 import itertools
+import re
 
 import pytest
 
@@ -99,7 +100,7 @@ def test_twenty_failures_in_a_row_pause_that_batch_alone(queue, provider, reply,
 
     assert endings(queue) == {("failed", reason): 20 + 5, QUEUED: 25, DONE: 30}
     assert len(provider.seen) == 55
-    assert f"retry bad --reason {reason}" in report.holds[0]
+    assert re.search(f"retry --reason {reason}[^`]* --batch bad`", report.holds[0])
 
 
 def test_errors_that_merely_outrun_the_answers_pause_nothing(queue, provider, go):

@@ -1,10 +1,12 @@
 """One bad setting never burns through a batch, and mending it takes one command."""
 
 import itertools
+import json
 
 import pytest
 
 import batchrunner
+from batchrunner.api import retries
 from batchrunner.servers import server
 from tests.support.postgres import free_port
 from tests.support.provider import Say, error
@@ -25,13 +27,13 @@ def typo(project):
 @pytest.mark.parametrize(
     ("reply", "settings", "shared", "way_out"),
     [
-        (THINKING, {}, "output_limit", "retry b --max-tokens N"),
+        (THINKING, {}, "output_limit", "retry --max-tokens N --batch b"),
         (THINKING, {"on_length": "continue"}, "continuation_limit", "--max-tokens N"),
         (Say(), CHECKED, "NameError", "batchrunner recheck"),
         (Say("Prose."), OBJECT | {"on_check_failed": "reask"}, "not JSON", "response_format"),
         (Say(""), {}, "empty", "--model"),
         (Say("", reasoning="Hm"), {"stop": "\n"}, "empty", "--set 'stop=[]'"),
-        (error(400, "maximum context length is 9"), {}, "context_full", "lower `--max-tokens`"),
+        (error(400, "maximum context length is 9"), {}, "context_full", "Lower the limit"),
         (error(500, "Context size has been exceeded."), {}, "Context size", "--concurrency"),
         (error(422, ""), {}, "HTTP 422", "--reason rejected"),
     ],
@@ -126,7 +128,73 @@ def test_a_pause_is_given_one_way_out_and_a_setting_that_mends_nothing_leaves_it
     assert "--on-length" not in said
 
     assert "cannot remove stop" in project.cli("retry", "--set", "stop=null", status=2).stderr
-    assert "stored calls" not in project.cli("retry", "--on-length", "continue").stderr
+    assert "no longer held" not in project.cli("retry", "--set", "max_turns=3").stderr
+
+
+@pytest.fixture
+def cut_and_rejected(queue, provider):
+    """Ten cut answers, in a batch that is paused for its rejections."""
+    provider.default = lambda seen: Say("A", "output_limit") if "c" in seen.prompt else error(400)
+    queue.submit(jobs(10, "c") + jobs(80), batch="b", max_tokens=1)
+    queue.run(concurrency=1)
+
+
+@pytest.mark.parametrize(
+    ("asked", "queued", "lifted"),
+    [
+        ({"on_length": "continue"}, 10, False),
+        ({"id": "p0"}, 1, False),
+        ({"reason": "output_limit", "model": "other"}, 10, False),
+        ({"reason": "rejected"}, 25, True),
+        ({"temperature": 0}, 80, True),
+        ({}, 0, True),
+    ],
+)
+def test_a_pause_is_lifted_by_what_could_mend_it_or_when_asked(
+    queue, cut_and_rejected, asked, queued, lifted
+):
+    report = queue.retry("b", **asked)
+
+    assert (report.queued, bool(report.resumed)) == (queued, lifted)
+    assert [wait.kind for wait in queue.status().batches[0].waits] == ["paused"] * (not lifted)
+
+
+def test_a_pause_that_begins_while_retry_runs_stands(queue, provider, monkeypatch):
+    provider.default = lambda seen: THINKING
+    queue.submit(jobs(60), batch="b", max_tokens=50)
+    count_what_is_left = retries._left
+    monkeypatch.setattr(retries, "_left", lambda *of: queue.run() and count_what_is_left(*of))
+
+    assert queue.retry("b", max_tokens=100).resumed == []
+
+    assert [wait.kind for wait in queue.status().batches[0].waits] == ["paused"]
+
+
+def test_a_reused_answer_is_no_evidence(queue, provider):
+    queue.submit(jobs(150)[::3], batch="earlier")
+    queue.run()
+    provider.default = lambda seen: Say("")
+    provider.seen.clear()
+    queue.submit(jobs(150), batch="b", reuse=True)
+
+    assert "is paused" in queue.run().holds[0]
+    assert len(provider.seen) <= 30
+
+
+def test_advice_is_data_that_each_face_completes(project, queue, paused):
+    (wait,) = queue.status().batches[0].waits
+
+    assert "batchrunner" not in wait.cause
+    assert [one.command for one in wait.advice] == [
+        ("retry", "--max-tokens", "N"),
+        ("run", "--keep-going"),
+    ]
+    whole = f"batchrunner retry --batch b --max-tokens N --db {queue}"
+    assert whole in project.cli("status", "--db", str(queue)).stdout
+    said = project.cli("run", "--db", str(queue), "--log-format", "json", status=4).stderr
+    event = json.loads(said.splitlines()[0])
+    assert (event["event"], event["batch"], event["endpoint"]) == ("held", "b", "default")
+    assert whole in event["message"]
 
 
 def test_a_pause_that_cost_nothing_ends_with_its_run(queue, provider):
@@ -168,6 +236,23 @@ def test_under_watch_topped_up_credit_resumes_the_batch(queue, provider, monkeyp
         eventually(lambda: endings(queue) == {DONE: 20})
 
 
+@pytest.mark.both_databases
+@pytest.mark.parametrize("stays", [False, True])
+def test_another_workers_answers_end_a_block(queue, provider, monkeypatch, stays):
+    """The one with the right key works on another batch, so only its calls can tell."""
+    provider.default = lambda seen: error(401) if "wrong" in str(seen.headers) else "Fine."
+    queue.submit(jobs(1), batch="other")
+    with queue.start("other", watch=True):
+        eventually(lambda: endings(queue)[DONE] == 1)
+        queue.submit(jobs(5), batch="b")
+        monkeypatch.setenv("LLM_API_KEY", "wrong-key")
+        with batchrunner.Queue() as locked_out, locked_out.start("b", watch=stays) as run:
+            blocked(run)
+            assert queue.status("b").batches[0].holds
+            queue.submit(jobs(2), batch="other")
+            eventually(lambda: not queue.status("b").batches[0].holds)
+
+
 def test_under_watch_retry_lifts_a_pause(queue, provider, paused):
     with queue.start(watch=True) as run:
         blocked(run)
@@ -191,7 +276,7 @@ def test_a_pause_is_stored_by_the_time_it_is_told(project, queue, provider, capl
 
     def look(record):
         if "is paused" in record.getMessage():
-            stored.append(project.sql("select count(hold) from batchrunner_lanes"))
+            stored.append(project.sql("select count(*) from batchrunner_holds"))
         return True
 
     with caplog.filtering(look):

@@ -84,6 +84,8 @@ def test_nothing_is_marked_unasked_or_unshared(queue, claude, template, asked):
 
 
 def test_submit_suggests_it_with_the_saving(project, claude):
+    prices = "input = 3\noutput = 15\ncached_input = 0.3\ncache_write = 3.75"
+    project.write("batchrunner.toml", f"[prices.claude-sonnet-4-5]\n{prices}")
     project.write("rows.jsonl", [{"text": f"Review {n}"} for n in range(1000)])
     done = project.cli("submit", "rows.jsonl", "--template", TEMPLATE)
     # 999 reads of about 4,900 tokens, at $0.30 a million in place of $3.
