@@ -1,4 +1,4 @@
-"""What `submit` stores of a long start that rows share, and how it refuses runaway input."""
+"""`submit`: shared starts, runaway input, a batch that is synced, and whole documents."""
 
 import gzip
 import os
@@ -53,3 +53,50 @@ def refusals(rig):
         submit = [COMMAND, "submit", *arguments, "--endpoint", "short"]
         timing = rig.time("sh", "-c", '"$@"; test $? = 2', "sh", *submit)
         yield f"refuse {what}", f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB"
+
+
+def sync(rig):
+    """SYNC_ROWS=100000 makes it quicker."""
+    count = int(os.environ.get("SYNC_ROWS", 1_000_000))
+    shifted = rig.folder / "shifted.jsonl"
+    with rig.jobs(count).open() as rows, shifted.open("w") as file:
+        file.write('{"id": "new", "prompt": "A new first row."}\n')
+        next(rows)
+        next(rows)
+        file.writelines(rows)
+    for engine in ("SQLite", "Postgres"):
+        db = rig.database(engine)
+        flags = ["--db", db, "--endpoint", "short", "--max-tokens", 500, "--batch", "bench"]
+        for what, arguments in {
+            "a first submit": [rig.jobs(count)],
+            "the same again": [rig.jobs(count)],
+            "the same with --sync": [rig.jobs(count), "--sync"],
+            "--sync after an edit that moves every row": [shifted, "--sync"],
+        }.items():
+            timing = rig.time(COMMAND, "submit", *arguments, *flags)
+            figures = f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB"
+            yield f"{count:,} rows on {engine}: {what}", figures
+
+
+def documents(rig):
+    """Folders of Markdown in parts of 6,000 characters: split, run, put together and gathered."""
+    for count, size in ((1_000, 20_000), (10_000, 20_000), (1, 50_000_000)):
+        (folder := rig.folder / f"documents-{count}").mkdir()
+        for number in range(count):
+            with (folder / f"{number}.md").open("w") as file:
+                for line in range(size // 500):
+                    heading = f"## Section {line}\n\n" * (line % 20 == 0)
+                    file.write(f"{heading}{f'Line {line} of {number} says little. ' * 25:.497}\n\n")
+        at = ["--db", db := rig.database("SQLite")]
+        asking = [*at, "--endpoint", "short", "--max-tokens", 500, "--template"]
+        splitting = ["submit", folder, "--batch", "bench", "--split", 6000, *asking, "{{ text }}"]
+        gathering = ["submit", "--from", "bench", "--gather", "--batch", "all", *asking]
+        timings = {
+            "split": rig.time(COMMAND, *splitting),
+            "run": rig.run(db),
+            "sync": rig.time(COMMAND, *splitting, "--sync"),
+            "export": rig.time(COMMAND, "export", "bench", *at, "-o", f"out-{count}/"),
+            "gather": rig.time(COMMAND, *gathering, "{{ output }}"),
+        }
+        figures = (f"{what} {t.seconds:.1f} s, {t.megabytes:.0f} MB" for what, t in timings.items())
+        yield f"{count:,} documents of {size / 1e6:g} MB", "; ".join(figures)

@@ -21,10 +21,12 @@ from batchrunner.intake import derived_rows
 from batchrunner.intake.conflicts import Rules
 from batchrunner.intake.dividing import Splitter
 from batchrunner.intake.drafting import Drafter
+from batchrunner.intake.formats.frames import is_frame
 from batchrunner.intake.queuing import Queuing
 from batchrunner.intake.report import SubmitReport
+from batchrunner.intake.rows import Reading
 from batchrunner.intake.shaping import Shape, Shaper
-from batchrunner.intake.sources import Reading, sources_of
+from batchrunner.intake.sources import sources_of
 from batchrunner.intake.submission import Submission
 from batchrunner.intake.variants import variants_of
 from batchrunner.store import intake, migrate, reads
@@ -33,9 +35,10 @@ from batchrunner.store.spool import Spool
 
 
 class Frame(Protocol):
-    """A pandas DataFrame."""
+    """A table of pandas, polars, Arrow or the like."""
 
-    def itertuples(self) -> Iterable[Any]: ...
+    @property
+    def columns(self) -> Any: ...
 
 
 class Submitting(Base):
@@ -94,7 +97,6 @@ class Submitting(Base):
             raise UsageError("--split-field needs --split N, the most characters in a part.")
         endpoints, models = (listed(keys.pop(key, None)) for key in ("endpoint", "model"))
         variants = variants_of(endpoints, models, repeat)
-        self._models.remember(keys.get("schema"))
         given = settings_in(keys | variants.shared)
         shape = Shape(
             template=template,
@@ -152,7 +154,14 @@ class Submitting(Base):
                 progress(submission.rows)
             submission.finish(sample, names if allow_empty else (), gathered=gather)
             queuing = Queuing(self._database, self._config, drafter, submission, rules)
-            return queuing.rehearse() if dry_run else queuing.queue(track=track)
+            if dry_run:
+                return queuing.rehearse()
+            report = queuing.queue(track=track or is_frame(jobs))
+        if is_frame(jobs):
+            from batchrunner.api import frames  # narwhals is slow to import
+
+            frames.remember(self._database, jobs, report, id_field)
+        return report
 
     def _earlier(self, from_batch: str, into: str | None) -> reads.Batch:
         if into in (None, batch_name(from_batch)):

@@ -171,7 +171,7 @@ def submit(
     if report.first_request:
         console.json(report.first_request)
     if plan and not how["dry_run"]:
-        run.work(shell, report.batches, plan)
+        run.work(shell, report.batches, plan, report.job_ids if plan.output else None)
 
 
 def _skipped(report: SubmitReport) -> list[Line]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 Span = tuple[int, int]
 
 _WINDOW = 40  # parts. The splitter takes the square of the length of a text that has no breaks.
+_SCRAP = 5  # a part this many times shorter than it may be
 _OPENING = 32  # characters by which an old part is looked for; a shorter one could be anywhere
 _NEAREST = 8  # old parts that are tried at a place
 _NEAR = 200  # characters of white space that tell what kind of break it is
@@ -120,8 +121,21 @@ def _split(text: str, stretch: Span, size: int, outline: Outline) -> Iterator[Sp
         cuts = [at, *(n for n in accumulate(lengths, initial=at - len(opener)) if n > at)]
         if stop < end:
             del cuts[-2:]  # these two might have ended otherwise, had the splitter seen more
-        yield from pairwise(cuts)
+        yield from pairwise(_without_scraps(cuts, size))
         at = cuts[-1]
+
+
+def _without_scraps(cuts: list[int], size: int) -> list[int]:
+    """A lone heading or the like joins the part after it, or else the one before, if it fits."""
+    kept = cuts[:1]
+    for index, at in enumerate(cuts[1:], 1):
+        is_scrap = (at - kept[-1]) * _SCRAP <= size
+        if is_scrap and index + 1 < len(cuts) and cuts[index + 1] - kept[-1] <= size:
+            continue
+        if is_scrap and len(kept) > 1 and at - kept[-2] <= size:
+            kept.pop()
+        kept.append(at)
+    return kept
 
 
 def _without_blanks(text: str, spans: list[Span], size: int) -> list[Span]:

@@ -16,7 +16,8 @@ from batchrunner.intake import cutting
 from batchrunner.intake.columns import NOTHING, column_named, is_blank, no_field, structure_in
 from batchrunner.intake.cutting import Old, Outline, Span
 from batchrunner.intake.derived_rows import Derived, column_for, json_or_none, newest
-from batchrunner.intake.rows import CommonFault, FatalFault, Record, Source
+from batchrunner.intake.problems import CommonFault, FatalFault
+from batchrunner.intake.rows import Record, Source
 from batchrunner.store import origins
 from batchrunner.store.database import Database
 
@@ -119,7 +120,8 @@ class Splitter:
             raise CommonFault(f"{no_field(record.fields, self._field)}; --split needs it")
         if type(text) is not str:
             raise CommonFault(f"the field {column!r} is not text: name another with --split-field")
-        for name in self._used & {"part", "parts", "headings", "before"}:
+        was_split = isinstance(record, Derived) and any(p.split for p in record.origin.parts)
+        for name in () if was_split else self._used & {"part", "parts", "headings", "before"}:
             if theirs := column_named(record.fields, name):
                 raise CommonFault(f"{name!r} could be the field {theirs!r} or --split's: rename it")
         return column, text

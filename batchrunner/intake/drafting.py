@@ -21,7 +21,7 @@ from batchrunner.intake.variants import Variants
 from batchrunner.protocols import Protocol, protocol_named
 
 _TEXT = ("prompt", "messages", "system")
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=str).encode  # for `columns.NOTHING`
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Lane
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
-from batchrunner.intake.targets import target_of
+from batchrunner.intake.estimate import target_of
 from batchrunner.protocols.request_key import request_keys, server_of
 from batchrunner.store import reuse
 from batchrunner.store.claims import job_from, policy_from

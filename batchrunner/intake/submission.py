@@ -12,9 +12,9 @@ from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.intake.derived_rows import Derived
 from batchrunner.intake.dividing import Splitter, items_in
 from batchrunner.intake.drafting import Drafter
-from batchrunner.intake.problems import Problems
+from batchrunner.intake.problems import BadRow, Problems
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.rows import BadRow, Record, Source
+from batchrunner.intake.rows import Record, Source
 from batchrunner.intake.sampling import Sample
 from batchrunner.intake.shaping import Shaper, hashed_id
 from batchrunner.intake.variants import Variants

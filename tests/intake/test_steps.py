@@ -158,3 +158,74 @@ def test_a_quiet_night_passes_through_every_step(project, provider):
     project.cli("submit", "tonight.csv", "--allow-empty", "--run", "-o", "out.csv")
     step = ["--from", "tonight", "--batch", "next", "--template", "{{ output }}"]
     assert "Added 0 jobs" in project.cli("submit", *step, "--allow-empty", "--run").stderr
+
+
+@both
+def test_an_answers_field_displaces_no_other(queue, provider, stored):
+    provider.default = lambda seen: '{"answer": "4", "output": "o", "list": [1], "new": true}'
+    row = {"id": "a", "question": "2+2", "answer": "four", "list": [8, 9], "prompt": "mine"}
+    queue.submit([row], batch="first", template="{{ question }}")
+    queue.run()
+
+    def step(template, **how):
+        queue.submit(from_batch="first", batch=template[3:-3], template=template, **how)
+        return stored("prompt", template[3:-3])
+
+    assert step("{{ input.answer ~ answer.answer ~ answer.output }}") == ["four4o"]
+    assert step("{{ input.prompt ~ prompt }}") == ["mine2+2"]
+    assert step("{{ item }}", each="input.list") == ["8", "9"]
+    assert step("{{ item + 1 }}", each="answer.list") == ["2"]
+    step("{{ new }}")
+    own = {"question": "2+2", "answer": "four", "list": [8, 9], "input.prompt": "mine"}
+    said = {"answer.answer": "4", "answer.output": "o", "answer.list": [1], "new": True}
+    assert stored("metadata", "new") == [own | said]
+    for name in ("answer", "output"):
+        with pytest.raises(InputError, match=rf"input\.{name} .*answer\.{name} "):
+            step(f"{{{{ {name} }}}}")
+    with pytest.raises(InputError, match=r"input\.list or answer\.list"):
+        step("{{ item }}", each="list")
+
+
+@pytest.fixture
+def follow(queue, topics):
+    def step(source="topics", **how):
+        how = {"each": "questions", "template": "{{ item }}"} | how
+        report = queue.submit(from_batch=source, batch="next", **how)
+        queue.run()
+        jobs = queue.results("next", status="succeeded")
+        return report.withdrawn, [job["custom_id"] for job in jobs]
+
+    assert step() == (0, ["sea/1", "sea/2", "sky/1"])
+    return step
+
+
+@both
+def test_a_step_loses_the_jobs_of_an_answer_that_is_gone_until_it_is_back(queue, provider, follow):
+    def source(rows, **how):
+        queue.submit(rows, batch="topics", template="On {{ topic }}", **how)
+        queue.run("topics")
+
+    provider.script("On war", Say("No.", "refused", refusal="No."))
+    source([{"id": "sea", "topic": "war"}], on_conflict="replace")
+    assert follow() == (2, ["sky/1"])
+    source([], sync=True, allow_empty=True)
+    assert follow() == (1, [])
+    source(TOPICS)
+    assert follow() == (0, ["sea/1", "sea/2", "sky/1"])
+    assert [seen.prompt for seen in provider.seen[5:]] == ["On war", "On tides"]
+
+
+@both
+def test_a_deleted_source_withdraws_nothing_until_it_is_asked_anew(queue, provider, follow):
+    queue.delete("topics")
+    provider.script("Of tides", '{"questions": ["When?"]}')
+    queue.submit(TOPICS[:1], batch="topics", template="Of {{ topic }}")
+    queue.run()
+    assert follow() == (1, ["sea/1", "sky/1"])
+    assert len(provider.seen) == 6
+
+
+def test_a_step_leaves_the_jobs_of_other_inputs_alone_unless_it_is_to_sync(queue, follow):
+    queue.submit([{"id": "own", "prompt": "p"}], batch="next")
+    assert follow() == (0, ["sea/1", "sea/2", "sky/1", "own"])
+    assert follow(sync=True) == (1, ["sea/1", "sea/2", "sky/1"])

@@ -134,8 +134,8 @@ def test_a_dry_run_bounds_the_cost_and_creates_no_database(queue, db):
     assert most() == (None, None)
     assert most(max_tokens=100, model="unpriced") == (100, None)
     assert most(max_tokens=100, repeat=2) == pytest.approx((200, 0.2))
-    assert most(max_tokens=100, on_length="expand") == pytest.approx((700, 0.7))
-    assert most(max_tokens=100, on_length="continue")[0] == 700 + 8 * (
+    assert most(max_tokens=100, on_length="expand") == pytest.approx((500, 0.5))
+    assert most(max_tokens=100, on_length="continue")[0] == 500 + 8 * (
         400 + 300 + 200
     )  # the longest quote
     assert not Path(db).exists()
