@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +25,8 @@ _ROLES = {"human": "user"} | dict.fromkeys(
 _TEXT_KEYS = ("id", "prompt", "system", "user")
 _WHOLE_NUMBERS = ("max_tokens", "seed", "priority")
 _LONGEST_LITERAL = 2**20  # Python's parser takes a hundred times the text in memory
-_THOUSANDS = re.compile(r"-?\d{1,3}([., ]\d{3})+")
+_NO_NUMBER = ("NaN", "nan", "NA", "inf", "Inf", "Infinity")
+THOUSANDS = re.compile(r"-?\d{1,3}([., ]\d{3})+")
 _DECIMAL_COMMA = re.compile(r"-?\d,\d\d?")
 # A name in braces, as Python's `format` takes it, unless they are those of a LaTeX command.
 _IN_BRACES = re.compile(
@@ -41,6 +43,11 @@ NOTHING = _Nothing()
 
 def is_blank(value: Any) -> bool:
     return value is None or (type(value) is str and not value.strip())
+
+
+def is_no_number(cell: Any) -> bool:
+    """Whether it is what Python or R writes in a column of numbers that has a gap."""
+    return type(cell) is str and cell.strip().lstrip("-") in _NO_NUMBER
 
 
 def column_named(row: Mapping[str, Any], name: str) -> str | None:
@@ -181,8 +188,11 @@ def _from_cell(key: str | None, value: Any) -> Any:
         return value if key == "prompt" else None
     if key in _TEXT_KEYS:
         return value
-    spelled = value.strip()
-    if key in _WHOLE_NUMBERS and _THOUSANDS.fullmatch(spelled):
+    if (spelled := value.strip()).isdecimal():
+        spelled = unicodedata.normalize("NFKC", spelled)  # as a CJK keyboard types digits
+    if is_no_number(spelled):
+        return None
+    if key in _WHOLE_NUMBERS and THOUSANDS.fullmatch(spelled):
         raise UsageError(f"bad {key}: {spelled!r} could be thousands: write it with digits alone")
     if _DECIMAL_COMMA.fullmatch(spelled):
         spelled = spelled.replace(",", ".")

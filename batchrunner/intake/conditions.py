@@ -13,7 +13,7 @@ from jinja2.visitor import NodeTransformer
 
 from batchrunner.core.errors import UsageError
 from batchrunner.intake import sandbox
-from batchrunner.intake.columns import is_blank, structure_in
+from batchrunner.intake.columns import THOUSANDS, is_blank, is_no_number, structure_in
 from batchrunner.intake.templates import Template
 
 _WHOLE = re.compile(r"[-+]?\d{1,100}")
@@ -128,12 +128,15 @@ def _compares(left: Any, how: str, right: Any, quoted: bool) -> bool:
         spelled = _spelled(left), _spelled(right)
         if not any(isinstance(one, str) for one in spelled):
             left, right = spelled
-    if how not in _ORDERS:
-        return bool(left == right) == (how == "eq")
     if isinstance(left, str) != isinstance(right, str):
         text = left if isinstance(left, str) else right
-        raise ValueError(f"{text[:60]!r} is not a number: mend it, or leave it out with !=")
-    return _ORDERS[how](left, right)
+        if is_no_number(text):
+            return how == "ne"
+        if THOUSANDS.fullmatch(text.strip()) and not quoted:
+            raise ValueError(f"{text!r} could be thousands: write it with digits alone")
+        if how in _ORDERS:
+            raise ValueError(f"{text[:60]!r} is not a number: mend it, or leave it out with !=")
+    return _ORDERS[how](left, right) if how in _ORDERS else bool(left == right) == (how == "eq")
 
 
 def _is_in(one: Any, many: Any, quoted: bool) -> bool:

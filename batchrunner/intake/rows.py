@@ -23,6 +23,7 @@ FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "lines")
 MAX_ROW_SIZE = 64 * 2**20
 MAX_NESTING = 100
 MAX_PACKING = 500  # how many times its size a file may unpack to
+FENCE = "```"  # around a table or JSON lines that were copied from a chat
 
 TOO_LONG = f"the row is over the limit of {MAX_ROW_SIZE >> 20} MiB: shorten it"
 TOO_DEEP = f"the row is nested more than {MAX_NESTING} deep: flatten it"

@@ -29,6 +29,8 @@ SAVED = {
     "titled.csv": f"My prompts\n,,\n{CSV},,\n\n".encode(),
     "semi.csv": 'Prompt ;Max Tokens;code\n"Café,\n\u2028then";5;007\nTwo;;1,5'.encode(),
     "tabs.tsv": 'prompt\tmax_tokens\tcode\n"Café,\n\u2028then"\t5\t007\nTwo\t\t1,5\n'.encode(),
+    "fenced.csv": f"```csv\n{CSV}```\n".encode(),
+    "fenced.jsonl": f"```jsonl\n{JSONL}```\n".encode(),
     "windows.jsonl": JSONL.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "packed.jsonl.gz": gzip.compress(JSONL.encode()),
     "array.json": json.dumps(ROWS, indent=2).encode(),
@@ -74,6 +76,12 @@ def test_cells_under_our_keys_are_parsed_and_long_text_is_kept(queue, stored):
     assert stored("prompt") == [long, "é"]
     assert (first["stop"], first["temperature"], first["logprobs"]) == (["a"], 0.5, True)
     assert (second["stop"], "temperature" in second) == ("1", False)
+
+
+def test_a_gap_among_numbers_sets_nothing_however_it_is_spelled(queue, stored):
+    Path("a.csv").write_text("prompt,max_tokens\na,NaN\nb,NA\nc,\uff15\uff10\n")
+    queue.submit("a.csv")
+    assert [request.get("max_tokens") for request in stored("request")] == [None, None, 50]
 
 
 def test_a_numbers_spelling_does_not_change_the_id(queue):

@@ -151,7 +151,7 @@ GRADED = [
     {"id": "a", "grade": "10", "code": "007", "done": "TRUE", "tags": '["x"]', "by": {"age": 3}},
     {"id": "b", "grade": 4, "code": "7", "done": "false", "tags": ["xy"], "limit": "30"},
     {"id": "c", "grade": "4,5", "code": "x7", "done": "0", "tags": [], "limit": "4"},
-    {"id": "d", "grade": "", "code": None},
+    {"id": "d", "grade": "", "code": None, "limit": "NaN", "sum": "1,200"},
 ]
 
 
@@ -162,6 +162,7 @@ GRADED = [
         ("{{ 4 < grade <= 10 }}", "ac"),
         ("grade * 2 == 20", "a"),
         ("grade < limit", "b"),
+        ("limit > 3", "bc"),
         ("grade in [4, 10]", "ab"),
         ("grade == '4'", "b"),
         ("grade != 4", "acd"),
@@ -190,6 +191,7 @@ def test_where_compares_cells_as_what_they_spell(queue, stored, where, ids):
         ("by.aeg != 1 and by", "no row has the field"),
         ("code == x7", "put it in quotes"),
         ("code < 9", "row 3: .*'x7' is not a number"),
+        ("sum == 1200", "could be thousands"),
         ("grade = 4", "--where cannot be read"),
         ("'grade < 5'", "uses no field"),
     ],

@@ -9,6 +9,7 @@ from typing import TextIO
 from batchrunner.core.errors import UsageError
 from batchrunner.core.text import one_line, storable
 from batchrunner.intake.rows import (
+    FENCE,
     MAX_NESTING,
     MAX_ROW_SIZE,
     NOT_TEXT,
@@ -76,7 +77,7 @@ def _lines(source: Source, text: TextIO, number: int, line: str) -> Iterator[_Li
     while line:
         if len(line) > MAX_ROW_SIZE:  # there may be no end to it, so it cannot be skipped
             raise UsageError(f"{source.at(number)}: {TOO_LONG}")
-        if line := line.strip(_BLANK):
+        if (line := line.strip(_BLANK)) and not line.startswith(FENCE):
             yield number, line
         number, line = number + 1, text.readline(MAX_ROW_SIZE + 1)
 

@@ -8,7 +8,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.parameters import plain_name
 from batchrunner.core.text import one_line
-from batchrunner.intake.rows import TOO_WIDE, Row, Source
+from batchrunner.intake.rows import FENCE, TOO_WIDE, Row, Source
 
 HEAD_ROWS = 50  # the header is looked for among this many
 
@@ -49,6 +49,8 @@ def rows_under(
         cells = cells if len(cells) == len(keys) else _trimmed(cells)
         if all(map(_blank, cells)) or (cells == names and len(names) > 1):
             continue  # files that were joined end to end repeat their header
+        if cells == [FENCE]:
+            continue
         if len(cells) > len(keys):
             advice = "name every column, and put a cell that holds the separator in double quotes"
             yield number, UsageError(f"{len(cells)} cells under {len(keys)} columns: {advice}")
