@@ -28,9 +28,8 @@ from batchrunner.core.job import Job, Lane, Reason
 from batchrunner.exports import escalation as rule
 from batchrunner.exports.scores import gist
 from batchrunner.intake.drafting import Drafter
-from batchrunner.intake.estimate import Estimate
+from batchrunner.intake.estimate import Estimate, target_of
 from batchrunner.intake.report import SubmitReport
-from batchrunner.intake.targets import target_of
 from batchrunner.money.prices import Prices
 from batchrunner.store import escalations as store
 from batchrunner.store import reads, retries, sql, totals

@@ -21,7 +21,8 @@ from batchrunner.core.events import calls_in
 from batchrunner.exports import destination, documents, files, lines, openai
 from batchrunner.exports.columns import WHERE_USED, Expander, Row
 from batchrunner.exports.table import Table
-from batchrunner.intake.sources import Reading, sources_of
+from batchrunner.intake.rows import Reading
+from batchrunner.intake.sources import sources_of
 from batchrunner.store import events, input_rows, reads, totals
 
 T = TypeVar("T")
