@@ -16,6 +16,7 @@ import click
 from batchrunner import BatchrunnerError, UsageError
 from batchrunner.cli import (
     compare,
+    escalate,
     export,
     manage,
     recheck,
@@ -45,6 +46,7 @@ review.review.add_command(review_import.import_)
         show.show,
         export.export,
         compare.compare,
+        escalate.escalate,
         retry.retry,
         recheck.recheck,
         review.review,
