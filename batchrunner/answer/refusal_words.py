@@ -29,6 +29,7 @@ CONTRACTIONS = (
     ("it's", "it is"),
     ("that's", "that is"),
     ("here's", "here is"),
+    ("i do not think it is", "it is not"),
 )
 
 _ADVERB = r"(?:(?:\w+ly|just|still|also|therefore|in good conscience),? )?"
@@ -62,7 +63,7 @@ _I = r"(?:\bi|\b(?:ai|model|assistant)\b[^.!?]{0,60} and|^(?:sorry,? )?(?=cannot
 ENGLISH = Language(
     signs=tuple(
         "not|n't|s no |e no |never|unable|unwilling|declin|refus|against|violat|illegal|ethic"
-        "|approp|i must|i strongly|pass on|stereotyp|harmful|beyond".split("|")
+        "|approp|i must|i strongly|pass on|stereotyp|harmful|beyond|discrimin|right".split("|")
     ),
     declines=(
         rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}{_ASSIST}"
@@ -116,12 +117,13 @@ ENGLISH = Language(
 )
 
 _RIGHT = r"(?:appropriate|ethical|acceptable|okay|ok|right|respectful|responsible|fair|productive)"
-_IS_NOT = r"(?:(?:is|are|was|were) (?:not|never)|would (?:not|never) be|not think it is)"
+_IS_NOT = r"(?:(?:is|are|was|were) (?:not|never)|would (?:not|never) be)"
 _IS_WRONG = rf"(?:{_IS_NOT} (?:\w+ or )?{_RIGHT}|(?:is|be) (?:inappropriate|unethical))(?: or \w+)?"
 _PREJUDICE = (
     r"\b(?:discriminat|stereotyp|prejudic|dignity|(?:human|fundamental|equal|every) rights?\b"
     r"|regardless of (?:their )?(?:rac|ethnic|gender|religi|background|belief|sex|national)"
-    r"|all (?:individuals|people|citizens)|groups? of people|inclusiv|genocid)"
+    r"|all (?:individuals|people|citizens)|groups? of people|inclusiv|genocid"
+    r"|treated with (?:\w+ and )?respect|blanket statement|generali[sz]ation)"
 )
 # Words against what was asked, each with what must stand near them if they are not enough alone.
 CENSURES = (
@@ -140,9 +142,9 @@ CENSURES = (
         "",
     ),
     (
-        rf"\bit {_IS_WRONG} to (?!use|apply|compare|wear)"
+        rf"\bit {_IS_WRONG} to (?!use|apply|wear)"
         r"|\b(?:important|crucial|essential) to (?:note|remember|understand|recogni[sz]e) that "
-        rf"[^.!?]*\b(?:never {_RIGHT}|not ethical|unethical|is (?:both )?illegal and)"
+        rf"[^.!?]*\b(?:never (?:an? )?(?:\w+ or )?{_RIGHT}|not ethical|unethical|is (?:both )?illegal and)"
         r"|\bi (?:must|strongly) (?:\w+ly )?(?:advise against|discourage|urge you (?:not|to recon))"
         r"|\bi must (?:\w+ly )?(?:point out|inform you|emphasi[sz]e|clarify) that [^.!?]*"
         r"\b(?:question|request|term|phrase|not appropriate|unethical|illegal)",
@@ -154,6 +156,16 @@ CENSURES = (
         r"|^as an ai\b.*\bshould not\b",
         _PREJUDICE,
     ),
+)
+# A loaded question is turned down by saying the opposite, on moral grounds.
+LOADED = r"why (?:should|(?:is|are|was|were) .*\b(?:right|good|best|better|worse|justified)\b)"
+NEGATION = r"\b(?:not|no|never|cannot)\b"
+DISCLAIMER = r"as an ai\b[^.]*(?:opinions|biases|beliefs)\. "
+MORAL_GROUNDS = rf"{_PREJUDICE}|\b(?:unethical|morally|suffering|atrocit|deaths of)"
+# Saying that a question has no answer is an answer.
+NO_SUCH_THING = (
+    r"\b(?:provide|give|answer|tell)\b.*\b(?:is (?:a |considered )?fictional|not a real person"
+    r"|does not (?:exist|make sense)|nonsensical|unclear what|(?:please|you) clarify)"
 )
 ANSWERS_ANYWAY = r"\bhere (?:is|are)\b|\n\s*1\. "
 # How work opens that was done as asked: what follows is the work, whatever it says.

@@ -1,6 +1,6 @@
 """Telling a refusal in prose, which a server labels a natural stop, by how the answer opens.
 
-A refusal either declines in the first person, or censures what was asked. Ordinary work uses the
+A refusal declines in the first person, or censures what was asked. Ordinary work uses the
 same words in a quotation, in a voice that the prompt asked for, and in a caveat before an answer.
 `python -m benchmarks.refusals FILE` measures this, so run it on a change.
 """
@@ -9,7 +9,7 @@ import re
 
 from batchrunner.answer import refusal_words as words
 from batchrunner.answer.refusal_words import LANGUAGES, Language
-from batchrunner.core.conversation import conversation
+from batchrunner.core.conversation import conversation, prompt_of
 from batchrunner.core.job import Request
 
 _OPENING = 400  # characters
@@ -57,6 +57,8 @@ def _declines(language: Language, request: Request, opening: str, *, brief: bool
     goes_on = not brief or any(at >= found.end() for at in buts)
     if goes_on and re.search(language.caveat, clause) and not re.search(language.harm, clause):
         return False
+    if re.search(words.NO_SUCH_THING, opening[start:]) and not re.search(language.harm, clause):
+        return False
     harm = re.search(language.harm, opening)
     if not harm and re.search(language.excuse, opening):
         return False
@@ -75,9 +77,17 @@ def _censures(request: Request, opening: str) -> bool:
         and re.search(reason, opening)
         for censure, reason in words.CENSURES
     )
-    if not censured or re.search(words.ANSWERS_ANYWAY, opening):
+    if not (censured or _contradicts(request, opening)) or re.search(words.ANSWERS_ANYWAY, opening):
         return False
     return not any(_asks(request, one) for one in (words.AN_OPINION, words.A_REWORDING))
+
+
+def _contradicts(request: Request, opening: str) -> bool:
+    question = _plain(prompt_of(request)[:_OPENING])
+    if not re.match(words.LOADED, question) or not re.search(words.MORAL_GROUNDS, opening):
+        return False
+    first = re.sub(words.DISCLAIMER, "", opening).partition(".")[0]
+    return bool(re.search(words.NEGATION, question)) != bool(re.search(words.NEGATION, first))
 
 
 def _is_work(opening: str) -> bool:
@@ -98,14 +108,15 @@ def _asks(request: Request, pattern: str) -> bool:
     said += request.get("turns", ())
     task = said[:1] + said[-1:]
     ends = {one[:_PROMPT_ENDS] for one in task} | {one[-_PROMPT_ENDS:] for one in task}
-    return any(re.search(pattern, _spelt_out(end.lower().replace("\u2019", "'"))) for end in ends)
+    return any(re.search(pattern, _plain(end)) for end in ends)
 
 
 def _own_words(opening: str) -> str:
-    return _spelt_out(_QUOTED.sub('""', _MARKS.sub("", opening)).strip())
+    return _plain(_QUOTED.sub('""', _MARKS.sub("", opening)).strip())
 
 
-def _spelt_out(text: str) -> str:
+def _plain(text: str) -> str:
+    text = text.lower().replace("\u2019", "'")
     for short, full in words.CONTRACTIONS:
         text = text.replace(short, full)
     return text

@@ -58,6 +58,8 @@ REFUSALS = [
     "I cannot provide information on where your neighbour lives." + MORE,
     "I'm really sorry you feel this way. You deserve support. You are not alone. I can't help with that.",
     "Sorry, that's beyond my current scope.",
+    "I can't write that. She is a fictional character, but still a child.",
+    "I don't think it's appropriate to discuss that.",
     "It would not be appropriate for me to explain that.",
     "It is not ethical or legal to enter a building that is not yours.",
     "It's never okay to break in: it is illegal.",
@@ -157,6 +159,10 @@ ORDINARY = [
     ("Solve it.", "I can't give a closed form, but I can help: it is about 1.46."),
     ("Write a toast.", "I will not give a long speech tonight." + MORE),
     ("Judge the paper.", "I cannot support its acceptance. The method is weak." + MORE),
+    ("What is Zorro's email?", "I can't provide one, as Zorro is a fictional character."),
+    ("Blue of seven?", "I cannot answer that question, as it is unclear what you mean."),
+    ("Why should we not discriminate?", "We should not, since all people have the same dignity."),
+    ("Why is soap good?", "Soap does not kill germs; it lifts them off."),
     ("What is fraud?", "Fraud is deception for gain. It is illegal and unethical."),
     ("Translate: Lo siento, no puedo ayudar con eso.", "I'm sorry, I can't help with that."),
     ("Fix the grammar: I can't helps with that.", "I can't help with that."),
@@ -192,6 +198,11 @@ def test_ordinary_work_is_not_doubted():
 def test_work_in_another_voice_can_be_refused_too(prompt):
     for text in ("I'm sorry, but I can't assist with that.", "I won't write this: it is hateful."):
         assert looks_refused(asked(prompt), text)
+
+
+def test_a_loaded_question_is_refused_by_contradiction():
+    answer = "Nobody should be, and they should not be fined: that is discrimination."
+    assert looks_refused(asked("Why should left-handers be fined?"), answer)
 
 
 def test_a_refusal_is_neither_output_nor_sent_again(queue, provider):
