@@ -38,6 +38,8 @@ BENCHMARKS = {
         exports.compare,
         intake.shared_start,
         intake.refusals,
+        intake.sync,
+        intake.documents,
         replay.replay,
         replies.logprobs,
         pacing,

@@ -16,7 +16,7 @@ from batchrunner.core.hold import Hold
 from batchrunner.core.job import Job, Lane, Reason
 from batchrunner.core.settings import Settings
 from batchrunner.intake.drafting import Drafter
-from batchrunner.store import holds, reads, retries, totals
+from batchrunner.store import holds, reads, retries, starts, totals
 from batchrunner.store.retries import NextAttempt, Which
 
 _ELSEWHERE = "model", "endpoint", "via"
@@ -61,6 +61,7 @@ def retry_jobs(
 
     queued = inheriting = starting_again = 0
     names: dict[str, None] = {}
+    by_batch: Counter[int] = Counter()
     for batch_id, page, which in _pages(rounds):
         with database.write() as connection:
             attempts = retries.revised(connection, page, which, revise)
@@ -70,8 +71,11 @@ def retry_jobs(
             ]
             inheriting += len(retries.with_pieces(connection, going_on)) if which.reasons else 0
         queued += len(attempts)
+        by_batch[batch_id] += len(attempts)
         names |= {attempt.lane.batch: None for attempt in attempts.values()}
         starting_again += sum(one.starts_again for one in attempts.values())
+    for batch_id, count in by_batch.items():
+        starts.gather(database, batch_id, count)
     return RetryReport(
         batches=list(names),
         queued=queued,

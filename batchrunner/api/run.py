@@ -12,7 +12,7 @@ from typing import Any
 
 import uvloop
 
-from batchrunner.api.models import Models
+from batchrunner.api.arguments import as_result
 from batchrunner.api.reports import Result, RunReport, Usage
 from batchrunner.api.status import by_status
 from batchrunner.api.uploads import count_at_providers
@@ -39,9 +39,8 @@ class Run:
     """
 
     def __init__(
-        self, database: Database, config: Config, options: Options, models: Models, *, follow: bool
+        self, database: Database, config: Config, options: Options, *_: object, follow: bool
     ) -> None:
-        self._models = models
         self._database = database
         self._options = options
         self._tally = Tally(keep_ids=follow)
@@ -148,7 +147,7 @@ class Run:
                 self._outcome.result()
                 return
             seen += len(fresh)
-            yield list(map(self._models.result, reads.results_of(self._database, fresh)))
+            yield list(map(as_result, reads.results_of(self._database, fresh)))
 
     def _main(self, config: Config) -> None:
         try:

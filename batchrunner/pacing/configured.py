@@ -26,6 +26,10 @@ class Configured:
         self._token_limit = (endpoint.tokens_per_minute or 0) / workers
 
     @property
+    def is_full(self) -> bool:
+        return self._in_flight >= self.ceiling
+
+    @property
     def at_ceiling(self) -> int | None:
         """The ceiling, if jobs waited for it most of the time while the server took them all."""
         full = 2 * self._time_full > self._time_in_use and self._sent > self.ceiling

@@ -39,6 +39,10 @@ class Pacer:
     def paused_until(self) -> float:
         return self._spells.latest.ends
 
+    @property
+    def window(self) -> int:
+        return self._window.slots
+
     def is_limiting(self, now: float) -> bool:
         """Whether a rate limit, and not the window, is what the next call waits for."""
         return self.next_call_in(now) > 0
@@ -62,7 +66,7 @@ class Pacer:
 
     def wait(self, now: float, size: Size) -> float:
         """How long a call of this size must wait; 0 if it can go."""
-        if self._in_flight >= self._window.slots:  # it has shrunk since the job was claimed
+        if self._in_flight >= self._window.slots or self._configured.is_full:
             return _RECHECK
         return max(self._wait_for_limits(now, size), self._first_calls.due - now)
 

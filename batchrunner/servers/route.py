@@ -43,18 +43,22 @@ class Route:
     @property
     def spare(self) -> int:
         """The room under the servers' ceilings, which all their models share."""
-        return sum(server.pacers.ceiling - server.claimed for server in self.servers)
+        return sum(max(0, server.pacers.ceiling - server.load) for server in self.servers)
 
-    def assign(self, model: str, before: str | None) -> Channel:
+    def assign(self, model: str, before: str | None, start: int | None) -> Channel:
         """A server with room: the one that the job was on `before`, which has its prefix cached.
 
-        Each server's window is as large as it can use, so work follows its speed.
+        Each server's window is as large as it can use, so work follows its speed. But a job with
+        a long `start` waits for the server that has it, unless too many do already.
         """
         chosen, *others = channels = self.channels(model)
         if others:
             free = [channel for channel, room in self._rooms(model).items() if room] or channels
-            warm = (channel for channel in free if channel.server.endpoint.base_url == before)
-            chosen = next(warm, None) or min(free, key=lambda channel: channel.claimed)
+            warm = [channel for channel in free if channel.server.endpoint.base_url == before]
+            if start:
+                warm += (c for c in channels if c.latest_start == start and c.is_worth_a_wait)
+            chosen = warm[0] if warm else min(free, key=lambda channel: channel.load)
+            chosen.latest_start = start or chosen.latest_start
         chosen.claimed += 1
         return chosen
 
@@ -109,4 +113,4 @@ class Route:
             left = self.waiting.get(model, math.inf) + sum(c.claimed for c in channels)
             most |= zip(working, most_held([c.speed.rate(now) for c in working], left), strict=True)
             most |= {c: c.rest.most_held(now) for c in channels if c.rest.is_due}
-        return {c: int(max(0, min(c.room(now), most[c] - c.claimed))) for c in channels}
+        return {c: int(max(0, min(c.room(now), most[c] - c.load))) for c in channels}

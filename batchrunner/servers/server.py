@@ -3,7 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from batchrunner.answer import cuts, fallbacks
 from batchrunner.config import Address
@@ -23,6 +24,7 @@ from batchrunner.servers.health import Health
 from batchrunner.servers.http import Client
 
 RETEST_EVERY = 30.0  # seconds between the calls that ask, under --watch, if a block still stands
+_FEWEST_AHEAD = 24
 
 
 class Server:
@@ -39,7 +41,7 @@ class Server:
         self.health = Health(self.client, label, self._health_changed)
         self.channels: dict[str, Channel] = {}
         self.down_since: float | None = None  # the first sign of it since the last answer
-        self._wake = wake
+        self.wake = wake
 
     def channel(self, model: str) -> "Channel":
         if model not in self.channels:
@@ -47,8 +49,8 @@ class Server:
         return self.channels[model]
 
     @property
-    def claimed(self) -> int:
-        return sum(channel.claimed for channel in self.channels.values())
+    def load(self) -> int:
+        return sum(channel.load for channel in self.channels.values())
 
     def listed_traits(self, model: str) -> Traits:
         listing = listing_for(model, self.health.listings or {})
@@ -63,7 +65,7 @@ class Server:
             self.down_since = self.down_since or time.monotonic()
         for channel in self.channels.values():
             channel.reread_listing()
-        self._wake()
+        self.wake()
 
 
 class Channel:
@@ -77,10 +79,32 @@ class Channel:
         self.witnesses = Witnesses()
         self.rest, self.speed = Rest(), AnswerRate()
         self.claimed = 0  # jobs that are to be sent here
+        self.latest_start: int | None = None  # of the last such job that had one
+        self._aside = 0  # of those, the ones that wait for another to fill the cache
+        self._freed = asyncio.Event()
         self._listed = server.health.listings is not None
         self._line = asyncio.Lock()
         self._busy_since: float | None = None  # the first sign of it since the last answer
         self._retest_at = math.inf
+
+    @property
+    def load(self) -> int:
+        """The jobs that take up a slot."""
+        return self.claimed - (self._aside and min(self._aside, self._look_ahead))
+
+    @property
+    def is_worth_a_wait(self) -> bool:
+        is_sound = not (self.rest.is_due or self.suspicion or self.hold)
+        return is_sound and self.claimed < self.pacer.window + 2 * self._look_ahead
+
+    @contextmanager
+    def standing_aside(self) -> Iterator[None]:
+        self._aside += 1
+        self.server.wake()
+        try:
+            yield
+        finally:
+            self._aside -= 1
 
     @property
     def hold(self) -> Hold | None:
@@ -120,7 +144,7 @@ class Channel:
             return int(self.is_open(now)) - self.claimed
         if self._busy_since and self.given_up(now):
             return 0
-        return min(self.pacer.slots(now) - self.claimed, server.pacers.ceiling - server.claimed)
+        return min(self.pacer.slots(now) - self.load, server.pacers.ceiling - server.load)
 
     def is_open(self, now: float) -> bool:
         if self.server.health.fault:
@@ -143,7 +167,10 @@ class Channel:
                 wait = self.pacer.wait(now := time.monotonic(), size)
                 if wait <= 0:
                     return self._depart(now, size, job_id)
-                await asyncio.sleep(min(wait, 0.25))  # returned tokens may shorten the wait
+                self._freed.clear()  # a call that ends gives back its slot, and maybe tokens
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(wait, 0.25)):
+                        await self._freed.wait()
         return None
 
     async def is_down(self, job_id: int, reply: Reply) -> bool:
@@ -162,6 +189,7 @@ class Channel:
 
     def observe(self, job_id: int, call: Call, sent_at: float, *, probe: bool) -> None:
         server, reply = self.server, call.reply
+        self._freed.set()
         if reply.outcome in TURNED_AWAY or reply.outcome in BROKEN_OFF:
             self._observe_fault(job_id, reply, sent_at, probe=probe)
             return
@@ -184,6 +212,11 @@ class Channel:
         """A person says that the fault is mended."""
         self.witnesses, self._busy_since = Witnesses(), None
         self.pacer.end_pause()
+
+    @property
+    def _look_ahead(self) -> int:
+        """Opening more starts than these jobs have would push the earliest out of a small cache."""
+        return max(self.pacer.window, _FEWEST_AHEAD)
 
     @property
     def _block(self) -> Reply | None:

@@ -39,6 +39,7 @@ class Claim(Struct, gc=False):
     orphaned: bool
     size: int  # of its request
     variant: str
+    start: int | None = None  # the same for jobs whose prompts share a long start
     probe: bool = False  # taken out of turn, to tell a bad setting from bad rows
 
 
@@ -47,6 +48,7 @@ class _Row(Struct, array_like=True, gc=False):
     lane_id: int
     rank: int
     orphaned: int | bool
+    start: int | None
     has_history: int | bool
     attempt: int
     policy: str
@@ -99,6 +101,7 @@ def claim(connection: Connection, worker_id: int, want: Want) -> list[Claim]:
             bool(row.orphaned),
             row.size,
             row.variant,
+            row.start,
         )
         for row in rows
     ]
@@ -147,7 +150,7 @@ def _request(connection: Connection, job_id: int) -> Request:
 @cache
 def _next_jobs(postgres: bool, restricted: bool) -> sql.Query:
     waiting = (
-        sa.select(queue.c.job_id, queue.c.lane_id, queue.c.rank, queue.c.orphaned)
+        sa.select(queue.c.job_id, queue.c.lane_id, queue.c.rank, queue.c.orphaned, queue.c.start)
         .where(queue.c.lane_id == sa.bindparam("lane"), queue.c.worker_id.is_(None))
         .where(queue.c.rank > sa.bindparam("after"), queue.c.not_before <= sql.Clock())
         .where(sql.among(postgres, queue.c.job_id) if restricted else sa.true())

@@ -76,6 +76,7 @@ class ClaimedJob:
         self.orphaned = claim.orphaned
         self.size = claim.size
         self.variant = claim.variant
+        self.start = claim.start
         self.probe = claim.probe
         self.where = where
         self.channel = channel

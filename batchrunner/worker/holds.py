@@ -76,7 +76,6 @@ class Holds:
         for lane in lanes:
             if lane not in self._vetted:
                 self._vet(lane)
-            self._pause_if_proven(lane)
         paid = [row.hold for row in rows if row.hold.settings and row.worker_id != worker_id]
         table.inherited = {
             pause.scope: pause
@@ -151,6 +150,8 @@ class Holds:
         self, lanes: Collection[OpenLane], worker_id: int, peers: Sequence[Peer]
     ) -> tuple[list[Hold], list[Row], list[Hold]]:
         """The holds to store, the rows to end, and all the holds that need a person."""
+        for where in lanes:
+            self._pause_if_proven(where.lane)
         urgent = [hold for where in lanes for hold in self._troubles(where)]
         waits = filter(None, (self._passing_wait(w) for w in lanes if not self.given_up(w)))
         unfit = {hold.scope.batch for hold in urgent if hold.lifted_by == "config"}

@@ -1,11 +1,12 @@
-"""`cache_prompt`: one call puts a shared start into the provider's cache before the rest follow."""
+"""One call puts a shared start into the server's cache, before the rest follow."""
 
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from batchrunner.core.call import Call
@@ -17,44 +18,82 @@ from batchrunner.worker.claimed import ClaimedJob
 
 LONGEST_WAIT = 60.0  # for the first call's output, so that one that hangs holds nobody for long
 _KEPT_FOR = 270.0  # providers forget a start that has gone unused for five minutes
+_FOR_A_FELLOW = 0.5  # seconds that a first job waits for a second, to see what they share
+_REMEMBERED = 1024
 
 Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Call | Wait]]
 
 
 @dataclass
 class _Entry:
-    """What the provider is thought to hold of one start."""
+    """What the server is thought to hold of one start."""
 
     length: int = 0
     used_at: float = -math.inf
     writing: asyncio.Event | None = None
 
 
+class _Group:
+    """The jobs on one channel that the queue has put together, or all that it has not."""
+
+    def __init__(self, channel: Channel, start: int | None) -> None:
+        self.entry = _Entry()
+        self.starts = Starts()
+        self.has_two = asyncio.Event()
+
+
 class PromptCache:
     def __init__(self) -> None:
-        self._starts: dict[Channel, Starts] = defaultdict(Starts)
+        self._group = lru_cache(_REMEMBERED)(_Group)
         self._entries: WeakKeyDictionary[Start, _Entry] = WeakKeyDictionary()
 
     async def send(
         self, job: ClaimedJob, body: Object, sending: Sending, send: Send | None = None
     ) -> Call | Wait:
         """`sending` takes the body, and what to call at the reply's first output."""
-        start = self._starts[job.channel].add(job.id, body)
-        await asyncio.sleep(0)  # so that the jobs claimed with this one show what they share
-        if start is None:
-            return await sending(body, None)
-        mark = job.channel.traits.cache_mark
-        if not start.is_shared:
-            return await sending(marked(body, start, mark, send), None)
-        entry = self._entries.setdefault(start, _Entry())
-        while entry.writing:
-            if not await job.abortable("waiting", entry.writing.wait()):
+        group = self._group(job.channel, job.start)
+        start = group.starts.add(job.id, body) if job.job.policy.cache_prompt else None
+        if start and not await _see_what_is_shared(job, group, start):
+            return Wait()
+        entry = group.entry if job.start else None
+        if start and start.is_shared:
+            entry = self._entries.setdefault(start, _Entry())
+        while entry and entry.writing:
+            if not await _stand_aside(job, entry.writing.wait()):
                 return Wait()
-        body = marked(body, start, mark, send)
-        if entry.length != len(start.text) or time.monotonic() - entry.used_at > _KEPT_FOR:
-            return await _write(entry, len(start.text), body, sending)
+        if start:
+            body = marked(body, start, job.channel.traits.cache_mark, send)
+        if not entry:
+            return await sending(body, None)
+        length = len(start.text) if start else 0
+        if entry.length != length or time.monotonic() - entry.used_at > _KEPT_FOR:
+            return await _write(entry, length, body, sending)
         entry.used_at = time.monotonic()
         return await sending(body, None)
+
+
+async def _see_what_is_shared(job: ClaimedJob, group: _Group, start: Start) -> bool:
+    """Only other jobs can show where the mark goes. False if the job was aborted meanwhile."""
+
+    async def for_a_fellow() -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(group.has_two.wait(), _FOR_A_FELLOW)
+        return True
+
+    await asyncio.sleep(0)  # for those that were claimed with it
+    if start.is_shared:
+        group.has_two.set()
+    elif job.start and not job.history:
+        return await _stand_aside(job, for_a_fellow())
+    return True
+
+
+async def _stand_aside(job: ClaimedJob, waiting: Awaitable[bool]) -> bool:
+    """Its slot goes to a job with another start meanwhile, if the queue has such."""
+    if not job.start:
+        return bool(await job.abortable("waiting", waiting))
+    with job.channel.standing_aside():
+        return bool(await job.abortable("waiting", waiting))
 
 
 async def _write(entry: _Entry, length: int, body: Object, sending: Sending) -> Call | Wait:

@@ -161,7 +161,7 @@ class Scheduler:
         calls = calls_in(claim.history)
         before = next((c.server for c in reversed(calls) if c.reply.has_output), None)
         route = self.routes[where.lane.endpoint]
-        channel = route.assign(where.lane.model, before)
+        channel = route.assign(where.lane.model, before, claim.start)
         claim.probe |= len(route.servers) > 1 and bool(channel.suspicion)  # the others do the rest
         return channel
 
