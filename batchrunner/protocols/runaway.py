@@ -1,3 +1,0 @@
-from batchrunner.protocols.streams import Leash
-
-__all__ = ["Leash"]
