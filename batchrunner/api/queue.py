@@ -86,7 +86,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
             self.upgrade()
         else:
             self._scope(batch)
-        return Run(self._database, config, options, self._models, follow=follow)
+        return Run(self._database, config, options, follow=follow)
 
     def results(
         self,

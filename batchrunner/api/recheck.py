@@ -22,7 +22,7 @@ from batchrunner.core.job import Policy
 from batchrunner.core.steps import Ending
 from batchrunner.core.text import split_thinking
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.store import history, lanes, reads, recheck
+from batchrunner.store import history, holds, reads, recheck
 from batchrunner.store.history import Record
 
 _SETTINGS = ("schema", "checks", "confidence", "review_on")
@@ -176,7 +176,7 @@ def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:
         with scope.database.read() if dry_run else scope.database.write() as connection:
             changed = recheck.revise_queued(connection, page, revise, dry_run=dry_run)
             if changed and not dry_run:
-                lanes.lift_holds(connection, batch_id)
+                holds.lift(connection, batch_id)
         count += changed
     return count
 

@@ -48,8 +48,6 @@ lanes = Table(
     Column("priority", Integer, nullable=False),
     Column("functions", Text, nullable=False),
     Column("limited", Boolean, nullable=False),
-    Column("hold", Text),  # why the last worker stopped sending these jobs
-    Column("hold_notes", Text),  # the rest of that `core.hold.Hold`
     Column("via", Text, nullable=False, server_default="live"),
     Column("upload_cap", Integer),  # the most lines in its next upload, after one that failed
     sa.Index("batchrunner_lanes_batch", "batch_id"),
@@ -114,7 +112,6 @@ queue = Table(
     Column("reserved_tokens", BigInteger),
     Column("request_key", _Key),  # what it is buying, which equal jobs that reuse wait for
     Column("start", BigInteger),  # the same for jobs whose prompts share a long start
-    Column("start_length", Integer),  # how far they are known to agree: see `store.starts`
     _partial("batchrunner_queue_waiting", "lane_id", "rank", where="worker_id IS NULL"),
     _partial("batchrunner_queue_running", "worker_id", "lane_id", where="worker_id IS NOT NULL"),
     _partial("batchrunner_queue_reserved", "lane_id", where="reserved_tokens IS NOT NULL"),

@@ -235,7 +235,6 @@ def _holds() -> None:
     _add(
         "batchrunner_queue",
         sa.Column("start", sa.BigInteger),
-        sa.Column("start_length", sa.Integer),
     )
     rows = {}
     for batch_id, batch, endpoint, model, cause, notes in _run("""
@@ -249,6 +248,7 @@ def _holds() -> None:
         key = batch_id, msgspec.json.encode(scope).decode(), hold["kind"]
         rows[key] = (*key, 0, hold.get("until"), json.dumps(hold))
     op.bulk_insert(table, [dict(zip(table.c.keys(), row, strict=True)) for row in rows.values()])
+    _drop("batchrunner_lanes", "hold", "hold_notes")
 
 
 def _money() -> None:
