@@ -16,10 +16,11 @@ _NAMES = {
     "api.job_report": "CallReport JobReport ToolUse TurnReport VerdictReport",
     "api.queue": "Queue",
     "api.recheck": "Move RecheckReport",
-    "api.reports": "Advice BatchReport Left Result RetryReport RunReport StatusReport "
+    "api.reports": "BatchReport Left Result RetryReport RunReport StatusReport "
     "UploadReport Usage Wait WorkerReport",
     "api.run": "Run",
     "core.errors": "BatchrunnerError CheckFailed DatabaseError InputError RunStopped UsageError",
+    "core.hold": "Advice",
     "exports.escalation": "Band",
     "intake.report": "SubmitReport",
     "store.escalations": "Escalated",
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
     from batchrunner.api.queue import Queue as Queue
     from batchrunner.api.recheck import Move as Move
     from batchrunner.api.recheck import RecheckReport as RecheckReport
-    from batchrunner.api.reports import Advice as Advice
     from batchrunner.api.reports import BatchReport as BatchReport
     from batchrunner.api.reports import Left as Left
     from batchrunner.api.reports import Result as Result
@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from batchrunner.core.errors import InputError as InputError
     from batchrunner.core.errors import RunStopped as RunStopped
     from batchrunner.core.errors import UsageError as UsageError
+    from batchrunner.core.hold import Advice as Advice
     from batchrunner.exports.escalation import Band as Band
     from batchrunner.intake.report import SubmitReport as SubmitReport
     from batchrunner.store.escalations import Escalated as Escalated
