@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from batchrunner.answer.chain import replay
+from batchrunner.answer.history import replay
 from batchrunner.answer.pieces import KEPT
 from batchrunner.answer.seams import join_prompt, shown, stem
 from batchrunner.answer.wordings import choose_anchor
