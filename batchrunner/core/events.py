@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from batchrunner.core.call import Call, Judgement, ToolResult
+from batchrunner.core.call import Call, ToolResult
+from batchrunner.core.call import Judgement as Judgement
 from batchrunner.core.job import Reason
 
 VerdictKind = Literal["approve", "discard", "refuse", "undo"]
