@@ -35,7 +35,7 @@ SEARCH_SECONDS = 0.4
 _STEP = 250
 _HAS_RUN = ("succeeded", "failed", "refused", "review")
 _COPIED = "job_id batch variant model status reason prompt turn turns".split()
-_CURSOR = re.compile(r"(after|before)-([01])-([0-9]{1,18})")
+_CURSOR = re.compile(r"(after|before)-([0-9]{1,4})-([0-9]{1,18})")
 
 
 class _Place(NamedTuple):
@@ -167,7 +167,8 @@ class Comparer:
         answers = [job.answer for job in jobs]
         ran = [answer for answer in answers if answer.status in _HAS_RUN]
         present = {answer.batch for answer in answers}
-        missing = [answer.side for answer in ran if answer.value is None]
+        ended = [answer for answer in answers if ran and answer.reason]
+        missing = [answer.side for answer in ended if answer.value is None]
         missing += [batch.name for batch in self.batches if ran and batch.name not in present]
         disagrees = len({job.gist for job in jobs} - {None}) > 1
         row = ComparedRow(

@@ -18,7 +18,7 @@ from sqlalchemy.engine import Connection
 
 from batchrunner.answer.reasons import REASONS
 from batchrunner.api.compare import compared_part, fields_in, no_such_field
-from batchrunner.api.escalate_reports import EscalateReport, escalations_of
+from batchrunner.api.escalate_reports import EscalateReport, as_one, escalations_of
 from batchrunner.api.reports import RunReport
 from batchrunner.api.scope import Scope
 from batchrunner.config import Config
@@ -82,9 +82,8 @@ class Escalator:
             return EscalateReport(
                 escalations=escalations_of(connection, self._batch.id, holding),
                 answered_by=store.answers_by_model(connection, self._batch.id),
-                runs=runs,
+                run=as_one(runs, 4 if is_cut_short else status),
                 finished=finished,
-                exit_status=4 if is_cut_short else status,
             )
 
     def rehearse(self) -> EscalateReport:
@@ -275,10 +274,10 @@ class Escalator:
         endpoint, traits = target_of(self._config, lane)
         usd = 0.0
         for sent, written in used:
-            if not (price := prices.find(endpoint, traits, lane.model, sent)):
+            if not (price := prices.find(endpoint, traits, lane.model, sent, lane.via)):
                 return math.nan
             usd += (sent * price.input + written * price.output) / 1e6
-        return usd * (1 - endpoint.batch_discount * (lane.via == "batch"))
+        return usd
 
     def _is_met_by(self, draw: Draw) -> bool:
         """Whether what is wanted holds for the answers that the draw kept."""

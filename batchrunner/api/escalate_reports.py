@@ -1,11 +1,13 @@
 """What `escalate` returns, and how it is put in words."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sqlalchemy.engine import Connection
 
-from batchrunner.api.reports import RunReport
+from batchrunner.api.reports import RunReport, Usage
 from batchrunner.exports.escalation import Band
 from batchrunner.store import escalations, totals
 
@@ -69,9 +71,8 @@ class Escalation:
 class EscalateReport:
     escalations: list[Escalation] = field(default_factory=list)  # those that hold for this target
     answered_by: dict[str, int] = field(default_factory=dict)  # the batch's whole answers, by model
-    runs: list[RunReport] = field(default_factory=list)
+    run: RunReport | None = None  # all of its calls, and its exit status; None in a dry run
     finished: bool = False  # if not, the same call goes on
-    exit_status: int = 0
     # The rest is set only by a dry run, for the jobs that have ended. None is unknown.
     unfinished: int = 0  # queued or running, and so not counted
     least_jobs: int = 0
@@ -109,6 +110,30 @@ def escalations_of(
         )
         for draw, found in judged
     ]
+
+
+def as_one(runs: Sequence[RunReport], exit_status: int) -> RunReport:
+    """The counts of them all, and the state in which the last one ended."""
+    statuses, seconds = _added(run.statuses for run in runs), sum(run.seconds for run in runs)
+    used: dict[str, Any] = _added(vars(run.usage) for run in runs)
+    return replace(
+        runs[-1],
+        statuses=statuses,
+        reasons={one: _added(run.reasons.get(one, {}) for run in runs) for one in statuses},
+        doubts=_added(run.doubts for run in runs),
+        usage=Usage(**used),
+        seconds=seconds,
+        jobs_per_second=sum(statuses.values()) / seconds,
+        reused=sum(run.reused for run in runs),
+        exit_status=exit_status,
+    )
+
+
+def _added(counts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    total: Counter[str] = Counter()
+    for one in counts:
+        total.update({key: count for key, count in one.items() if count is not None})
+    return dict(total)
 
 
 def _percent(share: float) -> str:

@@ -15,8 +15,7 @@ from batchrunner.cli.layout import Cell, Line, Span, indented, table
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import Answer, ComparedRow, Comparison, Side
-    from batchrunner.api.compare_reports import PairedTest
+    from batchrunner import Answer, ComparedRow, Comparison, PairedTest, Side
 
 _WIDTH = 70
 

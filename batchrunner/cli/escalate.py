@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,8 +14,7 @@ from batchrunner.cli.layout import Line, count
 from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
-    from batchrunner import RunReport
-    from batchrunner.api.escalate_reports import EscalateReport
+    from batchrunner import EscalateReport, RunReport
 
 
 @click.command(
@@ -69,13 +67,12 @@ def escalate(
     report = shell.queue.escalate(batch, work=work, **target, **settings, **plan.options)
     if plan.json:
         shell.console.json(report)
-    if target["dry_run"]:
+    if report.run is None:
         shell.console.note("dry run", _estimate(report, settings["model"]), **vars(report))
         return
     if report.finished:
         shell.console.note("escalated", _outcome(report, settings["model"]), **vars(report))
-    last = replace(report.runs[-1], exit_status=report.exit_status)
-    run.finish(shell, last, [batch], plan._replace(json=False))
+    run.finish(shell, report.run, [batch], plan._replace(json=False))
 
 
 def _as_typed(shell: Shell) -> str:

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from batchrunner.answer.checks import bare
+
 Mark = Literal["right", "wrong", "ambiguous"]
 
 LEVEL = 0.05  # the chance that an interval misses, or that luck passes for a difference
@@ -17,7 +19,6 @@ LEVEL = 0.05  # the chance that an interval misses, or that luck passes for a di
 _FULL_STOPS = tuple(".\u3002\uff0e\uff61\u0964\u06d4")  # Latin, CJK, Devanagari and Urdu
 _NUMBER = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,4})?")
 _VERSION = re.compile(r"\d+\.(\d+)")
-_FENCE = re.compile(r"\A\s*```(?:json)?|```\s*\Z", re.IGNORECASE)
 _UNROUNDED = Context(prec=MAX_PREC)
 # Decimals, since a float forgets that it was written 3.10.
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -27,7 +28,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 def value_in(text: str) -> Any:
     """The JSON that a text spells, or else the text."""
     try:
-        return _decode(_FENCE.sub("", text) if "```" in text else text)
+        return _decode(bare(text))
     except (ValueError, ArithmeticError, RecursionError):
         return text
 

@@ -188,6 +188,10 @@ def test_many_batches_get_paired_tests_and_scores_by_label(queue, provider, proj
     assert "only poor on 0: near is better (p = 0.002)" in shown
     assert "dog for cat (12)" in shown
     assert "best   (no such id)" in shown
+    queue.submit([{"id": id, "prompt": "1"} for id in "yz"], batch="third")
+    first = queue.side_by_side("poor", "near", "third", size=21)
+    (last,) = queue.side_by_side("poor", "near", "third", cursor=first.next).rows
+    assert last.custom_id == "z"
 
 
 def test_a_missing_answer_is_listed_and_is_no_disagreement(queue, provider):
