@@ -9,9 +9,10 @@ from typing import Literal, cast
 import msgspec
 
 from batchrunner.api.base import Base
+from batchrunner.api.job_report import job_report
 from batchrunner.api.reports import Result
 from batchrunner.api.scope import Scope
-from batchrunner.core.conversation import messages_of
+from batchrunner.core.conversation import messages_of, prompt_at, turn_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Request
 from batchrunner.core.text import storable
@@ -79,6 +80,15 @@ def browse(
 def results_of(queue: Base, job_ids: Sequence[int]) -> list[Result]:
     """Those of the jobs that are still there."""
     return _results(queue._database, job_ids)
+
+
+def turn_at_issue(queue: Base, result: Result) -> tuple[int, str, str | None]:
+    """The number, the prompt and the text of the turn that the job's ending is about."""
+    if result["status"] == "review" and "turns" in result["request"]:
+        report = job_report(queue._database, result)
+        turn = report.turns[report.turn - 1]
+        return turn.number, turn.said, turn.answer
+    return turn_of(result), prompt_at(result), result["output"] or result["partial_output"]
 
 
 def beside(result: Result, direction: Literal["after", "before"]) -> str:

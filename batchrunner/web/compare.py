@@ -4,6 +4,7 @@ from aiohttp import web
 
 from batchrunner import UsageError
 from batchrunner.api.browse import results_of
+from batchrunner.api.lineage import parts_of
 from batchrunner.web.links import url
 from batchrunner.web.site import Compared, Form, Site
 
@@ -35,6 +36,7 @@ def page(site: Site, fields: Form) -> web.Response:
         comparison=comparison,
         page=rows,
         results={result["job_id"]: result for result in results_of(site.queue, job_ids)},
+        portions=parts_of(site.queue, job_ids),
         problem=problem,
         back=url("/compare", **view, b=others, cursor=cursor),
     )

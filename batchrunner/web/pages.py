@@ -1,11 +1,14 @@
 """The pages of batches and jobs. Each reads, and changes nothing."""
 
 from collections.abc import Collection
+from functools import partial
 from urllib.parse import parse_qsl, urlsplit
 
 from aiohttp import web
 
 from batchrunner import BatchReport, Result
+from batchrunner.api.browse import turn_at_issue
+from batchrunner.api.lineage import lineage, parts_of
 from batchrunner.api.reports import Usage
 from batchrunner.api.review import Verdict, obstacle, stamp
 from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED, RETRYABLE
@@ -41,6 +44,7 @@ def batch(site: Site, fields: Form) -> web.Response:
     (found,) = report.batches
     status, reason, cursor = (fields.get(key) or None for key in ("status", "reason", "cursor"))
     search = fields.get("search", "").strip() or None
+    page = site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor)
     view = {"name": name, "status": status, "reason": reason, "search": search}
     return site.page(
         "batch.html",
@@ -48,7 +52,9 @@ def batch(site: Site, fields: Form) -> web.Response:
         batch=found,
         workers=report.workers,
         charts=site.charts(name),
-        page=site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor),
+        page=page,
+        at_issue=partial(turn_at_issue, site.queue),
+        portions=parts_of(site.queue, [result["job_id"] for result in page.results]),
         usages=_usages(found),
         view=view,
         back=url("/batch", **view, cursor=cursor) + "#jobs"
@@ -74,6 +80,7 @@ def job(site: Site, fields: Form) -> web.Response:
         "job.html",
         fields,
         job=report,
+        lineage=lineage(site.queue, result),
         back=back,
         walk={key: listed.get(key) for key in FILTERS} | {"within": result["batch"]},
         stamp=stamp(result),

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from batchrunner import CheckFailed, JobReport, Result, UsageError
 from batchrunner.api.browse import beside
+from batchrunner.api.lineage import lineage
 from batchrunner.api.review import stamp
 from batchrunner.api.terms import Later
 from batchrunner.web.links import job_url, url
@@ -126,6 +127,7 @@ def _shown(
         fields,
         status=unsaved.status if unsaved else 200,
         job=report,
+        lineage=lineage(site.queue, result),
         at=turn,
         walk=walk,
         waiting=sum(one.statuses.get("review", 0) for one in site.status(walk.within).batches),

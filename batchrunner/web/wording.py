@@ -10,7 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from batchrunner import Result, WorkerReport
-from batchrunner.api.terms import one_line, prompt_at, prompts_of, turn_of, without_the_way_out
+from batchrunner.api.terms import one_line, prompts_of, turn_of, without_the_way_out
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -98,8 +98,8 @@ def _quoting(text: str) -> Markup:
     return Markup().join(_CODE.format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
-def as_json(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+def as_json(value: object, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)
 
 
 def abridged(value: Any) -> Any:
@@ -137,6 +137,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
             seconds_since,
         ),
         *(sentence, one_line, as_json, abridged, without_the_way_out),
-        *(job_name, prompt_at, prompts_of, turn_of, on_batch),
+        *(job_name, prompts_of, turn_of, on_batch),
     )
 }

@@ -86,7 +86,7 @@ def answers(queue):
 def test_the_doubted_turn_is_marked_and_corrected(server, queue, provider, later, then):
     converse(queue, provider, Say("A", output_tokens=20), "B", "C", "B2", "C2")
     page = server.get("/review")
-    assert "stop_at_limit, at turn 1 of 3." in words(page)
+    assert "stop_at_limit turn 1 of 3One? A " in words(server.get("/batch", name="b"))
     assert re.search(r"Turn 1 of 3.*Doubt: stop_at_limit.*Turn 2 of 3", words(page))
     assert words(page).count("Doubt:") == 1
     server.follow(decide(server, page, "correct", text="Mine", later=later))
