@@ -1,4 +1,4 @@
-"""How a job stands to others: the answer that it came from, and the whole that it is part of."""
+"""How a job stands to others: its source, the whole that it is part of, and a smaller model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,16 +7,23 @@ from batchrunner.api.base import Base
 from batchrunner.api.browse import results_of
 from batchrunner.api.reports import Result
 from batchrunner.core.origin import Part, lined_up
-from batchrunner.store import origins, reads
+from batchrunner.store import escalations, input_rows, origins, reads
 
 
 class Lineage(NamedTuple):
     source: Result | None  # None too if it has been deleted
     part: Part | None
+    escalated: escalations.Escalated | None
     # Of its parent's current parts; a withdrawn job has none.
     before: Result | None = None
     after: Result | None = None
     lacking: Sequence[int] = ()  # the numbers of those with no whole answer
+
+
+def has_parts(queue: Base, name: str) -> bool:
+    with queue._database.read() as connection:
+        (batch,) = reads.batches_named(connection, [name])
+        return input_rows.has_parts(connection, batch.id)
 
 
 def parts_of(queue: Base, job_ids: Sequence[int]) -> dict[int, Part]:
@@ -35,16 +42,18 @@ def lineage(queue: Base, result: Result) -> Lineage:
         (batch,) = reads.batches_named(connection, [result["batch"]])
         part = origin.parts[-1] if origin and origin.parts else None
         members = origins.members(connection, batch.id, [part.parent]) if part else []
+        escalated = escalations.escalated(connection, [result["job_id"]]).get(result["job_id"])
     source = row(origin.source_id if origin else None)
     family = [m for m in members if m.variant == result["variant"] and m.reason != "withdrawn"]
     if not part or not family or result["reason"] == "withdrawn":
-        return Lineage(source, part)
+        return Lineage(source, part, escalated)
     places = enumerate(lined_up([member.parts[-1] for member in family]), 1)
     numbered = {number: None if at is None else family[at] for number, at in places}
     before, after = (numbered.get(part.number + step) for step in (-1, 1))
     return Lineage(
         source,
         part,
+        escalated,
         row(before.job_id if before else None),
         row(after.job_id if after else None),
         [number for number, member in numbered.items() if not (member and member.succeeded)],

@@ -3,14 +3,11 @@
 from pathlib import Path
 from typing import get_args
 
-from sqlalchemy.engine import URL
-
 from batchrunner.answer.reasons import (
     CUT,
     MAY_PASS_UNCHANGED,
     REASONS,
     RETRYABLE,
-    without_the_way_out,
 )
 from batchrunner.api.base import Base
 from batchrunner.core.conversation import (
@@ -46,7 +43,6 @@ __all__ = [
     "prompts_of",
     "storable",
     "turn_of",
-    "without_the_way_out",
 ]
 
 EXPLANATIONS = {doubt: REASONS[doubt].cause.format(said="") for doubt in get_args(Doubt)}
@@ -55,8 +51,9 @@ EXPLANATIONS = {doubt: REASONS[doubt].cause.format(said="") for doubt in get_arg
 def address(queue: Base) -> list[str]:
     """The flags that lead a command to this queue from any folder. They hold no password."""
     database, url = queue._database, queue._database.url
-    query = {key: value for key, value in url.query.items() if "password" not in key}
-    remote = URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
+    public = url._replace(password=None).difference_update_query(["password", "sslpassword"])
+    place, mark, query = str(public).partition("?")
+    remote = place + mark + query.replace("+", "%20")  # libpq takes a plus sign as itself
     config = ["--config", str(Path(queue._config_path).resolve())] if queue._config_path else []
     return ["--db", str(database.path or remote), *config]
 

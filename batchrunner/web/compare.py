@@ -37,6 +37,7 @@ def page(site: Site, fields: Form) -> web.Response:
         page=rows,
         results={result["job_id"]: result for result in results_of(site.queue, job_ids)},
         portions=parts_of(site.queue, job_ids),
+        escalated=site.queue.escalated(job_ids),
         problem=problem,
         back=url("/compare", **view, b=others, cursor=cursor),
     )

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from functools import cache
 from importlib.util import find_spec
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 from urllib.parse import quote
 
 from aiohttp import web
@@ -43,10 +43,12 @@ class Downloads:
             raise web.HTTPBadRequest(text=f"Name a `batch`, and a `format`: {', '.join(_FORMATS)}.")
         self._site.download_warnings.pop(batch, None)  # a large file takes a while to write
         in_review = "review" in request.query  # as `review import` reads them back
+        which: dict[str, Any] = {"status": "review", "expand_json": True} if in_review else {}
+        which["parts"] = "parts" in request.query
         abandoned = threading.Event()
         try:
             async with self._turn:
-                file = await asyncio.to_thread(self._write, batch, format, in_review, abandoned)
+                file = await asyncio.to_thread(self._write, batch, format, which, abandoned)
         finally:
             abandoned.set()
         with file:
@@ -62,7 +64,7 @@ class Downloads:
         return response
 
     def _write(
-        self, batch: str, format: str, in_review: bool, abandoned: threading.Event
+        self, batch: str, format: str, which: dict[str, Any], abandoned: threading.Event
     ) -> BinaryIO:
         def stop_if_abandoned(_: int) -> None:
             if abandoned.is_set():
@@ -80,12 +82,7 @@ class Downloads:
             if format == "csv":
                 file.write(codecs.BOM_UTF8)  # without it, Excel misreads all that is not ASCII
             report = self._site.queue.export(
-                file,
-                batch,
-                format=format,
-                status="review" if in_review else None,
-                expand_json=in_review,
-                progress=stop_if_abandoned,
+                file, batch, format=format, progress=stop_if_abandoned, **which
             )
         except BaseException:
             file.close()

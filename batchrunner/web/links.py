@@ -11,9 +11,8 @@ from urllib.parse import urlencode
 from batchrunner import Result
 
 _OWN_PATH = re.compile(r"/(?:[a-z]+)?(?:\?[!-~]*)?")
-_BY_ARGUMENT = ("review approve", "review discard", "review refuse", "review undo", "show")
-_BY_OPTION = ("retry", "recheck", "cancel")
-_BY_BATCH = (*_BY_ARGUMENT, *_BY_OPTION, "run", "status", "export", "review list")
+_TAKE_AN_ID = ("retry", "recheck", "cancel")
+_TAKE_A_BATCH = (*_TAKE_AN_ID, "review", "run", "status")
 
 
 def with_query(address: str, /, **query: str) -> str:
@@ -36,23 +35,20 @@ def job_url(result: Result, path: str = "/job", /, **query: object) -> str:
     return url(path, **which, **query)
 
 
-def completed(
-    command: str, address: Sequence[str], batch: str | None = None, job: Result | None = None
+def command(
+    words: Sequence[str], address: Sequence[str], batch: str | None, job: Result | None
 ) -> str:
-    """A command from one of our messages, narrowed to a job or a batch at `address`."""
-    words = command.removeprefix("batchrunner ")
-    if batch:  # it is named below, so drop it, or the blank that a message leaves for it
-        words = re.sub(rf"^retry (BATCH|{re.escape(shlex.quote(batch))})(?= |$)", "retry", words)
-    more, last = [], []
-    if job and words.startswith(_BY_OPTION):
-        more += ["--id", job["custom_id"]]
-    elif job and words.startswith(_BY_ARGUMENT):
-        if job["custom_id"].startswith("-"):
-            last += ["--", job["custom_id"]]
+    """Narrowed to the batch, or the job, in the database at `address`."""
+    flags, last = [], []
+    if job and words[0] in (*_TAKE_AN_ID, "review"):
+        name = job["custom_id"]
+        if words[0] != "review":
+            flags = ["--id", name]
+        elif name.startswith("-"):
+            last = ["--", name]
         else:
-            more.append(job["custom_id"])
-    if job and job["variant"] and (more or last):
-        more += ["--variant", job["variant"]]
-    if batch and words.startswith(_BY_BATCH) and "--batch " not in words:
-        more += ["--batch", batch]
-    return f"batchrunner {words} {shlex.join([*more, *address, *last])}"
+            flags = [name]
+        flags += ["--variant", job["variant"]] if job["variant"] else []
+    if batch and words[0] in _TAKE_A_BATCH:
+        flags += ["--batch", batch]
+    return shlex.join(["batchrunner", *words, *flags, *address, *last])

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from batchrunner import BatchReport, Result
 from batchrunner.api.browse import turn_at_issue
-from batchrunner.api.lineage import lineage, parts_of
+from batchrunner.api.lineage import has_parts, lineage, parts_of
 from batchrunner.api.reports import Usage
 from batchrunner.api.review import Verdict, obstacle, stamp
 from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED, RETRYABLE
@@ -45,6 +45,7 @@ def batch(site: Site, fields: Form) -> web.Response:
     status, reason, cursor = (fields.get(key) or None for key in ("status", "reason", "cursor"))
     search = fields.get("search", "").strip() or None
     page = site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor)
+    job_ids = [result["job_id"] for result in page.results]
     view = {"name": name, "status": status, "reason": reason, "search": search}
     return site.page(
         "batch.html",
@@ -54,7 +55,10 @@ def batch(site: Site, fields: Form) -> web.Response:
         charts=site.charts(name),
         page=page,
         at_issue=partial(turn_at_issue, site.queue),
-        portions=parts_of(site.queue, [result["job_id"] for result in page.results]),
+        portions=parts_of(site.queue, job_ids),
+        has_parts=has_parts(site.queue, name),
+        escalations=site.escalations(name),
+        escalated=site.queue.escalated(job_ids),
         usages=_usages(found),
         view=view,
         back=url("/batch", **view, cursor=cursor) + "#jobs"

@@ -6,10 +6,11 @@ from datetime import timedelta
 from math import floor, log10
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchrunner.web.wording import compact, number
+from batchrunner.web.wording import compact, number, score
 
 if TYPE_CHECKING:
     from batchrunner import Charts
+    from batchrunner.api.escalate_reports import Escalation
 
 STATUSES = ("succeeded", "review", "failed", "refused", "cancelled", "running", "queued")
 
@@ -33,6 +34,7 @@ class Plot:
     across: list[tuple[float, str]]
     up: list[tuple[float, str]]
     limit: float | None = None
+    target: float | None = None  # on the upright axis
 
 
 def progress(statuses: Mapping[str, int]) -> list[Mark]:
@@ -87,6 +89,26 @@ def throughput(charts: "Charts") -> Plot:
         for at in (steps // 8, steps // 2, steps * 7 // 8)
     ]
     return Plot(marks, across, up)
+
+
+def agreement(escalation: "Escalation") -> Plot:
+    """The bands are side by side whatever their spans, since confidence gathers near its top."""
+    bands, threshold = escalation.bands, escalation.threshold
+    slot, marks, limit = 100 / len(bands), [], None
+    for at, (low, high, sampled, agreed) in enumerate(bands):
+        height = max(_LEAST, 100 * agreed / sampled)
+        title = f"Confidence {score(low)} to {score(high)}: {agreed:,} of {sampled:,} agree"
+        x = slot * (at + _GAP / 2)
+        marks.append(Mark("rate", x, slot * (1 - _GAP), 100 - height, height, title))
+        if limit is None and threshold is not None and threshold <= high:
+            limit = slot * (at + ((threshold - low) / (high - low) if threshold > low else 0))
+    if limit is None and threshold is not None:
+        limit = 100
+    edges = [*(band.low for band in bands), bands[-1].high]
+    ticks = sorted({round(len(bands) * third / 3) for third in range(4)})
+    up = [(100.0 - share, f"{share}%") for share in (0, 50, 100)]
+    across = [(slot * at, score(edges[at])) for at in ticks]
+    return Plot(marks, across, up, limit, 100 - 100 * escalation.agreement)
 
 
 def _scale(highest: float, least_step: float = 0) -> tuple[float, list[tuple[float, str]]]:

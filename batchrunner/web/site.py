@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
 from aiohttp import web
-from markupsafe import Markup
 
 from batchrunner import BatchReport, Comparison, JobReport, Queue, Result
-from batchrunner.api.terms import EXPLANATIONS, address, file_identity
+from batchrunner.api.terms import EXPLANATIONS, REASONS, address, file_identity
 from batchrunner.web import attachments, plots, wording
 from batchrunner.web.cache import Cache, Recent
-from batchrunner.web.links import completed, job_url, url, with_query
+from batchrunner.web.links import command, job_url, url, with_query
 
 
 class Form(dict[str, str]):
@@ -59,6 +57,7 @@ class Site:
         self.queue = queue
         self.status = Cache(queue.status)
         self.charts = Cache(queue.charts)
+        self.escalations = Cache(queue.escalations)
         self.comparisons = Cache[Compared, Comparison](lambda what: queue.compare(**what._asdict()))
         # A file cannot say that it is incomplete, so its batch's page does.
         self.download_warnings: dict[str, list[Notice]] = {}
@@ -74,20 +73,23 @@ class Site:
             lstrip_blocks=True,
         )
         self._templates.filters |= wording.FILTERS
-        self._templates.filters["advice"] = self.advice
-        self._templates.globals |= {"url": url, "job_url": job_url, "plots": plots}
         self._templates.globals |= {
+            "url": url,
+            "job_url": job_url,
             "command": self.command,
+            "plots": plots,
             "pending": pending,
             "doubts": EXPLANATIONS,
+            "reasons": REASONS,
+            "attached": attachments.named,
+            "messages": attachments.messages,
         }
-        self._templates.globals |= {"attached": attachments.named, "messages": attachments.messages}
 
     def follow_the_file(self) -> None:
         """Open connections would go on reading a SQLite file that was deleted or replaced."""
         if (file := file_identity(self.queue)) != self._file:
             self.queue.close()
-            for cache in (self.status, self.charts, self.comparisons):
+            for cache in (self.status, self.charts, self.escalations, self.comparisons):
                 cache.clear()
             self.download_warnings.clear()
             self._file = file
@@ -100,13 +102,10 @@ class Site:
             fields["id"], batch=fields.get("batch"), variant=fields.get("variant")
         )
 
-    def command(self, words: str, batch: str | None = None) -> str:
-        return completed(f"batchrunner {words}", address(self.queue), batch)
-
-    def advice(self, text: str, batch: str | None = None, job: Result | None = None) -> Markup:
-        """A message whose commands act on this job or batch alone, in this database."""
-        complete = partial(completed, address=address(self.queue), batch=batch, job=job)
-        return wording.sentence(text, complete)
+    def command(
+        self, words: Sequence[str], batch: str | None = None, job: Result | None = None
+    ) -> str:
+        return command(words, address(self.queue), batch, job)
 
     def render(self, template: str, /, status: int = 200, **values: Any) -> web.Response:
         html = self._templates.get_template(template).render(values, http_status=status)

@@ -10,11 +10,10 @@ from typing import Any
 from markupsafe import Markup
 
 from batchrunner import Result, WorkerReport
-from batchrunner.api.terms import one_line, prompts_of, turn_of, without_the_way_out
+from batchrunner.api.terms import one_line, prompts_of, turn_of
 
 UNKNOWN = "\N{EN DASH}"
 
-_COMMAND = re.compile(r"`(batchrunner [^`]+)`")
 _BASE64 = re.compile(r"(?:data:[^,]{0,100},)?[A-Za-z0-9+/_-]{200}")
 _CODE = Markup("<code>{}</code>")
 
@@ -81,20 +80,9 @@ def seconds_since(then: datetime) -> float:
     return max(0.0, time.time() - then.timestamp())
 
 
-def sentence(text: str, complete: Callable[[str], str] = str) -> Markup:
-    """One of our messages, with what it quotes in `backticks` set as code.
-
-    `complete` gets each command in it. Commands are found first, since a provider's
-    words in the message may hold a stray backtick.
-    """
-    parts = _COMMAND.split(text)
-    return Markup().join(
-        _CODE.format(complete(part)) if at % 2 else _quoting(part) for at, part in enumerate(parts)
-    )
-
-
-def _quoting(text: str) -> Markup:
-    parts = text.split("`") if text.count("`") % 2 == 0 else [text]
+def sentence(text: str) -> Markup:
+    """One of our messages, with what it quotes in `backticks` set as code."""
+    parts = text.split("`") if text.count("`") % 2 == 0 else [text]  # a provider's may be stray
     return Markup().join(_CODE.format(part) if at % 2 else part for at, part in enumerate(parts))
 
 
@@ -136,7 +124,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
             duration,
             seconds_since,
         ),
-        *(sentence, one_line, as_json, abridged, without_the_way_out),
+        *(sentence, one_line, as_json, abridged),
         *(job_name, prompts_of, turn_of, on_batch),
     )
 }

@@ -101,7 +101,7 @@ def test_every_kind_of_job_has_a_page_that_says_why_it_stopped(server, queue, mi
     for result in queue.results():
         page = words(server.get("/job", id=result["custom_id"]))
         for part in (result["detail"] or "Succeeded: finished").split("`"):
-            assert part in page
+            assert part.strip(". ") in page
     assert "(the reply is marked as a refusal)" in words(server.get("/job", id="refused"))
 
 
