@@ -38,7 +38,7 @@ def _queued(site: Site, fields: Form, report: RetryReport) -> web.Response:
     batch = fields["batch"]
     notice = Notice(f"Queued {counted(report.queued, 'job')}.")
     if report.resumed:
-        done = notice.done if report.queued else ""
+        done = notice.done if report.queued else "A retry was asked for."
         notice = Notice(done, _RESUMED, lambda: not site.batch(batch).waits)
     if "id" not in fields:
         return site.changed(notice, url("/batch", name=batch))

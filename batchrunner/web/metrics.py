@@ -41,6 +41,7 @@ class _Figures(Collector):
         rate = _gauge("jobs_per_second", "The live workers' recent rate.")
         holds = _gauge("holds", "Faults for which the batch's jobs are not being sent.")
         waits = _gauge("waits", "What the batch's jobs are waiting for, by kind.", "kind")
+        oldest = _gauge("oldest_call_age_seconds", "How long its oldest call has been in flight.")
         uploads = _gauge("uploads", "Open batches at a provider, by state.", "state")
         calls = _counter("calls", "Calls by outcome.", "outcome")
         tokens = _counter("tokens", "Tokens, as the providers reported them.", "direction")
@@ -52,6 +53,8 @@ class _Figures(Collector):
                 for reason, count in batch.reasons.get(status, {}).items():
                     endings.add_metric([name, status, reason], count)
             rate.add_metric([name], batch.jobs_per_second)
+            if batch.oldest_call_at:
+                oldest.add_metric([name], seconds_since(batch.oldest_call_at))
             kinds = Counter(wait.kind for wait in batch.waits)
             holds.add_metric([name], kinds.total() - kinds["rate_limit"] - kinds["budget"])
             for kind, count in kinds.items():
@@ -65,7 +68,7 @@ class _Figures(Collector):
                     tokens.add_metric([name, direction], used)
             if usage.cost_usd is not None:
                 cost.add_metric([name], usage.cost_usd)
-        yield from (jobs, endings, rate, holds, waits, uploads, calls, tokens, cost)
+        yield from (jobs, endings, rate, holds, waits, oldest, uploads, calls, tokens, cost)
         yield from _each_upload(self._report.batches)
         yield GaugeMetricFamily("batchrunner_workers", "Live workers.", len(self._report.workers))
 

@@ -40,8 +40,7 @@ def batches(site: Site, fields: Form) -> web.Response:
 
 def batch(site: Site, fields: Form) -> web.Response:
     name = fields["name"]
-    report = site.status(name)
-    (found,) = report.batches
+    found = site.batch(name)
     status, reason, cursor = (fields.get(key) or None for key in ("status", "reason", "cursor"))
     search = fields.get("search", "").strip() or None
     page = site.queue.browse(name, status=status, reason=reason, search=search, cursor=cursor)
@@ -51,7 +50,6 @@ def batch(site: Site, fields: Form) -> web.Response:
         "batch.html",
         fields,
         batch=found,
-        workers=report.workers,
         charts=site.charts(name),
         page=page,
         at_issue=partial(turn_at_issue, site.queue),
@@ -65,7 +63,6 @@ def batch(site: Site, fields: Form) -> web.Response:
         if status or reason or search or cursor
         else None,
         cut=_ended(found, CUT),
-        cancelled=_ended(found, ["cancelled"]),
         may_pass=_ended(found, MAY_PASS_UNCHANGED),
         retryable=_ended(found, (RETRYABLE - CUT) & {reason}),
         formats=formats(),
@@ -91,7 +88,7 @@ def job(site: Site, fields: Form) -> web.Response:
         offered=offers(result),
         is_cut=result["reason"] in CUT,
         is_retryable=result["reason"] in RETRYABLE,
-        standing=site.status(result["batch"]) if is_pending else None,
+        standing=site.batch(result["batch"]) if is_pending else None,
         live=job_url(result, back=back) if is_pending else None,
     )
 

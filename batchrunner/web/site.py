@@ -13,6 +13,8 @@ from batchrunner.web import attachments, plots, wording
 from batchrunner.web.cache import Cache, Recent
 from batchrunner.web.links import command, job_url, url, with_query
 
+SLOW_SECONDS = 10  # a call as old as this may be why the counts stand still
+
 
 class Form(dict[str, str]):
     """A request's query and form."""
@@ -49,7 +51,7 @@ class Notice:
     def text(self) -> str:
         if self.state and not self.holds():
             self.state = ""
-        return f"{self.state} {self.done}".strip()
+        return f"{self.done} {self.state}".strip()
 
 
 class Site:
@@ -78,6 +80,7 @@ class Site:
             "job_url": job_url,
             "command": self.command,
             "plots": plots,
+            "slow_seconds": SLOW_SECONDS,
             "pending": pending,
             "doubts": EXPLANATIONS,
             "reasons": REASONS,

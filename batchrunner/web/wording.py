@@ -3,13 +3,13 @@
 import json
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from markupsafe import Markup
 
-from batchrunner import Result, WorkerReport
+from batchrunner import Result
 from batchrunner.api.terms import one_line, prompts_of, turn_of
 
 UNKNOWN = "\N{EN DASH}"
@@ -105,10 +105,6 @@ def job_name(result: Result) -> str:
     return result["custom_id"] + (f" ({result['variant']})" if result["variant"] else "")
 
 
-def on_batch(workers: Sequence[WorkerReport], batch: str) -> list[WorkerReport]:
-    return [worker for worker in workers if not worker.batches or batch in worker.batches]
-
-
 FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
@@ -125,6 +121,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
             seconds_since,
         ),
         *(sentence, one_line, as_json, abridged),
-        *(job_name, prompts_of, turn_of, on_batch),
+        *(job_name, prompts_of, turn_of),
     )
 }

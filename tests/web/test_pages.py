@@ -4,9 +4,11 @@ import json
 import re
 import signal
 import threading
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
@@ -251,3 +253,20 @@ def test_a_batchs_own_row_says_that_it_has_no_worker(server, queue, provider):
     page = words(server.get("/"))
     assert re.search(r"waiting 1 job.*No worker is on this batch.*--batch waiting.*ended 1", page)
     assert page.count("No worker is on") == 1
+
+
+def test_a_batchs_row_gives_the_age_of_a_call_that_hangs(server, queue, provider, monkeypatch):
+    go = threading.Event()
+    provider.default = lambda seen: Say(hold=go)
+    queue.submit([{"prompt": "p"}], batch="b")
+    run = queue.start(lease=3)
+    try:
+        deadline = time.monotonic() + 60
+        while ("oldest_call_age_seconds", "b") not in metrics_of(server):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        monkeypatch.setattr(wording, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+        assert "The oldest call was sent 1 h ago" in words(server.get("/"))
+    finally:
+        go.set()
+        run.wait()
