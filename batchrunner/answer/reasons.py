@@ -283,8 +283,3 @@ def give_reason(
 
 def advise(ending: Ending, advice: tuple[Advice, ...]) -> None:
     ending.advice, ending.detail = advice, f"{ending.cause} {in_prose(advice)}".rstrip()
-
-
-def without_the_way_out(sentence: str) -> str:
-    ends = (f" {in_prose(way)}" for way in (FROM_THE_START, *(r.way_out for r in REASONS.values())))
-    return next((sentence.removesuffix(end) for end in ends if sentence.endswith(end)), sentence)
