@@ -1,6 +1,7 @@
 """The last step of `submit`: make the changes, or count what they would buy."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 
 from sqlalchemy.engine import Connection
@@ -15,7 +16,7 @@ from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.reuse import Savings
 from batchrunner.intake.submission import Chunk, Submission
 from batchrunner.intake.survey import Survey
-from batchrunner.store import history, intake, matching, migrate, prefixes
+from batchrunner.store import history, holds, intake, matching, migrate, prefixes, starts
 from batchrunner.store.database import Database
 
 
@@ -39,6 +40,7 @@ class Queuing:
         self._advice = ProviderAdvice(config, drafter)
         self._savings = Savings(config, drafter)
         self._job_ids: array[int] | None = None
+        self._long: Counter[str] = Counter()  # requests that may share a start, by batch
         self._handled_otherwise = self._new_metadata = 0
 
     def rehearse(self) -> SubmitReport:
@@ -131,6 +133,7 @@ class Queuing:
             intake.place(connection, batch, last, range(last + 1, last + len(new) + 1), ())
         if new:
             intake.add(connection, batch, recipe, new)
+        self._long[chunk.batch] += sum(len(draft.request) >= starts.SHORTEST for draft in drafts)
         if self._job_ids:
             for job in matching.named(connection, batch, drafts):
                 self._job_ids[chunk.overall + job.index] = job.job_id
@@ -138,6 +141,7 @@ class Queuing:
 
     def _close_batches(self) -> None:
         targets = self._survey.targets
+        swapped = targets and self._report.added and self._spool.count_going()[0]
         for name in self._report.batches:
             with self._database.write() as connection:
                 batch, _ = intake.open_batch(connection, name, ())
@@ -145,6 +149,9 @@ class Queuing:
                     intake.note_all_seen(connection, batch, self._submission.columns.get(name, ()))
                 if self._report.overwritten:
                     prefixes.prune(connection, batch)
+                if swapped:  # the rows that paused it may have been mended
+                    holds.lift(connection, batch)
+            starts.gather(self._database, batch, self._long[name])
         if not all(target.is_whole for target in targets.values()):
             for job_ids in self._spool.held():
                 with self._database.write() as connection:

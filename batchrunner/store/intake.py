@@ -13,7 +13,7 @@ from batchrunner.answer import retry
 from batchrunner.core.draft import Draft
 from batchrunner.core.events import Keeps
 from batchrunner.core.job import MAX_COLUMNS
-from batchrunner.store import lanes, prefixes, retries, sql
+from batchrunner.store import holds, lanes, prefixes, retries, sql
 from batchrunner.store.claims import job_from
 from batchrunner.store.matching import Known
 from batchrunner.store.schema import batches, endings, jobs, queue, whole_request
@@ -197,7 +197,7 @@ def overwrite(
         retries.restart(connection, attempts)
         labels = [msgspec.structs.replace(_labelled(d), id=i) for i, d in taken.items()]
         _write_labels(connection, recipe, labels)
-        lanes.lift_holds(connection, batch)
+        holds.lift(connection, batch)
     return len(won)
 
 
