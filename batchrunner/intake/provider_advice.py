@@ -71,7 +71,7 @@ class ProviderAdvice:
     def _look_at(self, draft: Draft, sample: _Sample) -> None:
         job = job_from(draft.request, draft.policy, 1)
         sample.looked_at += 1
-        if note := schemas.unenforced(job.request, sample.endpoint):
+        if note := schemas.unenforced(job.request, sample.endpoint, job.policy.via):
             self._of_schemas[note] = None
         if sample.traits.cache_mark and not job.policy.cache_prompt:
             protocol = protocol_named(sample.endpoint.protocol)

@@ -15,9 +15,6 @@ import msgspec
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import MAX_COLUMNS
 from batchrunner.core.text import storable_json
-from batchrunner.intake.problems import BadRow as BadRow
-from batchrunner.intake.problems import CommonFault as CommonFault
-from batchrunner.intake.problems import FatalFault as FatalFault
 
 FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "lines")
 MAX_ROW_SIZE = 64 * 2**20

@@ -28,8 +28,6 @@ from batchrunner.intake.rows import (
     rows_from_objects,
 )
 
-__all__ = ["Reading", "sources_of"]
-
 _SMALL = 8 * 2**20  # may be packed however tightly
 _SUFFIXES = {f".{name}": name for name in FORMATS if name != "lines"} | {
     ".ndjson": "jsonl",

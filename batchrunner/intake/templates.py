@@ -108,7 +108,8 @@ class Template:
         is_part = type(value) is dict and column_named(value, name) is not None
         if self._sides and not is_part:
             found = self._sides[side]
-            if column_named(found, name) is not None or not hasattr(value, name):
+            is_method = not isinstance(value, sandbox.Gap) and hasattr(value, name)
+            if column_named(found, name) is not None or not is_method:
                 return sandbox.field(found, name)
         return self._sandbox.getattr(value, name)
 

@@ -116,7 +116,7 @@ BAD = {
     "queue.db": (b"SQLite format 3\0\x10", "it is a SQLite database. .*--query"),
     "book.csv": (zipped(1), "it is a zip archive"),
     "packed.jsonl": (gzip.compress(b"{}"), "it is packed with gzip"),
-    "bare.csv": (b"What is 2+2?,4\n", "no header, .*--columns"),
+    "bare.csv": (b"What is 2+2?,4\n", "no header, .*--columns prompt,column2"),
     "unsure.tsv": (b'prompt\n"a\nb"\n', "unsure.tsv:2: .*one quoted cell .* or several rows"),
     "cut.tsv": (b'id\tprompt\n1\t"a\nb"\n2\t"c', "cut.tsv:4: a quoted cell"),
     "text.xlsx": (b"prompt\nhello\n", "not a readable workbook"),

@@ -143,6 +143,7 @@ def test_the_sides_of_an_earlier_step_are_told_apart():
     row = sides["input"] | {"why": "w"}
     template = '{{ input.answer }} {{ answer["answer"] }} {{ answer.why }} {{ text }}'
     assert Template("template", template).render(row, sides) == "4 5 w t"
+    assert Template("template", "{{ input.why | default('-') }}").render(row, sides) == "-"
     with pytest.raises(UsageError, match=r"\{\{ input.answer }} or \{\{ answer.answer }}"):
         Template("template", "{{ answer | default('') }}").render(row, sides)
 

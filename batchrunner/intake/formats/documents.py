@@ -194,8 +194,8 @@ def _of_pdf(data: bytes) -> str:
             "it is scanned" if len(scans) == len(pages) else f"on {which} there is only a picture"
         )
         raise _Unreadable(
-            f"{what}, with no text to read: OCR it first, or send the PDF itself, "
-            "without --as-text or --split"
+            f"{what}, with no text to read: OCR it, take such pages out, or send the PDF "
+            "itself, without --as-text or --split"
         )
     if not doubted:
         return text

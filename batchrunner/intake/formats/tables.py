@@ -71,12 +71,16 @@ def _vet(place: str, header: Header, wanted: Sequence[str]) -> None:
         raise UsageError(f"{place}: {TOO_WIDE}")
     if wanted and not {*map(plain_name, wanted)} & {*map(plain_name, header.names)}:
         found = one_line(", ".join(map(repr, header.names)))
-        named = ",".join(dict.fromkeys(name for name in wanted if name != "messages"))
-        raise UsageError(
+        fault = (
             f"{place}: no column is named {' or '.join(map(repr, wanted))}; the header has "
-            f"{found}. Name a column so, or use these in a --template, as {{{{ name }}}}. If "
-            f"there is no header, name all the columns in order, as in --columns id,{named}"
+            f"{found}. Name a column so, or use these in a --template, as {{{{ name }}}}"
         )
+        if header.number:
+            names = [*dict.fromkeys(name for name in wanted if name != "messages")]
+            names += [f"column{at}" for at in range(len(names) + 1, len(header.names) + 1)]
+            example = one_line(",".join(names), 80)
+            fault += f". If there is no header, name each column in order: --columns {example}"
+        raise UsageError(fault)
     for name, count in Counter(header.names).items():
         if name and count > 1:
             raise UsageError(f"{place}: {count} columns are named {name[:100]!r}: rename them")
