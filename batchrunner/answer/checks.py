@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from batchrunner.core.call import Judgement
 from batchrunner.core.errors import UsageError
+from batchrunner.core.events import Judgement
 from batchrunner.core.job import Check, Confidence, Policy, Request, wants_json
 from batchrunner.core.text import is_json, one_line
 

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from batchrunner.answer import checks, scores
-from batchrunner.core.call import Call, Judgement
+from batchrunner.core.call import Call
+from batchrunner.core.events import Judgement
 from batchrunner.core.job import Check, Confidence, Job
 from batchrunner.core.steps import Judge
 from batchrunner.core.text import one_line, storable
@@ -34,14 +35,14 @@ class Judging:
         try:
             for check in step.checks:
                 if miss := await self._miss(check, job, step):
-                    return Judgement(job.attempt, _kept(miss))
+                    return Judgement(miss=_kept(miss))
         except _Broken as error:
-            return Judgement(job.attempt, _kept(str(error)), broken=True)
+            return Judgement(miss=_kept(str(error)), broken=True)
         if step.confidence is None:
-            return Judgement(job.attempt)
+            return Judgement()
         score, why_none = await self._score(step.confidence, job, calls, step.text)
         no_score = _kept(why_none) if score is None else None
-        return Judgement(job.attempt, score=score, no_score=no_score)
+        return Judgement(score=score, no_score=no_score)
 
     async def close(self) -> None:
         await self._schemas.close()

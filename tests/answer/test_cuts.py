@@ -18,8 +18,8 @@ def test_the_four_causes_of_a_cut_answer_are_told_apart(queue, provider):
 
     expected = [
         ("output_limit", "--on-length continue"),
-        ("context_full", "shorten the prompt"),
-        ("context_full", "shorten the prompt"),
+        ("context_full", "Shorten the prompt"),
+        ("context_full", "Shorten the prompt"),
         ("stop_sequence", "change `stop`"),
         ("dropped", "batchrunner retry"),
     ]

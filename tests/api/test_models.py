@@ -101,7 +101,7 @@ class Even(Plain):
     assert [seen.prompt for seen in provider.seen] == ["plain"]
 
     project.write("batchrunner.toml", '[checks.Even]\nfunction = "shapes:Even"')
-    project.cli("run", status=1)
+    project.cli("run", status=3)
     [(detail,)] = project.sql("select detail from results where batch = 'even'")
     assert "it is odd at /n" in detail
 
