@@ -15,12 +15,11 @@ from batchrunner.core.call import (
     PASSED,
     TURNED_AWAY,
     Call,
-    Judgement,
     Kind,
     Reply,
     ToolResult,
 )
-from batchrunner.core.events import GivenUp, Verdict, Withdrawal
+from batchrunner.core.events import GivenUp, Judgement, Verdict, Withdrawal
 from batchrunner.core.job import Doubt, Job, stop_sequences
 from batchrunner.core.steps import Turn
 from batchrunner.core.text import estimate_tokens

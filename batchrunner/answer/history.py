@@ -5,11 +5,12 @@ from typing import assert_never
 from batchrunner.answer import checks
 from batchrunner.answer.chain import Chain, Counters, add_call
 from batchrunner.answer.pieces import LongText
-from batchrunner.core.call import NATURAL, Call, Judgement, Reply
+from batchrunner.core.call import NATURAL, Call, Reply
 from batchrunner.core.events import (
     Event,
     GivenUp,
     History,
+    Judgement,
     Recheck,
     Retry,
     Return,

@@ -3,7 +3,6 @@
 from functools import cached_property
 
 from batchrunner.api.arguments import Names, Path, batch_names, listed
-from batchrunner.api.models import Models
 from batchrunner.api.scope import Scope
 from batchrunner.config import Config, load_config
 from batchrunner.core.settings import id_from
@@ -15,7 +14,6 @@ class Base:
     def __init__(self, db: Path | None = None, *, config: Path | None = None) -> None:
         self._database = Database(locate(db))
         self._database.config = self._config_path = config
-        self._models = Models()
 
     @cached_property
     def _config(self) -> Config:

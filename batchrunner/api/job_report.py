@@ -9,9 +9,8 @@ from typing import Any
 from batchrunner.answer.chain import Answer, Chain
 from batchrunner.answer.history import replay
 from batchrunner.api.reports import Result
-from batchrunner.core.call import Judgement
 from batchrunner.core.conversation import prompt_of
-from batchrunner.core.events import ToolResults, Verdict
+from batchrunner.core.events import Judgement, ToolResults, Verdict
 from batchrunner.core.hold import Advice
 from batchrunner.core.job import Job
 from batchrunner.core.settings import without

@@ -77,16 +77,6 @@ class ToolResult(Struct):
     is_error: bool = False
 
 
-class Judgement(Struct, tag="judgement", omit_defaults=True, gc=False):
-    """What a job's checks and its confidence rule made of a whole answer."""
-
-    attempt: int = 0
-    miss: str | None = None  # how it failed its first check
-    broken: bool = False  # it was the check that failed, so the model cannot mend it
-    score: float | None = None
-    no_score: str | None = None  # why there is none
-
-
 class Mark(Struct, omit_defaults=True, gc=False):
     """What a person made of the answer that a call is part of, for jobs that would reuse it."""
 

@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct
 
 from batchrunner.core.call import Call, ToolResult
-from batchrunner.core.call import Judgement as Judgement
 from batchrunner.core.job import Reason
 
 VerdictKind = Literal["approve", "discard", "refuse", "undo"]
@@ -22,6 +21,15 @@ class ToolResults(_Stored, tag="tools"):
     """One for each tool that the latest call asked for."""
 
     results: tuple[ToolResult, ...]
+
+
+class Judgement(_Stored, tag="judgement"):
+    """What a job's checks and its confidence rule made of a whole answer."""
+
+    miss: str | None = None  # how it failed its first check
+    broken: bool = False  # it was the check that failed, so the model cannot mend it
+    score: float | None = None
+    no_score: str | None = None  # why there is none
 
 
 class Verdict(_Stored, tag="verdict"):

@@ -338,7 +338,7 @@ def _field(column: str, name: str) -> str:
     )
 
 
-def _run(statement: str, rows: list[dict[str, Any]] | None = None) -> sa.CursorResult[Any]:
+def _run(statement: str, rows: list[dict[str, Any]] | None = None) -> Any:
     """A colon names a parameter only where `rows` are given."""
     return op.get_bind().execute(
         sa.text(statement if rows else statement.replace(":", r"\:")), rows

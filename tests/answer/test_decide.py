@@ -6,10 +6,11 @@ import msgspec
 import pytest
 
 from batchrunner.answer.decide import decide
-from batchrunner.core.call import Call, Judgement, Reply, ToolCall, ToolResult
+from batchrunner.core.call import Call, Reply, ToolCall, ToolResult
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.events import (
     GivenUp,
+    Judgement,
     Recheck,
     Retry,
     Return,
