@@ -19,6 +19,7 @@ from tests.pacing.servers import RETRY_AFTER
 NETWORK = 0.003  # each way
 COMMIT = 0.01
 TICK = 0.25
+UPTIME = 4096
 USUAL = Size(50, 50)
 JOB, TRAITS = Job({}), Traits()
 
@@ -57,7 +58,7 @@ class Simulation:
         self.admitted, self.ended, self.latencies, self.failed = [], [], [], set()
         self.turned_away = self.in_flight = self.most_in_flight = self.longest_held = 0
         self._server, self._seconds, self._noise, self._spread = server, seconds, noise, spread
-        self._retry_after = RETRY_AFTER[retry_after]
+        self._retry_after = RETRY_AFTER.get(retry_after, lambda _: retry_after)
         self._size, self._used, self._bad = size, used, bad
         self._witnesses, self._calls, self._ranks = (
             Witnesses(),
@@ -84,6 +85,11 @@ class Simulation:
     def share_turned_away(self):
         return self.turned_away / (self.turned_away + len(self.admitted))
 
+    @property
+    def _clock(self):
+        """The worker's. A steady clock does not start with the run."""
+        return self.now + UPTIME
+
     def _after(self, delay, action, *arguments):
         heapq.heappush(self._events, (self.now + delay, next(self._order), action, arguments))
 
@@ -92,7 +98,7 @@ class Simulation:
         self._after(TICK, self._tick)
 
     def _claim(self):
-        for _ in range(min(len(self._ready), self.pacer.slots(self.now) - self._claimed)):
+        for _ in range(min(len(self._ready), self.pacer.slots(self._clock) - self._claimed)):
             self._claimed += 1
             self._line.append((self.now, heapq.heappop(self._ready)[1]))
         if not self._sleeping:
@@ -101,7 +107,7 @@ class Simulation:
     def _depart(self):
         self._sleeping = False
         while self._line:
-            if (wait := self.pacer.wait(self.now, self._size)) > 0:
+            if (wait := self.pacer.wait(self._clock, self._size)) > 0:
                 self._sleeping = True
                 return self._after(min(wait, TICK) + 0.001, self._depart)
             claimed_at, job = self._line.popleft()
@@ -109,7 +115,9 @@ class Simulation:
             self.in_flight += 1
             self.most_in_flight = max(self.most_in_flight, self.in_flight)
             late = self._jitter and self._dice.expovariate(1 / self._jitter)
-            self._after(NETWORK + late, self._arrive, self.pacer.depart(self.now, self._size, job))
+            self._after(
+                NETWORK + late, self._arrive, self.pacer.depart(self._clock, self._size, job)
+            )
         return None
 
     def _arrive(self, ticket):
@@ -140,16 +148,16 @@ class Simulation:
         else:
             self._witnesses.passed(ticket.job_id, ticket.sent_at)
             self.ended.append(self.now)
-            self.latencies.append(self.now - ticket.sent_at)
-        self.pacer.settle(ticket, reply, self.now, quota)
+            self.latencies.append(self._clock - ticket.sent_at)
+        self.pacer.settle(ticket, reply, self._clock, quota)
         self._after(COMMIT - self.now % COMMIT, self._stored)
 
     def _blamed(self, ticket, reply):
         job, witnesses = ticket.job_id, self._witnesses
         calls = self._calls[job]
-        evidence = Evidence(TRAITS, self.now, blame=witnesses.blame(job, reply, self.now))
+        evidence = Evidence(TRAITS, self.now, blame=witnesses.blame(job, reply, self._clock))
         calls.append(call := conclude(JOB, calls, Send(), reply, evidence))
-        witnesses.failed(job, call.reply, ticket.sent_at, self.now, 0, probe=False)
+        witnesses.failed(job, call.reply, ticket.sent_at, self._clock, 0, probe=False)
         if isinstance(step := decide(JOB, calls, TRAITS, waited=False), Wait):
             self._ranks[job] += 2**40 * step.to_back
             wait = step.delay + step.spread * self._dice.uniform(0.5, 1)

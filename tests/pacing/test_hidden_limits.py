@@ -1,5 +1,7 @@
 """Limits that nobody told the worker of, in simulated time."""
 
+from itertools import pairwise
+
 import pytest
 
 from batchrunner.core.call import Reply
@@ -116,6 +118,14 @@ def test_what_bad_jobs_did_to_the_pace_is_forgiven():
     assert pacer.slots(100) < 4
     pacer.settle(pacer.depart(100, Size(), 0), Reply("busy", cause="own"), 100, None)
     assert pacer.slots(100) >= 16
+
+
+@pytest.mark.parametrize(("jitter", "seed"), [(0.0005, 101), (0.0005, 71), (0.03, 75), (0.03, 7)])
+def test_forgiving_in_the_middle_of_a_burst_starts_no_long_pause(jitter, seed):
+    noise = [0.002, 0.02, 0.2][seed % 3]
+    run = Simulation(Bucket(30, 30), 300, retry_after=0.2, jitter=jitter, noise=noise, seed=seed)
+    assert max(after - before for before, after in pairwise(run.admitted)) < 1
+    assert run.rate >= 0.9 * 30
 
 
 def test_calls_are_spaced_when_even_one_in_flight_is_too_many():

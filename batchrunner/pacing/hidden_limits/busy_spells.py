@@ -80,7 +80,8 @@ class BusySpells:
     def note(self, ticket: Ticket, now: float) -> bool:
         """Take in a call turned away. Return whether it is news, and not the rest of a burst."""
         self.disregard(ticket)
-        if news := ticket.number > self._burst_ends:
+        # After `forget` there is no spell to add to, though the rest of a burst may yet come in.
+        if news := ticket.number > self._burst_ends or not self.latest.bursts:
             self._count_admitted(self._burst_ends + 1)  # they left before the latest spell ended
             if self.admitted_before(ticket) or not self.latest.bursts:
                 self.earlier += [self.latest] * bool(self.latest.bursts)
