@@ -15,11 +15,11 @@ from batchrunner.core.text import printable
 if TYPE_CHECKING:
     from structlog.stdlib import BoundLogger
 
-_LOGGER = logging.getLogger("batchrunner")
+LOGGER = logging.getLogger("batchrunner")
 
 
 def event(level: int, name: str, **fields: Any) -> None:
-    if _LOGGER.isEnabledFor(level):
+    if LOGGER.isEnabledFor(level):
         _structured().log(level, name, **fields)
 
 
@@ -35,7 +35,7 @@ def hold(held: Hold) -> None:
 def _structured() -> "BoundLogger":
     import structlog  # slow to import, and most runs have nothing to say
 
-    return structlog.stdlib.BoundLogger(_LOGGER, [_as_record], {})
+    return structlog.stdlib.BoundLogger(LOGGER, [_as_record], {})
 
 
 def _as_record(_logger: object, _level: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:

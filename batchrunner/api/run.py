@@ -10,8 +10,6 @@ from concurrent.futures import Future, wait
 from contextlib import closing, nullcontext, suppress
 from typing import Any
 
-import uvloop
-
 from batchrunner.api.arguments import as_result
 from batchrunner.api.reports import Result, RunReport, Usage
 from batchrunner.api.status import by_status
@@ -21,11 +19,12 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.options import Options
 from batchrunner.store import reads, totals
 from batchrunner.store.database import Database
-from batchrunner.worker.pool import Pool
-from batchrunner.worker.tally import Tally
+from batchrunner.worker import host
+from batchrunner.worker.crew import Crew
+from batchrunner.worker.pool import LOCK_WAIT, Pool
+from batchrunner.worker.tally import Progress, Tally
 
 _POLL = 0.05
-_LOCK_WAIT = 1.0  # short, because the worker retries and must notice a stop meanwhile
 
 
 class Run:
@@ -39,14 +38,14 @@ class Run:
     """
 
     def __init__(
-        self, database: Database, config: Config, options: Options, *_: object, follow: bool
+        self, database: Database, config: Config, options: Options, *, follow: bool
     ) -> None:
         self._database = database
         self._options = options
         self._tally = Tally(keep_ids=follow)
         self._stops = 0
         self._remaining_at_start = 0
-        self._worker: tuple[asyncio.AbstractEventLoop, Pool] | None = None
+        self._worker: tuple[asyncio.AbstractEventLoop, Pool | Crew] | None = None
         self._outcome: Future[RunReport] = Future()
         self._outcome.set_running_or_notify_cancel()
         # A daemon thread would die at exit with paid calls in flight, and any other would hang.
@@ -151,22 +150,23 @@ class Run:
 
     def _main(self, config: Config) -> None:
         try:
-            database = Database(self._database.url, lock_wait=_LOCK_WAIT, check_idle=False)
-            with closing(database), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            database = Database(self._database.url, lock_wait=LOCK_WAIT, check_idle=False)
+            with closing(database):
                 self._remaining_at_start = self._standing()[0]
-                runner.run(self._work(database, config))
+                host.run(self._work(database, config))
             self._outcome.set_result(self._report(final=True))
         except BaseException as error:
             self._outcome.set_exception(error)
 
     async def _work(self, database: Database, config: Config) -> None:
-        pool = Pool(database, config, self._options, self._tally)
+        kind = Crew if self._options.processes > 1 else Pool
+        pool = kind(database, config, self._options, self._tally)
         self._worker = asyncio.get_running_loop(), pool
         if self._stops:
             self._pass_on_stop(pool)
         await pool.run()
 
-    def _pass_on_stop(self, pool: Pool) -> None:
+    def _pass_on_stop(self, pool: Pool | Crew) -> None:
         pool.stop.ask("signal", self._options.grace if self._stops == 1 else 0)
 
     def _standing(self, *, judged: bool = False) -> tuple[int, int, bool]:
@@ -180,12 +180,11 @@ class Run:
         return remaining, uploaded, flawed
 
     def _report(self, *, final: bool = False) -> RunReport:
-        tally, pool = self._tally, self._worker and self._worker[1]
-        statuses, reasons = by_status(dict(tally.endings))
-        seconds = time.monotonic() - tally.began
+        now = self._worker[1].progress() if self._worker else Progress()
+        statuses, reasons = by_status(now.endings)
+        seconds = time.monotonic() - self._tally.began
         remaining = max(0, self._remaining_at_start - statuses.total())
-        stopped_by = pool.stop.why if pool else None
-        holds = pool.scheduler.holds.said if pool else []
+        stopped_by, holds = now.stopped_by, now.holds
         exit_status, uploaded = None, 0
         if final:
             remaining, uploaded, flawed = self._standing(judged=bool(self._options.batches))
@@ -195,29 +194,28 @@ class Run:
             exit_status = 4 if remaining and (stopped_by or left_queued) else exit_status
             exit_status = 0 if stopped_by == "exclusive" else exit_status
             if wrong := [hold.message for hold in holds if hold.kind == "config"]:
-                if len(wrong) == len(holds) and not (tally.calls or statuses):
+                if len(wrong) == len(holds) and not (now.calls or statuses):
                     raise UsageError(wrong[0])  # there is nothing else to report
                 exit_status = 2
-        routes = dict(pool.scheduler.routes) if pool else {}
         return RunReport(
             statuses=dict(statuses),
             reasons=reasons,
-            doubts=dict(tally.doubts),
+            doubts=dict(now.doubts),
             usage=Usage(
-                calls=tally.calls,
-                input_tokens=tally.input_tokens,
-                output_tokens=tally.output_tokens,
-                cost_usd=tally.cost_usd,
+                calls=now.calls,
+                input_tokens=now.input_tokens,
+                output_tokens=now.output_tokens,
+                cost_usd=now.cost_usd,
             ),
             seconds=seconds,
-            jobs_per_second=statuses.total() / seconds if final else sum(tally.rates.values()),
-            reused=tally.reused,
-            in_flight=len(pool.running) if pool else 0,
+            jobs_per_second=statuses.total() / seconds if final else now.rate,
+            reused=now.reused,
+            in_flight=now.in_flight,
             remaining=remaining,
             uploaded=uploaded,
             holds=[hold.message for hold in holds],
-            waiting_for=pool.waiting_for if pool and not final else [],
-            ceilings={name: n for name, route in routes.items() if (n := route.at_ceiling)},
+            waiting_for=[] if final else now.waiting_for,
+            ceilings=dict(now.ceilings),
             stopped_by=stopped_by,
             exit_status=exit_status,
         )

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from batchrunner import Run, RunReport
 
 
+_BUDGETS = "max_cost", "max_total_tokens"
+
+
 class Plan(NamedTuple):
     """A run's flags, checked before anything is queued."""
 
@@ -25,6 +28,7 @@ class Plan(NamedTuple):
     output: str | None
     expand_json: bool
     json: bool
+    runs: bool = True  # or else it holds only a budget, to keep with the batch
 
 
 def _plan(
@@ -49,12 +53,18 @@ def _plan_if_asked(run: bool = False, **given: Any) -> Plan | None:
     return _plan(**given) if run else None
 
 
+def _plan_or_budget(run: bool = False, **given: Any) -> Plan:
+    _plan_if_asked(run, **{name: value for name, value in given.items() if name not in _BUDGETS})
+    return _plan(**given)._replace(runs=run)
+
+
 def _flag(*names: str, **attributes: Any) -> Flag:
     return Flag(names, heading="Running", **attributes)
 
 
 _FLAGS = [
     _flag("--concurrency", type=int, metavar="N", help="Most calls at once. By default it adapts."),
+    _flag("--processes", type=int, metavar="N", help="Use N cores. All limits bind them together."),
     _flag("--watch", is_flag=True, help="Keep waiting for more jobs."),
     _flag("--limit", type=int, metavar="N", help="Run only N jobs, as a trial."),
     _flag("--max-time", type=values.DURATION, help="Stop after this long: 90s, 10m, 2h."),
@@ -89,9 +99,9 @@ _FLAGS = [
 ]
 
 run_flags = flags.gathered("plan", _plan, *_FLAGS)
-then_run = flags.gathered(
-    "plan", _plan_if_asked, _flag("--run", is_flag=True, help="Then run the batch."), *_FLAGS
-)
+_RUN = _flag("--run", is_flag=True, help="Then run the batch.")
+then_run = flags.gathered("plan", _plan_if_asked, _RUN, *_FLAGS)
+then_run_or_not = flags.gathered("plan", _plan_or_budget, _RUN, *_FLAGS)
 
 
 @click.command(
@@ -139,7 +149,7 @@ def finish(
 
 def watch(shell: Shell, batches: Sequence[str], plan: Plan) -> RunReport:
     shell.run_flags = []
-    for name in ("max_cost", "max_total_tokens"):
+    for name in _BUDGETS:
         if name in plan.options:
             shell.run_flags += [f"--{name.replace('_', '-')}", str(plan.options[name])]
     if plan.output:

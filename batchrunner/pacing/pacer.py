@@ -7,10 +7,8 @@ from batchrunner.core.call import PASSED, Reply
 from batchrunner.core.endpoint import Endpoint
 from batchrunner.pacing.allowances import Announced, Quota, Ticket
 from batchrunner.pacing.configured import Configured
-from batchrunner.pacing.hidden_limits.busy_jobs import BusyJobs, EarlierPace
 from batchrunner.pacing.hidden_limits.busy_spells import BusySpells
-from batchrunner.pacing.hidden_limits.first_calls import FirstCalls
-from batchrunner.pacing.hidden_limits.limit_kind import LimitKind
+from batchrunner.pacing.hidden_limits.signs import BusyJobs, EarlierPace, FirstCalls, LimitKind
 from batchrunner.pacing.hidden_limits.throttle import Throttle
 from batchrunner.pacing.hidden_limits.window import Window
 from batchrunner.pacing.size import Size, TokenEstimate

@@ -37,7 +37,8 @@ class Server:
         self.options = options
         self.protocol = protocol_named(self.endpoint.protocol)
         self.client = Client(address, self.protocol)
-        self.pacers = Pacers(self.endpoint, options.concurrency, sockets)
+        self.pacers = Pacers(self.endpoint, options.share_of(options.concurrency), sockets)
+        self.pacers.workers = options.processes
         self.health = Health(self.client, label, self._health_changed)
         self.channels: dict[str, Channel] = {}
         self.down_since: float | None = None  # the first sign of it since the last answer

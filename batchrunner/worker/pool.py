@@ -28,18 +28,19 @@ from batchrunner.store.workers import Peer
 from batchrunner.store.writes import Write, WriteResult
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob, Outbox
-from batchrunner.worker.config_watch import ConfigWatch
 from batchrunner.worker.database_thread import DatabaseThread, Lease
 from batchrunner.worker.hold_table import HoldTable
+from batchrunner.worker.host import ConfigWatch
 from batchrunner.worker.job_runner import JobRunner
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.scheduler import Scheduler
 from batchrunner.worker.stop import Stop, StoppedBy
 from batchrunner.worker.stored import StoredReplies
-from batchrunner.worker.tally import Tally
+from batchrunner.worker.tally import Progress, Tally
 from batchrunner.worker.uploads.context import Context
 from batchrunner.worker.uploads.source import Uploads
 
+LOCK_WAIT = 1.0  # short, because the worker retries and must notice a stop meanwhile
 TICK = 0.25
 IDLE_TICK = 0.5
 MAX_INTERNAL_ERRORS = 5
@@ -52,7 +53,7 @@ class Pool:
     def __init__(self, database: Database, config: Config, options: Options, tally: Tally) -> None:
         self.stop = Stop(self._stop_asked)
         self.running: set[ClaimedJob] = set()
-        self.waiting_for: list[str] = []
+        self._waiting_for: list[str] = []
         self._by_id: dict[int, ClaimedJob] = {}
         self._options = options
         self._tally = tally
@@ -82,6 +83,15 @@ class Pool:
         self._replies = StoredReplies(self._store, self._thread, route_to, self.stop)
         sources = self._replies, LiveCalls(self._budgeter, self._lease, self.stop), self._uploads
         self._runner = JobRunner(*sources, self._toolbox, self._judging, self.stop, self.running)
+
+    def progress(self) -> Progress:
+        """For any thread."""
+        now, routes = self._tally.progress(), dict(self.scheduler.routes)
+        now.in_flight, now.waiting_for = len(self.running), self._waiting_for
+        now.holds, now.stopped_by = self.scheduler.holds.said, self.stop.why
+        now.ceilings = +Counter({name: route.at_ceiling or 0 for name, route in routes.items()})
+        now.has_joined = bool(self._store.worker_id)
+        return now
 
     async def run(self) -> None:
         store, thread = self._store, self._thread
@@ -262,7 +272,7 @@ class Pool:
         sharing = Counter(name for p in snapshot.peers if p.live for name in p.activity.endpoints)
         for name, route in scheduler.routes.items():
             for server in route.servers:
-                server.pacers.workers = 1 + sharing[name]
+                server.pacers.workers = max(1 + sharing[name], self._options.processes)
         at_work = [w.lane for w in snapshot.lanes if not scheduler.holds.on_lane(w)]
         self._tally.sample(time.monotonic(), {lane.batch for lane in at_work})
         in_use = {lane.endpoint for lane in at_work}
@@ -306,7 +316,7 @@ class Pool:
         limited = [name for name, route in self.scheduler.routes.items() if route.is_limiting(now)]
         waits = [f"the rate limit of {name!r}" for name in limited]
         waits += ["room in the budget"] * self._budgeter.was_short
-        self.waiting_for = waits + ["a provider's Batch API"] * self._uploads.busy
+        self._waiting_for = waits + ["a provider's Batch API"] * self._uploads.busy
         self._budgeter.was_short = False
 
     def _sweep(self, now: float) -> None:

@@ -12,7 +12,7 @@ from batchrunner.core.events import calls_in
 from batchrunner.core.options import Options
 from batchrunner.core.steps import Ending
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.pacing.claim_counts import Places, share_out
+from batchrunner.pacing.balance import Places, share_out
 from batchrunner.pacing.evidence import PROBES, Streak
 from batchrunner.servers.route import Route
 from batchrunner.servers.server import Channel
@@ -45,7 +45,7 @@ class Scheduler:
         self.routes: dict[str, Route] = {}
         self.lanes: dict[int, OpenLane] = {}
         self.holds = Holds(table, config, options, self.route_to, toolbox, budgeter)
-        self.places = Places(options.limit) if options.limit else None
+        self.places = Places(limit) if (limit := options.share_of(options.limit)) else None
         self._config = config
         self._options = options
         self._running = running

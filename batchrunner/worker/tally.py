@@ -1,15 +1,53 @@
 """What this run has done so far. The worker's thread writes it, and any thread may read it."""
 
 import logging
+import operator
 import time
 from array import array
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
 
 from batchrunner import log
 from batchrunner.core.call import Reply
+from batchrunner.core.hold import Hold
 from batchrunner.core.steps import Ending
 from batchrunner.pacing.speed import Speed
+from batchrunner.worker.stop import StoppedBy
+
+
+@dataclass
+class Progress:
+    """A run at one moment."""
+
+    endings: Counter[tuple[str, str]] = field(default_factory=Counter)
+    doubts: Counter[str] = field(default_factory=Counter)
+    calls: int = 0
+    reused: int = 0  # stored replies, which are not among the calls
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    rate: float = 0.0
+    in_flight: int = 0
+    holds: list[Hold] = field(default_factory=list)
+    waiting_for: list[str] = field(default_factory=list)
+    ceilings: Counter[str] = field(default_factory=Counter)
+    stopped_by: StoppedBy | None = None
+    has_joined: bool = False  # the database knows its worker
+
+    @staticmethod
+    def of(parts: Sequence["Progress"]) -> "Progress":
+        """Several workers' as one."""
+        whole = Progress()
+        for name in vars(whole).keys() - {"stopped_by"}:
+            if values := [value for part in parts if (value := getattr(part, name)) is not None]:
+                setattr(whole, name, reduce(operator.add, values))
+        whole.holds = list({(hold.scope, hold.kind): hold for hold in whole.holds}.values())
+        whole.waiting_for = list(dict.fromkeys(whole.waiting_for))
+        stops = [part.stopped_by for part in parts if part.stopped_by]
+        whole.stopped_by = min(stops, key=lambda why: why == "limit", default=None)
+        return whole
 
 
 class Tally:
@@ -19,7 +57,7 @@ class Tally:
         self.doubts: Counter[str] = Counter()
         self.ended_ids = array("q") if keep_ids else None
         self.calls = 0
-        self.reused = 0  # stored replies, which are not among the calls
+        self.reused = 0
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cost_usd: float | None = None
@@ -45,6 +83,11 @@ class Tally:
             self.doubts.update(ending.doubts)
         if self.ended_ids is not None:
             self.ended_ids.append(job_id)
+
+    def progress(self) -> Progress:
+        counts = Counter(dict(self.endings)), Counter(dict(self.doubts)), self.calls, self.reused
+        used = self.input_tokens, self.output_tokens, self.cost_usd
+        return Progress(*counts, *used, sum(self.rates.values()))
 
     def tell_of_refusals(self) -> None:
         for (batch, is_refused), refused in self._refused.items():

@@ -1,0 +1,60 @@
+"""`run --processes N`: several workers that stop, spend and report as one."""
+
+import os
+import signal
+import threading
+
+import pytest
+
+from tests.support.provider import Say, error
+from tests.worker.faults.helpers import await_line, ended, endings, jobs
+
+DONE, QUEUED = ("succeeded", "finished"), ("queued", None)
+
+
+@pytest.fixture
+def go(provider):
+    event = threading.Event()
+    provider.default = Say(hold=event)
+    yield event
+    event.set()
+
+
+def test_the_limit_and_the_concurrency_bind_them_together(queue, provider, go):
+    queue.submit(jobs(30))
+
+    with queue.start(processes=2, concurrency=5, limit=11, exclusive=True) as run:
+        provider.wait_until(lambda: provider.in_flight == 5)
+        assert len(queue.status().workers) == 2
+        go.set()
+        assert len(list(run)) == 11
+
+    report = run.wait()
+    assert (report.statuses, report.usage.calls) == ({"succeeded": 11}, 11)
+    assert (report.stopped_by, report.remaining, provider.most_in_flight) == ("limit", 19, 5)
+
+
+def test_one_that_dies_is_taken_over_and_a_signal_stops_all(project, queue, provider, go):
+    queue.submit(jobs(30))
+    run = project.spawn("run", "--processes", "2", "--concurrency", "4", "--lease", "1h")
+    provider.wait_until(lambda: provider.in_flight == 4)
+
+    os.kill(queue.status().workers[0].pid, signal.SIGKILL)
+    provider.wait_until(lambda: len(provider.seen) == 6)
+    run.send_signal(signal.SIGTERM)
+    await_line(run, "stopping")
+    go.set()
+
+    assert ended(run, 4).count("Ran ") == 1
+    assert len({seen.prompt for seen in provider.seen[:6]}) == 4
+    assert endings(queue)[DONE] == len(provider.seen) - 2
+
+
+def test_a_hold_is_told_once(queue, provider, caplog):
+    provider.default = error(401)
+    queue.submit(jobs(30))
+
+    report = queue.run(processes=2, concurrency=4)
+
+    assert (report.exit_status, len(report.holds), endings(queue)) == (4, 1, {QUEUED: 30})
+    assert caplog.text.count("did not accept the key") == 1
