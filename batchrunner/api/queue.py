@@ -60,6 +60,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
         keep_going: bool = False,
         no_wait: bool = False,
         live_after: float | None = None,
+        processes: int = 1,
         follow: bool = True,
     ) -> "Run":
         """Start a worker in the background. `follow` keeps 8 bytes a job, to iterate over it."""
@@ -80,6 +81,7 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
             keep_going,
             no_wait,
             live_after,
+            processes,
         )
         config = self._config
         if watch:

@@ -79,8 +79,6 @@ def main() -> None:
     # them, and one last search delays the exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    # Beside a busy event loop, the database thread waits this long after each statement.
-    sys.setswitchinterval(0.0001)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it frees
     # Unwinding removes a half-written export. A run puts its own handlers in place of this one.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
