@@ -222,8 +222,9 @@ def test_bytes_of_text_and_short_floats_are_as_they_were_written(queue, stored):
     inputs = ["a.parquet", polars.from_arrow(table), pandas.DataFrame([row]), [row]]
     for batch, jobs in enumerate(inputs):
         queue.submit(jobs, batch=str(batch))
-    assert stored("prompt") == ["é"] * 4
-    assert stored("metadata") == [{"hash": "AP8=", "score": 0.1, "deep": {"a": [0.7]}}] * 4
+    queue.submit(pandas.DataFrame({"a": numpy.float16([0.1])}), template="{{ a }}", batch="half")
+    assert stored("prompt") == ["é"] * 4 + ["0.1"]
+    assert stored("metadata")[:4] == [{"hash": "AP8=", "score": 0.1, "deep": {"a": [0.7]}}] * 4
 
 
 def test_a_percentage_is_as_the_sheet_shows_it(queue, stored):

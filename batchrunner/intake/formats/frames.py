@@ -2,12 +2,14 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from batchrunner.core.errors import UsageError
 from batchrunner.intake.rows import bytes_as_text, needs_extra
 
-_FLOAT32 = struct.Struct("f")
+# How each is packed, and how many digits it always keeps.
+_SHORT_FLOATS = {"Float32": ("f", 6), "Float16": ("e", 3)}
 
 
 def is_frame(value: Any) -> bool:
@@ -74,8 +76,8 @@ def _mender(kind: Any) -> Callable[[Any], Any] | None:
     """What gives back a value as it was written, if Python's own form of its type does not."""
     import narwhals
 
-    if kind == narwhals.Float32:
-        return _shortest
+    if short := _SHORT_FLOATS.get(str(kind)):
+        return partial(_shortest, *short)
     if kind == narwhals.Binary:
         return bytes_as_text
     if isinstance(kind, narwhals.List | narwhals.Array) and (mend := _mender(kind.inner)):
@@ -91,9 +93,10 @@ def _mender(kind: Any) -> Callable[[Any], Any] | None:
     return None
 
 
-def _shortest(value: Any) -> Any:
-    """The fewest digits that are the same float32: 0.1, not 0.10000000149011612."""
+def _shortest(code: str, kept: int, value: Any) -> Any:
+    """The fewest digits that are the same number: 0.1, not 0.10000000149011612."""
     if not isinstance(value, float):
         return value
-    spelled = (float(f"{value:.{digits}g}") for digits in range(6, 10))
-    return next((one for one in spelled if _FLOAT32.pack(one) == _FLOAT32.pack(value)), value)
+    spelled = (float(f"{value:.{digits}g}") for digits in range(kept, 10))
+    packed = struct.pack(code, value)
+    return next((one for one in spelled if struct.pack(code, one) == packed), value)
