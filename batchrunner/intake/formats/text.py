@@ -101,7 +101,10 @@ def read_files(source: Source, paths: Iterable[Path], reading: Reading) -> Itera
                 source.left_out["empty"] += 1
     if converted:
         some = f"{converted:,} of the files in " * source.is_folder
-        source.notes.append(f"Read as Markdown, without any pictures: {some}{source.name}.")
+        source.notes.append(
+            f"Read as Markdown: {some}{source.name}. Pictures, comments, and the headers and "
+            "footers of pages may be left out."
+        )
 
 
 def _files(source: Source) -> Iterator[Path]:
