@@ -28,7 +28,7 @@ from batchrunner.intake.rows import Reading
 from batchrunner.intake.shaping import Shape, Shaper
 from batchrunner.intake.sources import sources_of
 from batchrunner.intake.submission import Submission
-from batchrunner.intake.variants import variants_of
+from batchrunner.intake.trials import variants_of
 from batchrunner.store import intake, migrate, reads
 from batchrunner.store.intake import OnConflict
 from batchrunner.store.spool import Spool
@@ -134,14 +134,10 @@ class Submitting(Base):
             )
             sources = sources_of(jobs, reading)
         names = [name or batch_name(source.batch) for source in sources]
-        making = asdict(shape) | {"where": None, "id_field": None} | drafter.parameters
-        making |= {"from": from_batch, "size": split, "as_text": as_text, "override": override}
-        rules = Rules(
-            recipe=digest({key: value for key, value in making.items() if value is not None})[:12],
-            on_conflict=on_conflict,
-            sync=sync,
-            source=earlier.id if earlier else None,
+        recipe = _recipe(
+            shape, drafter, source=from_batch, size=split, as_text=as_text, override=override
         )
+        rules = Rules(recipe, on_conflict, sync, earlier.id if earlier else None)
         with closing(Spool()) as spool:
             submission = Submission(spool, shaper, drafter, variants, each=each, skip=skip_invalid)
             for source, its_name in zip(sources, names, strict=True):
@@ -180,3 +176,9 @@ class Submitting(Base):
         if not ("{" in name and self._batch_id(name)):
             refuse_unfilled(name)
         return name
+
+
+def _recipe(shape: Shape, drafter: Drafter, **flags: object) -> str:
+    """A digest of all that makes a row a request, as against what chooses or names the rows."""
+    making = asdict(shape) | drafter.parameters | flags | {"where": None, "id_field": None}
+    return digest({key: value for key, value in making.items() if value is not None})[:12]

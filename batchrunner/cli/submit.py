@@ -84,7 +84,7 @@ def _reading(
         type=values.NAME,
         metavar="BATCH",
         shell_complete=flags.complete_batch,
-        help="Make a row of each job that succeeded in this batch.",
+        help="Make a row of each answer in this batch.",
     ),
     _flag("--query", type=values.NAME, metavar="SQL", help="Take the rows of a read-only query."),
     _flag("--each", type=values.NAME, metavar="FIELD", help="Make a row of each item of a list."),
@@ -97,7 +97,7 @@ def _reading(
     ),
     _flag("--gather", is_flag=True, help="With --from, undo the last --split or --each."),
     _flag("--where", metavar="EXPR", help="Keep the rows for which a template expression is true."),
-    _flag("--template", help="Make each prompt from a row's fields, with Jinja."),
+    _flag("--template", help="Make each prompt from a row's fields. It is Jinja."),
     _flag("--template-file", type=values.TEXT_FILE, help="The same, from a file."),
     _flag("--id-field", type=values.NAME, help="The field that holds a row's id."),
     _flag(

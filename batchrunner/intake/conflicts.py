@@ -29,7 +29,7 @@ class Changes:
         return bool(self.new or any(differing))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Rules:
     recipe: str  # a digest of all that makes a request of a row
     on_conflict: OnConflict

@@ -17,7 +17,7 @@ from batchrunner.core.settings import Fields, Settings, has_system, layered
 from batchrunner.core.text import storable_json
 from batchrunner.functions.toolbox import Toolbox
 from batchrunner.intake import requests
-from batchrunner.intake.variants import Variants
+from batchrunner.intake.trials import Variants
 from batchrunner.protocols import Protocol, protocol_named
 
 _TEXT = ("prompt", "messages", "system")

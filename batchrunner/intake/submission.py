@@ -15,9 +15,8 @@ from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.problems import BadRow, Problems
 from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.rows import Record, Source
-from batchrunner.intake.sampling import Sample
 from batchrunner.intake.shaping import Shaper, hashed_id
-from batchrunner.intake.variants import Variants
+from batchrunner.intake.trials import Sample, Variants
 from batchrunner.store.spool import Spool
 from batchrunner.store.sql import as_json
 

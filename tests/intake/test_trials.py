@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from batchrunner import InputError, UsageError
-from batchrunner.intake.sampling import spread
+from batchrunner.intake.trials import spread
 
 both = pytest.mark.both_databases
 ROWS = [{"id": n, "prompt": f"p{n}"} for n in range(30)]
