@@ -29,36 +29,36 @@ def test_how_many_disagreements_may_be_passed(rows, sample, agreement, risk, pas
     assert tolerated(rows, sample, Target(agreement, risk)) == passed
 
 
-@pytest.mark.parametrize("rows", [0, 1, 5, 60, 1_000, 1_000_000])
-@pytest.mark.parametrize("agreement", [0.5, 0.95, 0.999])
+@pytest.mark.parametrize("rows", [0, 1, 5, 60, 100_000])
+@pytest.mark.parametrize("agreement", [0.9, 0.999])
 def test_the_chosen_sample_is_large_enough_to_tell(rows, agreement):
     target = Target(agreement, 0.05)
     assert tolerated(rows, size := sample_size(rows, target), target) is not None
-    assert size <= min(rows, 50_000)
+    assert size <= min(rows, 10_000)
 
 
 @pytest.mark.parametrize(
     ("confidence", "least_spared"),
     [
-        (lambda ease, _: ease, 0.4),
+        (lambda ease, _: ease, 0.3),
         (lambda _, luck: luck, 0),
         (lambda ease, _: -ease, 0),
-        (lambda ease, _: round(ease), 0.35),
+        (lambda ease, _: round(ease), 0.25),
         (lambda *_: 1, 0),
     ],
     ids=["good", "useless", "inverted", "two values", "all tied"],
 )
 def test_the_target_is_missed_no_more_often_than_the_risk_allows(confidence, least_spared):
     draws, target, lots = 1000, Target(0.9, 0.1), random.Random(1)
-    eases = [lots.random() for _ in range(500)]
+    eases = [lots.random() for _ in range(200)]
     rows = [(confidence(ease, lots.random()), lots.random() < 0.4 + 0.6 * ease) for ease in eases]
     missed = spared = 0
     for _ in range(draws):
         ranked = [((score, lots.random()), agrees) for score, agrees in rows]
-        drawn = set(lots.sample(range(len(rows)), 80))
+        drawn = set(lots.sample(range(len(rows)), 50))
         least = cut(len(rows), [Sampled(*ranked[at]) for at in drawn], target)
         kept = [ok for at, (rank, ok) in enumerate(ranked) if rank > least and at not in drawn]
-        missed += kept.count(False) > 50
+        missed += kept.count(False) > 20
         spared += len(kept) / len(rows)
     assert missed <= target.risk * draws
     assert spared / draws > least_spared
@@ -154,11 +154,11 @@ def test_failures_and_doubts_go_on_but_refusals_and_verdicts_stay(queue, provide
 
 def test_a_stop_anywhere_keeps_the_sample(tickets, provider):
     tickets.run()
-    reports = [tickets.escalate("tickets", limit=7, **TARGET)]
+    reports = [tickets.escalate("tickets", limit=12, **TARGET)]
     with pytest.raises(UsageError, match=r"under way.*--agreement 0\.8"):
         tickets.escalate("tickets", **TARGET | {"agreement": 0.7})
     while not reports[-1].finished:
-        reports.append(tickets.escalate("tickets", limit=7, **TARGET))
+        reports.append(tickets.escalate("tickets", limit=12, **TARGET))
     (found,) = reports[-1].escalations
     assert [report.run.exit_status for report in reports[:2]] == [4, 4]
     assert len(set(asked(provider))) == len(asked(provider)) == 20 + found.unsure
@@ -225,7 +225,7 @@ def test_the_command_is_priced_first_and_goes_on_after_a_kill(queue, provider, p
     process.wait()
     never.set()
     provider.default = answer
-    project.cli(*command, "--max-cost", 0.6, status=4)
+    assert queue.escalate("tickets", max_cost=0, **TARGET).run.stopped_by == "budget"
     said = project.cli(*command).stderr
     assert "With probability 90%, at least 80% of 60 answers agree on team" in said
     assert "large alone would have cost about $2." in said

@@ -112,9 +112,9 @@ def test_our_own_csv_is_read_back_as_the_text_was(queue, provider):
     assert asked == [f"<{text}>" for text in texts]
 
 
-def test_submit_writes_the_rows_that_it_read(provider, project):
-    for prompts in (["one", "tow"], ["two", "one"]):
-        project.write("in.jsonl", [{"prompt": prompt} for prompt in prompts])
-        project.cli("submit", "in.jsonl", "--run", "-o", "out.jsonl")
+def test_submit_writes_the_rows_that_it_read(queue, provider, project):
+    queue.submit([{"prompt": "one"}, {"prompt": "tow"}], batch="in")
+    project.write("in.jsonl", [{"prompt": "two"}, {"prompt": "one"}])
+    project.cli("submit", "in.jsonl", "--run", "-o", "out.jsonl")
     written = map(json.loads, Path("out.jsonl").read_text().splitlines())
     assert [row["output"] for row in written] == ["Answer to two", "Answer to one"]
