@@ -1,6 +1,7 @@
 """The config file and the environment: endpoints, prices, functions and default settings."""
 
 import difflib
+import math
 import os
 import re
 import shlex
@@ -8,7 +9,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -57,11 +58,9 @@ class FunctionEntry(Struct, frozen=True, forbid_unknown_fields=True):
     max_result_size: Count = 100_000  # characters
 
 
-class Caps(Struct, frozen=True, forbid_unknown_fields=True):
-    """USD for every batch and worker on a database, by the calendar in UTC."""
-
-    max_cost_per_day: Dollars | None = None
-    max_cost_per_month: Dollars | None = None
+class _Caps(Struct, frozen=True, forbid_unknown_fields=True):
+    max_cost_per_day: Dollars | bool | None = None
+    max_cost_per_month: Dollars | bool | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,8 @@ class Config:
     prices: dict[str, Price] = field(default_factory=dict)
     tools: dict[str, FunctionEntry] = field(default_factory=dict)
     checks: dict[str, FunctionEntry] = field(default_factory=dict)
-    caps: Caps = field(default_factory=Caps)
+    # USD for every batch and worker on a database, by the calendar in UTC. Infinity lifts one.
+    caps: dict[Literal["day", "month"], float] = field(default_factory=dict)
     # An endpoint holds its first server's URL. These are the rest, by the endpoint's name.
     other_urls: dict[str, list[str]] = field(default_factory=dict)
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
@@ -205,9 +205,19 @@ class _Parser:
             self._each(document, "prices", Price),
             self._each(document, "tools", FunctionEntry),
             self._each(document, "checks", FunctionEntry),
-            self._convert(self._table(document, "budget"), Caps, "budget"),
+            self._caps(self._table(document, "budget")),
             other_urls,
         )
+
+    def _caps(self, table: dict[str, Any]) -> dict[Literal["day", "month"], float]:
+        self._convert(table, _Caps, "budget")
+        caps: dict[Literal["day", "month"], float] = {}
+        for period in ("day", "month"):
+            if (usd := table.get(key := f"max_cost_per_{period}")) is True:
+                raise self._error("give an amount in USD, or false to lift it", "budget", key)
+            if usd is not None:
+                caps[period] = math.inf if usd is False else float(usd)
+        return caps
 
     def _take_other_urls(self, tables: dict[str, Any]) -> dict[str, list[str]]:
         """Leave each endpoint that lists several servers with the first."""

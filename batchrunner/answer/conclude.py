@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from batchrunner.answer import cuts, fallbacks
-from batchrunner.core import money
+from batchrunner.answer.history import replay
 from batchrunner.core.call import Blame, Call, CallVia, Reply
 from batchrunner.core.endpoint import Traits
+from batchrunner.core.events import History
 from batchrunner.core.job import Job
-from batchrunner.core.steps import Send
+from batchrunner.core.steps import Send, Turn
 
 
 class Evidence(Struct, gc=False):
@@ -21,17 +22,19 @@ class Evidence(Struct, gc=False):
     duration_ms: int | None = None
     server: str | None = None
     via: CallVia = "live"
-    price: money.Price | None = None
+    attempt: int | None = None  # that sent it, if the job may be in another by now
     stopped: bool = False  # it was this worker that broke the call off
     server_down: bool = False
     blame: Blame | None = None  # what other jobs' calls say of a fault
 
 
 def conclude(job: Job, calls: Sequence[Call], send: Send, reply: Reply, evidence: Evidence) -> Call:
+    if send.cache_at:
+        reply.extra = (reply.extra or {}) | {"cache_at": send.cache_at}
     call = Call(
         reply if reply.outcome == "finished" else _blamed(reply, evidence),
         send.kind,
-        job.attempt,
+        evidence.attempt or job.attempt,
         send.max_tokens,
         send.method,
         send.anchor,
@@ -47,9 +50,17 @@ def conclude(job: Job, calls: Sequence[Call], send: Send, reply: Reply, evidence
     call.reply = cuts.reread(call, calls, evidence.traits, job.request)
     if call.reply.outcome != "finished" or send.partial:
         call.reply = fallbacks.reread(job, calls, send, call)
-    if call.reply.cost_usd is None and evidence.price:
-        call.reply = replace(call.reply, cost_usd=money.cost_of(call.reply, evidence.price))
     return call
+
+
+def with_partial(job: Job, history: History, send: Send) -> Send:
+    """A send that was kept without its conversation, with the text that it went on from."""
+    if not send.method:
+        return send
+    chain = replay(job, history)
+    if chain.last is None:  # its seam cannot be judged, so no other job may take the reply
+        return replace(send, request_key=None)
+    return replace(send, partial=Turn(str(chain.text), chain.last.reply))
 
 
 def _blamed(reply: Reply, evidence: Evidence) -> Reply:

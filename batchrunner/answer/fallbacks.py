@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from batchrunner.answer import limits, pieces, seams
-from batchrunner.answer.long_text import LongText
+from batchrunner.answer.pieces import LongText
 from batchrunner.core.call import PASSED, Call, Reply
 from batchrunner.core.endpoint import Traits
 from batchrunner.core.job import Job, stop_sequences

@@ -33,6 +33,8 @@ def worn_out(job: Job, used: Counters, latest: Call) -> Reason | None:
 def after(reply: Reply, used: Counters) -> Wait | None:
     if reply.outcome not in TURNED_AWAY and reply.outcome not in BROKEN_OFF:
         return None
+    if reply.cause == "unanswered":  # it has waited long enough, but may be why its upload failed
+        return Wait(to_back=True)
     if reply.outcome == "busy":
         to_back = used.busy_in_a_row == _TO_THE_BACK and reply.cause != "own"
         return Wait(reply.retry_after or 0, _OTHERS_FIRST, to_back)

@@ -18,7 +18,6 @@ from batchrunner.api.reports import (
     WorkerReport,
 )
 from batchrunner.core.hold import Hold, Scope
-from batchrunner.core.money import Spend
 from batchrunner.money import budget
 from batchrunner.store import forecast, holds, lanes, ledger, processes, reads, totals, workers
 from batchrunner.store.database import Database
@@ -75,7 +74,7 @@ def _batch_report(
     left = statuses["queued"] + statuses["running"]
     entered = totals.usage(connection, batch.id)
     sums = [part for part in entered if part["via"] != "reused"]
-    usage = _usage(sums, totals.lost(connection, batch.id))
+    usage = _usage(sums)
     in_all = usage.cost_usd
     if left and in_all is not None:
         to_come = forecast.cost_to_come(connection, batch.id, counts)
@@ -145,20 +144,19 @@ def _usage_by(key: str, sums: Sequence[Mapping[str, Any]]) -> dict[str, Usage]:
     return {name: _usage(theirs) for name, theirs in parts.items() if name}
 
 
-def _usage(parts: Sequence[Mapping[str, Any]], lost: Spend | None = None) -> Usage:
+def _usage(parts: Sequence[Mapping[str, Any]]) -> Usage:
     def total(name: str) -> Any:
         return sum(part[name] for part in parts)
 
     metered = total("metered_calls")
-    assumed = Spend(float(total("assumed_usd")), total("assumed_tokens")) + (lost or Spend())
     return Usage(
         calls=total("calls"),
         input_tokens=total("input_tokens") if metered else None,
         output_tokens=total("output_tokens") if metered else None,
         cached_tokens=total("cached_tokens") if metered else None,
         cost_usd=total("cost_usd") if total("priced_calls") else None,
-        assumed_usd=assumed.usd,
-        assumed_tokens=assumed.tokens,
+        assumed_usd=float(total("assumed_usd")),
+        assumed_tokens=total("assumed_tokens"),
     )
 
 

@@ -12,8 +12,13 @@ from batchrunner.api.reports import UploadReport
 from batchrunner.api.scope import Scope
 from batchrunner.config import Config
 from batchrunner.core.errors import UsageError
+from batchrunner.core.hold import Advice
 from batchrunner.core.upload import Upload
 from batchrunner.store import uploads
+
+_THERE = "Some of those jobs were at a provider"
+_COLLECT = Advice("To store what it gives back, and finish the same upload's other jobs:", ("run",))
+_CLEAR_UP = Advice("To count what they cost and delete their files, with no batch named:", ("run",))
 
 
 def reports(connection: Connection, batch_id: int) -> list[UploadReport]:
@@ -24,7 +29,7 @@ def reports(connection: Connection, batch_id: int) -> list[UploadReport]:
 
 
 def count_at_providers(connection: Connection, batch_id: int) -> int:
-    return sum(uploads.count_held(connection, one.id) for one in _open(connection, [batch_id]))
+    return uploads.count_held_of(connection, batch_id)
 
 
 def after_cancel(scope: Scope, config: Callable[[], Config]) -> None:
@@ -34,12 +39,9 @@ def after_cancel(scope: Scope, config: Callable[[], Config]) -> None:
     from batchrunner.worker.uploads.cancelling import cancel_at_providers  # slow to import
 
     for problem in cancel_at_providers(config(), thinned):
-        log.event(logging.WARNING, f"{problem} It may be billing until a run cancels it.")
-    log.event(
-        logging.WARNING,
-        "Some of those jobs were at a provider. `batchrunner run` stores whatever answers it "
-        "gives back, and finishes any other jobs of the same upload.",
-    )
+        cause = f"{problem} It may be billing until a run cancels it."
+        log.event(logging.WARNING, "an upload was not cancelled", cause=cause)
+    log.event(logging.WARNING, "jobs were at a provider", cause=f"{_THERE}.", advice=(_COLLECT,))
 
 
 def before_delete(scope: Scope, config: Callable[[], Config], *, everything: bool) -> None:
@@ -51,11 +53,8 @@ def before_delete(scope: Scope, config: Callable[[], Config], *, everything: boo
 
     if problems := cancel_at_providers(config(), doomed):
         raise UsageError(" ".join([*problems, "It may be billing, so nothing was deleted."]))
-    log.event(
-        logging.WARNING,
-        "Some of those jobs were at a provider, where they have been cancelled. `batchrunner run`, "
-        "with no batch named, counts what they cost and deletes their files there.",
-    )
+    cause = f"{_THERE}, where they have been cancelled."
+    log.event(logging.WARNING, "jobs were at a provider", cause=cause, advice=(_CLEAR_UP,))
 
 
 def _billing(scope: Scope) -> list[tuple[Upload, int]]:

@@ -66,6 +66,8 @@ class Notes(Struct, omit_defaults=True):
     until: float | None = None  # the end of a wait: for a list, for results or for room
     ahead: tuple[int, ...] = ()  # our uploads, the end of any of which makes room
     results_kept: float | None = None  # by the provider, in seconds
+    suspect: int | None = None  # the job of its only line, if it was rejected for no named one
+    trouble: str = ""  # why its worker can do no more for it
 
 
 class Upload(Struct):
@@ -116,22 +118,24 @@ class Upload(Struct):
 
 
 class Sent(Struct, omit_defaults=True, gc=False):
-    """What one line asked for."""
+    """What one line asked for, and its entry in the ledger."""
 
     send: Send
     attempt: int
     reserved: Spend | None = None
+    open_ended: bool = False
 
     @classmethod
-    def of(cls, send: Send, attempt: int, reserved: Spend | None) -> "Sent":
-        """Without the conversation, which the job's calls hold already."""
+    def of(cls, send: Send, attempt: int, reserved: Spend, *, open_ended: bool) -> "Sent":
+        """Without the conversation, which the job's history holds already."""
         turns = (Turn("", Reply("finished"), said=send.said),) if send.said else ()
-        return cls(replace(send, turns=turns, partial=None, instruction=""), attempt, reserved)
+        bare = replace(send, turns=turns, partial=None, instruction="")
+        return cls(bare, attempt, reserved, open_ended)
 
 
 class HandOver(Struct, gc=False):
     """A claim passes from a worker to an upload."""
 
-    upload_id: int
+    upload: Upload
     number: int
     sent: Sent

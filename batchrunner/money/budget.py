@@ -1,4 +1,4 @@
-"""The limits on spending, and whether they have room for one more call."""
+"""The limits on spending, and whether they have room for one more send."""
 
 import math
 from collections.abc import Collection
@@ -7,78 +7,117 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from batchrunner.core.errors import UsageError
+from batchrunner.core.job import Lane
 from batchrunner.core.money import Spend
 
 Period = Literal["day", "month"]
-Scope = Literal["month", "day", "run"]  # a run's is that of its batches, if it names any
-Grant = Literal["stored", "wait_for_budget", "over_run", "over_day", "over_month"]
+Scope = Literal["month", "day", "batch", "run"]
 
 # A crash leaves every call in flight assumed billed, so they may hold a third of what is left.
 _LEFT_PER_RESERVED = 3
 
-_OVER: dict[Scope, Grant] = {"month": "over_month", "day": "over_day", "run": "over_run"}
 
-
-class Limit(Struct, frozen=True):
+class Budget(Struct, frozen=True):
+    scope: Scope
     usd: float = math.inf
     tokens: float = math.inf
+    batches: tuple[str, ...] = ()  # that share it, if it is a batch's
+
+    def binds(self, lane: Lane) -> bool:
+        return not self.batches or lane.batch in self.batches
 
     def covers(self, spend: Spend) -> bool:
         return spend.usd <= self.usd and spend.tokens <= self.tokens
 
 
-Budget = dict[Scope, Limit]  # the longest period first, since it says when work can resume
+class Entry(Struct, gc=False):
+    """A send in the ledger: its worst case, from before it leaves until its bill is stored."""
+
+    batch_id: int
+    lane: Lane
+    spend: Spend
+    day: str = ""  # on which it counts if its worker dies
+    open_ended: bool = False  # the provider runs tools for it, so it may cost more
+    upload_id: int = 0  # that holds it, in place of a worker
+
+
+class Shortfall(Struct, frozen=True):
+    """Why a send may not leave."""
+
+    budget: Budget
+    why: Literal[
+        "too_dear",  # it alone could cost more than the whole budget
+        "spent",
+        "uploads",  # hold the room, perhaps for a day
+        "calls",  # in flight hold it
+    ]
+    uploads: tuple[int, ...] = ()
 
 
 class Account(Struct):
-    """Where one limit stands."""
+    """Where one budget stands."""
 
-    scope: Scope
-    limit: Limit
+    budget: Budget
     spent: Spend = field(default_factory=Spend)  # billed, or assumed to be
     in_flight: Spend = field(default_factory=Spend)
     uploaded: Spend = field(default_factory=Spend)  # at a provider, where it outlasts a crash
+    uploads: tuple[int, ...] = ()
 
-    def is_spent_for(self, ask: Spend) -> bool:
-        return not self.limit.covers(self.spent + ask)
-
-    def has_room_for(self, ask: Spend, *, uploading: bool) -> bool:
+    def shortfall(self, entry: Entry) -> Shortfall | None:
+        budget, ask = self.budget, entry.spend
+        # What costs nothing may go on under a limit in dollars that was lowered past the spend.
+        if not ask.usd and budget.tokens == math.inf:
+            return None
+        if not budget.covers(self.spent + ask):
+            return Shortfall(budget, "spent" if budget.covers(ask) else "too_dear")
+        if not budget.covers(self.spent + self.uploaded + ask):
+            return Shortfall(budget, "uploads", self.uploads)
         live = self.in_flight + ask
-        if self.in_flight.tokens and not uploading:
+        if self.in_flight.tokens and entry.lane.via == "live":
             live = Spend(live.usd * _LEFT_PER_RESERVED, live.tokens * _LEFT_PER_RESERVED)
-        return self.limit.covers(self.spent + self.uploaded + live)
+        fits = budget.covers(self.spent + self.uploaded + live)
+        return None if fits else Shortfall(budget, "calls")
 
 
-def budget_of(
-    usd: float | None, tokens: int | None, per_day: float | None, per_month: float | None
-) -> Budget:
-    given: dict[Scope, tuple[float | None, int | None]] = {
-        "month": (per_month, None),
-        "day": (per_day, None),
-        "run": (usd, tokens),
-    }
-    return {
-        scope: Limit(*(math.inf if amount is None else amount for amount in amounts))
-        for scope, amounts in given.items()
-        if amounts != (None, None)
-    }
+class Precedent(Struct):
+    """What a batch's open-ended calls to one model have cost."""
+
+    dearest: Spend
+    is_out: bool  # whether any send of the batch to that model is
+    uploads: tuple[int, ...] = ()
 
 
-def grant(accounts: Collection[Account], ask: Spend, *, uploading: bool) -> Grant:
-    """Enter a call's worst case in the accounts, if all of them have room for it."""
-    # What costs nothing may go on under a limit in dollars that has been lowered past the spend.
-    accounts = [account for account in accounts if ask.usd or account.limit.tokens < math.inf]
-    for account in accounts:
-        if account.is_spent_for(ask):
-            return _OVER[account.scope]
-    if not all(account.has_room_for(ask, uploading=uploading) for account in accounts):
-        return "wait_for_budget"
-    for account in accounts:
-        if uploading:
-            account.uploaded += ask
-        else:
-            account.in_flight += ask
-    return "stored"
+def grant(
+    accounts: Collection[Account], entry: Entry, precedent: Precedent | None
+) -> Shortfall | None:
+    """Add the entry to the accounts that bind it, if all of them have room.
+
+    An open-ended one is first raised to the dearest before it. With none, it must go alone.
+    """
+    if not (own := [account for account in accounts if account.budget.binds(entry.lane)]):
+        return None
+    if precedent:
+        spend, dearest = entry.spend, precedent.dearest
+        entry.spend = Spend(max(spend.usd, dearest.usd), max(spend.tokens, dearest.tokens))
+    found = [short for account in own if (short := account.shortfall(entry))]
+    if precedent and precedent.is_out and not precedent.dearest.tokens:
+        uploads = precedent.uploads
+        found.append(Shortfall(own[0].budget, "uploads" if uploads else "calls", uploads))
+    if found:
+        return min(found, key=_weight)
+    for account in own:
+        account.in_flight += entry.spend
+    if precedent:
+        precedent.is_out = True
+    return None
+
+
+def vet(max_cost: float | None, max_total_tokens: float | None) -> None:
+    """Infinity is no limit."""
+    for flag, value in (("--max-cost", max_cost), ("--max-total-tokens", max_total_tokens)):
+        if value is not None and not (type(value) in (int, float) and value >= 0):
+            raise UsageError(f"{flag} must be a number, 0 or more.")
 
 
 def first_day(period: Period, day: date) -> date:
@@ -89,3 +128,9 @@ def renewal(period: Period, day: date) -> datetime:
     """When the period that holds `day` ends."""
     later = first_day(period, day) + timedelta(days=31 if period == "month" else 1)
     return datetime.combine(first_day(period, later), time(), UTC)
+
+
+def _weight(short: Shortfall) -> tuple[int, bool]:
+    """The one that lasts longest says when work can resume."""
+    lasting = ("too_dear", "spent", "uploads", "calls").index(short.why)
+    return lasting, short.budget.scope != "month"

@@ -13,6 +13,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.core.conversation import prompt_of
 from batchrunner.core.events import Event
 from batchrunner.core.job import Job, Policy, Request
+from batchrunner.money.budget import Entry
 from batchrunner.store import events, sql
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, jobs, queue, whole_request
 
@@ -41,6 +42,7 @@ class Claim(Struct, gc=False):
     variant: str
     start: int | None = None  # the same for jobs whose prompts share a long start
     probe: bool = False  # taken out of turn, to tell a bad setting from bad rows
+    entry: Entry | None = None  # its first send's, if the claim's commit made one
 
 
 class _Row(Struct, array_like=True, gc=False):

@@ -14,8 +14,9 @@ from batchrunner.core.endpoint import Traits
 from batchrunner.core.events import Event, GivenUp, Occurrence, Return, Verdict, Withdrawal
 from batchrunner.core.job import Job, Policy
 from batchrunner.core.steps import Ending, Step
-from batchrunner.store import events, sql, uploads, writes
+from batchrunner.store import events, sql, uploads
 from batchrunner.store.claims import add_rows, job_from
+from batchrunner.store.endings import end, ending_row
 from batchrunner.store.schema import calls, endings, jobs, queue, whole_request
 
 _AT_ONCE = 200  # jobs, whose requests and calls are all in memory
@@ -90,7 +91,7 @@ def write(connection: Connection, records: Sequence[Record]) -> None:
     going_on = [r.id for r, step in steps if r.ending and not isinstance(step, Ending)]
     if stale := [record.id for record, _ in ended if record.ending] + going_on:
         connection.execute(endings.delete().where(endings.c.job_id.in_(stale)))
-    writes.end(connection, [writes.ending_row(r.id, r.batch_id, ending) for r, ending in ended])
+    end(connection, [ending_row(r.id, r.batch_id, ending) for r, ending in ended])
     enqueue(connection, going_on)
     _mark_calls(
         connection, [one for one in steps if any(isinstance(e, Verdict) for e in one[0].new)]

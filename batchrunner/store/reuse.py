@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 from batchrunner.answer import reuse
 from batchrunner.answer.reuse import Stored
 from batchrunner.core.call import BROKEN_OFF, Call
-from batchrunner.store import sql
+from batchrunner.store import sql, uploads
 from batchrunner.store.call_rows import READABLE, call_from
 from batchrunner.store.schema import batches, calls, endings, jobs, queue
 
@@ -27,15 +27,15 @@ Role = Literal["buy", "wait", "handed_over"]
 class Lookup(Struct, gc=False):
     keys: Sequence[str]  # one for each of the endpoint's servers
     job_id: int = 0
-    lane_id: int = 0
+    patient: bool = False  # it would go to an upload itself, and so may wait a day for another
     held: Sequence[Call] = ()
     resumes: bool = False
+    lower: Sequence[str] = ()  # the keys of lower limits, whose replies serve unless they were cut
 
 
 class _Buyer(Struct, array_like=True, gc=False):
     key: str
     job_id: int
-    lane_id: int
     holder: int
 
 
@@ -44,7 +44,7 @@ def find(connection: Connection, asks: Sequence[Lookup]) -> list[Stored | None]:
     keys = [
         {"at": at, "key": key, "job_id": ask.job_id}
         for at, ask in enumerate(asks)
-        for key in ask.keys
+        for key in (*ask.keys, *ask.lower)
     ]
     found = connection.execute(_places(postgres), {"records": sql.as_json(keys)}).scalar_one()
     places: list[set[tuple[int, int]]] = [set() for _ in asks]
@@ -53,7 +53,10 @@ def find(connection: Connection, asks: Sequence[Lookup]) -> list[Stored | None]:
     stored = _read(connection, set().union(*places))
     return [
         reuse.choose(
-            filter(None, map(stored.get, sorted(own))), ask.job_id, ask.held, resumes=ask.resumes
+            (one for one in map(stored.get, sorted(own)) if one and _serves(one.call, ask)),
+            ask.job_id,
+            ask.held,
+            resumes=ask.resumes,
         )
         for ask, own in zip(asks, places, strict=True)
     ]
@@ -80,16 +83,15 @@ def take_turns(
     changes = []
     for ask, stored in zip(asks, find(connection, asks), strict=True):
         key = ask.keys[0]
-        # An upload may take a day, so only its own lane waits for it.
-        buyer = next((b for b in buyers[key] if b.holder > 0 or b.lane_id == ask.lane_id), None)
+        buyer = next((b for b in buyers[key] if b.holder > 0 or ask.patient), None)
         change: dict[str, object] = {"job_id": ask.job_id, "holder": worker_id, "key": None}
         if stored:
             results.append(stored)
         elif not buyer:
             results.append("buy")
-            buyers[key].append(_Buyer(key, ask.job_id, ask.lane_id, worker_id))
+            buyers[key].append(_Buyer(key, ask.job_id, worker_id))
             change["key"] = key
-        elif buyer.holder < 0 and _stays_with(connection, buyer):
+        elif buyer.holder < 0 and uploads.stays_open(connection, -buyer.holder):
             results.append("handed_over")  # with no line: the upload gives it back as it ends
             change["holder"] = buyer.holder
         else:
@@ -110,10 +112,9 @@ def _other_buyers(connection: Connection, asks: Sequence[Lookup]) -> Mapping[str
     return buyers
 
 
-def _stays_with(connection: Connection, buyer: _Buyer) -> bool:
-    """Lock the buyer's row, so that its upload cannot end before this transaction does."""
-    holder = sa.select(queue.c.worker_id).filter_by(job_id=buyer.job_id).with_for_update()
-    return bool(connection.scalar(holder) == buyer.holder)
+def _serves(call: Call, ask: Lookup) -> bool:
+    is_cut = call.reply.outcome == "output_limit" or call.reply.outcome in BROKEN_OFF
+    return not is_cut or call.request_key in ask.keys
 
 
 def _read(
@@ -175,7 +176,7 @@ def _calls_at(postgres: bool) -> sql.Query:
 @cache
 def _buyers(postgres: bool) -> sql.Query:
     asked = sql.records(postgres, key=sa.Text())
-    each = sql.Gather(queue.c.request_key, queue.c.job_id, queue.c.lane_id, queue.c.worker_id)
+    each = sql.Gather(queue.c.request_key, queue.c.job_id, queue.c.worker_id)
     held = (queue.c.worker_id + 0).is_not(None)  # + 0: look up by key, not worker
     return sa.select(each).where(queue.c.request_key.in_(sa.select(asked.c.key)), held)
 

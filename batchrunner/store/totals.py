@@ -9,8 +9,8 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.money import Spend
 from batchrunner.store import sql
+from batchrunner.store.ledger import IS_OUT, IS_SPENT, SUMS
 from batchrunner.store.schema import calls, endings, lanes, ledger, queue
 
 _LIMIT_SAMPLE = 1000
@@ -53,25 +53,17 @@ def doubts(connection: Connection, batch_id: int) -> Counter[str]:
 
 def usage(connection: Connection, batch_id: int) -> Sequence[Mapping[Any, Any]]:
     """The ledger's sums, for each model, server, via and outcome."""
-    kinds = (ledger.c.model, ledger.c.server, ledger.c.via, ledger.c.outcome)
-    query = sa.select(*kinds, *_sums()).filter_by(batch_id=batch_id)
+    outcome = sa.case((IS_OUT, sa.literal_column("'interrupted'")), else_=ledger.c.outcome)
+    kinds = (ledger.c.model, ledger.c.server, ledger.c.via, outcome)
+    query = sa.select(*kinds[:3], outcome.label("outcome"), *_sums())
+    query = query.where(ledger.c.batch_id == batch_id, IS_SPENT)
     return connection.execute(query.group_by(*kinds).order_by(*kinds)).mappings().all()
 
 
 def usage_since(connection: Connection, day: date) -> Mapping[Any, Any]:
     """The ledger's sums over every batch, deleted ones too."""
     query = sa.select(*_sums()).where(ledger.c.day >= day.isoformat(), ledger.c.via != "reused")
-    return connection.execute(query).mappings().one()
-
-
-def lost(connection: Connection, batch_id: int) -> Spend:
-    """What dead workers had reserved, and the ledger does not have yet."""
-    usd, tokens = connection.execute(
-        sa.select(sa.func.sum(queue.c.reserved_usd), sa.func.sum(queue.c.reserved_tokens)).where(
-            _queued_by(batch_id), queue.c.reserved_tokens.is_not(None), queue.c.orphaned
-        )
-    ).one()
-    return Spend(usd or 0.0, int(tokens or 0))
+    return connection.execute(query.where(IS_SPENT)).mappings().one()
 
 
 def usual_cut(connection: Connection, batch_id: int) -> int | None:
@@ -102,6 +94,5 @@ def _queued_by(batch_id: int) -> sa.ColumnElement[bool]:
 def _sums() -> list[sa.Label[Any]]:
     return [
         sa.cast(sa.func.coalesce(sa.func.sum(column), 0), column.type).label(column.name)
-        for column in ledger.c
-        if not column.primary_key
+        for column in SUMS
     ]

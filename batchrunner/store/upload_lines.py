@@ -11,9 +11,9 @@ from sqlalchemy.engine import Connection
 from batchrunner.core.events import Event
 from batchrunner.core.job import Job
 from batchrunner.core.upload import Sent, Upload
-from batchrunner.store import events, history, ledger, sql, uploads, writes
+from batchrunner.store import events, ledger, sql, uploads, writes
 from batchrunner.store.claims import job_from
-from batchrunner.store.schema import calls, jobs, lines, queue, whole_request
+from batchrunner.store.schema import jobs, lines, queue, whole_request
 from batchrunner.store.writes import Write
 
 _SENT = msgspec.json.Decoder(Sent)
@@ -22,9 +22,9 @@ _SENT = msgspec.json.Decoder(Sent)
 class Line(Struct, gc=False):
     job_id: int
     sent: Sent
-    job: Job | None  # None if it has been deleted
+    job: Job | None  # None if it has been deleted, or has another request by now
     history: list[Event]
-    held: bool  # false if it has been cancelled or deleted
+    held: bool  # false if its job has been cancelled or deleted
 
 
 def left(connection: Connection, upload_id: int, most: int) -> list[int]:
@@ -42,57 +42,33 @@ def numbered(connection: Connection, upload_id: int, numbers: Collection[int]) -
 
 def store(
     connection: Connection,
+    page: ledger.Page,
     upload: Upload,
     job_ids: Collection[int],
     settle: Callable[[Line], Write],
-    *,
-    lost: bool,
-) -> list[Write]:
-    """Store what `settle` makes of those lines that are still out, and return that.
-
-    Lines whose results are `lost` may have been billed, so budgets go on counting them.
-    """
-    out = _take(connection, upload.id, job_ids)
-    settled = [settle(line) for line in out]
-    writes.store(connection, upload.worker_id, settled, holder=-upload.id)
-    if lost:
-        entries = ledger.Entries(upload.worker_id)
-        for reserved in filter(None, (line.sent.reserved for line in out)):
-            entry = entries.under((upload.batch_id, upload.lane.model, "", "batch", "busy"))
-            entry.assume(reserved)
-        entries.post(connection)
-    for line, write in zip(out, settled, strict=True):
-        if line.job and write.call and not line.held:
-            _keep_for_retry(connection, line.job_id)
+) -> list[tuple[Line, Write]]:
+    """Store what `settle` makes of those lines that are still out, and return that."""
+    settled = [(line, settle(line)) for line in _take(connection, upload.id, job_ids)]
+    writes.store(connection, page, -upload.id, [write for _, write in settled])
+    page.post(connection)
     return settled
 
 
 def _take(connection: Connection, upload_id: int, job_ids: Collection[int]) -> list[Line]:
     postgres = sql.is_postgres(connection)
     asked = {"ids": sql.as_json(list(job_ids)), "upload": upload_id}
-    sent = msgspec.json.decode(connection.execute(_sent(postgres), asked).scalar_one())
-    ids = {"ids": sql.as_json([job_id for job_id, _ in sent])}
+    taken = msgspec.json.decode(connection.execute(_sent(postgres), asked).scalar_one())
+    sent = {job_id: _SENT.decode(text) for job_id, text in taken}
+    ids = {"ids": sql.as_json(list(sent))}
     connection.execute(lines.delete().where(sql.among(postgres, lines.c.job_id)), ids)
     holders = dict(msgspec.json.decode(connection.execute(_holders(postgres), ids).scalar_one()))
     connection.execute(uploads.to_own_lanes().where(sql.among(postgres, queue.c.job_id)), ids)
-    found = {
-        job_id: job_from(*job)
-        for job_id, *job in msgspec.json.decode(
-            connection.execute(_jobs(postgres), ids).scalar_one()
-        )
-    }
+    stored = msgspec.json.decode(connection.execute(_jobs(postgres), ids).scalar_one())
+    found = {i: job_from(*job) for i, first, *job in stored if sent[i].attempt >= first}
     histories = events.histories(connection, found)
     return [
-        Line(i, _SENT.decode(text), found.get(i), histories[i], holders.get(i) == -upload_id)
-        for i, text in sent
+        Line(i, sent[i], found.get(i), histories[i], holders.get(i) == -upload_id) for i in sent
     ]
-
-
-def _keep_for_retry(connection: Connection, job_id: int) -> None:
-    """A cancelled job stays cancelled, but its paid line is no late call: a retry inherits it."""
-    latest = connection.scalar(sa.select(sa.func.max(calls.c.seq)).filter_by(job_id=job_id))
-    connection.execute(calls.update().filter_by(job_id=job_id, seq=latest).values(late=False))
-    history.write(connection, history.lock(connection, [job_id]))
 
 
 @cache
@@ -115,5 +91,5 @@ def _locked(
 
 @cache
 def _jobs(postgres: bool) -> sql.Query:
-    each = sql.Gather(jobs.c.id, whole_request, jobs.c.policy, jobs.c.attempt)
+    each = sql.Gather(jobs.c.id, jobs.c.inherits_from, whole_request, jobs.c.policy, jobs.c.attempt)
     return sa.select(each).where(sql.among(postgres, jobs.c.id))

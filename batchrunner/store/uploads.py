@@ -9,10 +9,11 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.job import Lane
-from batchrunner.core.upload import HandOver, Notes, Stage, Upload
-from batchrunner.store import sql, workers
-from batchrunner.store.lanes import OpenLane, lane_id, open_lanes
-from batchrunner.store.schema import batches, endings, jobs, lanes, lines, queue, uploads
+from batchrunner.core.upload import HandOver, Notes, Sent, Stage, Upload
+from batchrunner.money.budget import Entry
+from batchrunner.store import ledger, sql, workers
+from batchrunner.store.lanes import lane_id
+from batchrunner.store.schema import jobs, lanes, lines, queue, uploads
 
 # Spelled out, since SQLite uses a partial index only for the very words that define it.
 _OPEN = sa.text("stage <> 'closed'")
@@ -20,12 +21,12 @@ _OBSOLETE = 0  # as a line's number: its job has begun afresh since
 
 
 def open_uploads(connection: Connection) -> list[Upload]:
-    return [_upload(row) for row in connection.execute(_open())]
+    return [upload_from(row) for row in connection.execute(_open())]
 
 
 def read(connection: Connection, upload_id: int) -> Upload | None:
     row = connection.execute(uploads.select().filter_by(id=upload_id)).first()
-    return _upload(row) if row else None
+    return upload_from(row) if row else None
 
 
 def begin(connection: Connection, upload: Upload) -> int:
@@ -37,15 +38,20 @@ def begin(connection: Connection, upload: Upload) -> int:
     return int(found or connection.scalar(uploads.insert().returning(uploads.c.id), values) or 0)
 
 
-def adopt(connection: Connection, worker_id: int, upload_ids: Collection[int]) -> list[Upload]:
+def adopt(
+    connection: Connection, worker_id: int, run_id: int, upload_ids: Collection[int]
+) -> list[Upload]:
     """Take those of the uploads that no other live worker has."""
     wanted = uploads.select().where(uploads.c.id.in_(upload_ids), _OPEN).order_by(uploads.c.id)
-    found = [_upload(row) for row in connection.execute(wanted.with_for_update())]
+    found = [upload_from(row) for row in connection.execute(wanted.with_for_update())]
     others = {peer.id for peer in workers.peers(connection) if peer.live} - {worker_id}
     taken = [upload for upload in found if upload.worker_id not in others]
-    mine = uploads.update().where(uploads.c.id.in_([upload.id for upload in taken]))
-    connection.execute(mine.values(worker_id=worker_id))
-    return [msgspec.structs.replace(upload, worker_id=worker_id) for upload in taken]
+    for upload in taken:
+        upload.worker_id, upload.notes.trouble = worker_id, ""
+        mine = uploads.update().filter_by(id=upload.id)
+        connection.execute(mine.values(worker_id=worker_id, notes=sql.as_json(upload.notes)))
+    ledger.adopt(connection, run_id, [upload.id for upload in taken])
+    return taken
 
 
 def save(connection: Connection, upload: Upload, stage: Stage, notes: Notes) -> bool:
@@ -75,6 +81,32 @@ def count_held(connection: Connection, upload_id: int) -> int:
     return int(connection.scalar(held) or 0)
 
 
+def count_held_of(connection: Connection, batch_id: int) -> int:
+    """The batch's jobs that are at providers, or wait for an equal line that is."""
+    theirs = queue.c.lane_id.in_(sa.select(lanes.c.id).filter_by(batch_id=batch_id))
+    held = sa.select(sa.func.count()).where(queue.c.worker_id < 0, theirs)
+    return int(connection.scalar(held) or 0)
+
+
+def lanes_held(connection: Connection, lane_ids: Collection[int]) -> dict[int, list[int]]:
+    """For each open upload, those of the lanes that have a job in it."""
+    a_job = sa.select(queue.c.lane_id).where(
+        queue.c.worker_id == -uploads.c.id, queue.c.lane_id == lanes.c.id
+    )
+    holds = a_job.limit(1).scalar_subquery().is_not(None)
+    pairs = sa.select(uploads.c.id, lanes.c.id).join_from(uploads, lanes, holds)
+    found: dict[int, list[int]] = {}
+    for upload_id, held in connection.execute(pairs.where(_OPEN, lanes.c.id.in_(lane_ids))):
+        found.setdefault(upload_id, []).append(held)
+    return found
+
+
+def stays_open(connection: Connection, upload_id: int) -> bool:
+    """Whether it holds jobs. If so, it cannot give them back before this transaction ends."""
+    stage = sa.select(uploads.c.stage).filter_by(id=upload_id).with_for_update(read=True)
+    return connection.scalar(stage) not in ("deleting", "closed")
+
+
 def count_wanted(connection: Connection, upload_id: int) -> int:
     """Fewer than its lines, once jobs have been cancelled, replaced, deleted or collected."""
     has_line = sa.exists().where(lines.c.job_id == queue.c.job_id, lines.c.number != _OBSOLETE)
@@ -82,26 +114,29 @@ def count_wanted(connection: Connection, upload_id: int) -> int:
     return int(connection.scalar(wanted) or 0)
 
 
-def hand_over(connection: Connection, worker_id: int, handed: Mapping[int, HandOver]) -> None:
+def hand_over(connection: Connection, page: ledger.Page, handed: Mapping[int, HandOver]) -> None:
     """Pass a worker's claims to its uploads. Were one taken from it, the jobs are only released."""
     if not handed:
         return
-    asked = {one.upload_id for one in handed.values()}
-    mine = sa.select(uploads.c.id).filter_by(worker_id=worker_id, stage="preparing")
+    asked = {one.upload.id for one in handed.values()}
+    mine = sa.select(uploads.c.id).filter_by(worker_id=page.worker_id, stage="preparing")
     ready = set(connection.scalars(mine.where(uploads.c.id.in_(asked)).with_for_update()))
-    rows = [
-        {
-            "job_id": i,
-            "upload_id": one.upload_id,
-            "number": one.number,
-            "sent": sql.as_json(one.sent),
-        }
-        for i, one in handed.items()
-        if one.upload_id in ready
-    ]
+    rows = []
+    for job_id, one in handed.items():
+        if one.upload.id in ready and (entry := entry_of(one.upload, one.sent)):
+            page.open(entry)
+            where = {"job_id": job_id, "upload_id": one.upload.id, "number": one.number}
+            rows.append(where | {"sent": sql.as_json(one.sent)})
     postgres = sql.is_postgres(connection)
     connection.execute(_add_lines(postgres), {"records": sql.as_json(rows)})
     connection.execute(_follow_lines(postgres), {"ids": sql.as_json(list(handed))})
+
+
+def entry_of(upload: Upload, sent: Sent) -> Entry | None:
+    """A line that format 0002 sent under no budget has none."""
+    if sent.reserved is None:
+        return None
+    return Entry(upload.batch_id, upload.lane, sent.reserved, "", sent.open_ended, upload.id)
 
 
 def hold_again(connection: Connection, job_ids: Sequence[int]) -> None:
@@ -141,8 +176,7 @@ def release(connection: Connection, upload: Upload) -> None:
         its_jobs = jobs.update().where(jobs.c.id.in_(sa.select(queue.c.job_id).where(held)))
         connection.execute(its_jobs.filter_by(lane_id=upload.lane_id).values(lane_id=twin))
     connection.execute(to_own_lanes().where(held))
-    freed = queue.update().where(held)
-    connection.execute(freed.values(worker_id=None, reserved_usd=None, reserved_tokens=None))
+    connection.execute(queue.update().where(held).values(worker_id=None))
 
 
 def caps(connection: Connection, lane_ids: Collection[int]) -> dict[int, int]:
@@ -154,43 +188,15 @@ def set_cap(connection: Connection, capped: int, cap: int | None) -> None:
     connection.execute(lanes.update().filter_by(id=capped).values(upload_cap=cap))
 
 
-def is_untried(connection: Connection, where: OpenLane, small: int) -> bool:
-    """Whether a large batch has had no whole answer from a model, nor staked much on it."""
-    batch_id, lane = where.batch_id, where.lane
-    alike = sa.select(lanes.c.id).filter_by(
-        batch_id=batch_id, endpoint=lane.endpoint, model=lane.model
-    )
-    beyond = sa.select(jobs.c.id).filter_by(batch_id=batch_id).offset(small)
-    answered = (
-        sa.select(endings.c.job_id)
-        .join(jobs, jobs.c.id == endings.c.job_id)
-        .where(endings.c.batch_id == batch_id, endings.c.status.in_(["succeeded", "review"]))
-        .where(jobs.c.lane_id.in_(alike))
-    )
-    if not connection.scalar(beyond.limit(1)) or connection.scalar(answered.limit(1)):
-        return False
-    made = map(
-        _upload, connection.execute(uploads.select().where(uploads.c.lane_id.in_(alike))).all()
-    )
-    return not any(one.stage != "closed" or one.notes.size > small for one in made)
+def latest(connection: Connection, lane_id: int, most: int) -> list[Upload]:
+    """The newest first, closed ones too."""
+    query = uploads.select().filter_by(lane_id=lane_id).order_by(uploads.c.id.desc())
+    return [upload_from(row) for row in connection.execute(query.limit(most))]
 
 
-def try_live(connection: Connection, where: OpenLane, count: int) -> int:
-    """Queue jobs from all over the lane as live ones, unless another worker has just done so.
-
-    They remain the lane's own, so that a retry which mends it takes those that failed.
-    """
-    connection.execute(sa.select(batches.c.id).filter_by(id=where.batch_id).with_for_update())
-    twin = msgspec.structs.replace(where.lane, via="live")
-    if any(other.lane == twin for other in open_lanes(connection, [where.lane.batch])):
-        return 0
-    waiting = queue.c.lane_id == where.id, queue.c.worker_id.is_(None)
-    total = connection.scalar(sa.select(sa.func.count()).where(*waiting)) or 0
-    in_order = sa.select(queue.c.job_id).where(*waiting).order_by(queue.c.rank).limit(1)
-    chosen = {connection.scalar(in_order.offset(total * n // count)) for n in range(count)}
-    moving = queue.update().where(queue.c.job_id.in_(chosen), *waiting)
-    live = lane_id(connection, where.batch_id, twin)
-    return connection.execute(moving.values(lane_id=live)).rowcount
+def has_waiting(connection: Connection, lane_id: int) -> bool:
+    waiting = sa.select(queue.c.rank).filter_by(lane_id=lane_id, worker_id=None)
+    return connection.scalar(waiting.limit(1)) is not None
 
 
 def move_live(connection: Connection, batch_id: int, lane: Lane, job_ids: Collection[int]) -> None:
@@ -205,7 +211,7 @@ def move_live(connection: Connection, batch_id: int, lane: Lane, job_ids: Collec
         connection.execute(jobs.update().where(jobs.c.id.in_(moved)).values(lane_id=twin))
 
 
-def _upload(row: sa.Row[*tuple[Any, ...]]) -> Upload:
+def upload_from(row: sa.Row[*tuple[Any, ...]]) -> Upload:
     decoded: dict[str, Any] = {
         "lane": msgspec.json.decode(row.lane, type=Lane),
         "notes": msgspec.json.decode(row.notes, type=Notes),
@@ -222,10 +228,7 @@ def _open() -> sql.Query:
 def _add_lines(postgres: bool) -> sa.Insert:
     big = sa.BigInteger()
     new = sql.records(postgres, job_id=big, upload_id=big, number=big, sent=sa.Text())
-    rows = sa.select(new, queue.c.reserved_usd, queue.c.reserved_tokens).join_from(
-        new, queue, queue.c.job_id == new.c.job_id
-    )
-    return lines.insert().from_select(list(rows.selected_columns.keys()), rows)
+    return lines.insert().from_select(new.c.keys(), sa.select(new))
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import chain
 
 import msgspec
 import sqlalchemy as sa
@@ -10,10 +11,9 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.errors import UsageError
-from batchrunner.core.hold import Hold
 from batchrunner.core.process import Activity, Process
-from batchrunner.money.budget import Budget
-from batchrunner.store import claims, lanes, migrate, reservations, sql, workers, writes
+from batchrunner.money.budget import Budget, Entry
+from batchrunner.store import budgets, claims, lanes, ledger, migrate, sql, workers, writes
 from batchrunner.store.claims import Claim, Want
 from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
@@ -40,8 +40,8 @@ class Group(Struct):
 
     writes: Sequence[Write] = ()
     wants: Sequence[Want] = ()
-    holds: dict[int, Hold | None] = {}
-    budget: Budget = {}  # for the writes that ask to reserve
+    budgets: Sequence[Budget] = ()  # the run's own
+    foresee: Callable[[Claim], Entry | None] = lambda _: None  # to enter a claimed job's first send
 
 
 class Receipt(Struct):
@@ -58,7 +58,9 @@ class Snapshot(Struct):
 
 
 class WorkerStore:
-    def __init__(self, database: Database, batches: Sequence[str], lease: float) -> None:
+    def __init__(
+        self, database: Database, batches: Sequence[str], lease: float, run_id: int
+    ) -> None:
         self._database = database
         self._batches = batches
         self._lease = lease
@@ -67,6 +69,7 @@ class WorkerStore:
         self._commits = 0
         self._in_doubt: Receipt | None = None
         self.worker_id = 0
+        self.run_id = run_id
         self.activity = Activity()
 
     def register(
@@ -128,34 +131,35 @@ class WorkerStore:
     def leave(self) -> None:
         with self.write() as connection:
             workers.leave(connection, self.worker_id)
+            ledger.leave(connection, self.worker_id)
+
+    def page(self) -> ledger.Page:
+        return ledger.Page(self.worker_id, self.run_id)
 
     def _apply(self, connection: Connection, group: Group) -> Receipt:
-        receipt = Receipt()
+        receipt, page = Receipt(), self.page()
         if group.writes:
-            receipt.results = writes.store(connection, self.worker_id, group.writes)
-        if group.budget:
-            self._reserve(connection, group.budget, group.writes, receipt.results)
-        lanes.set_holds(connection, group.holds)
+            receipt.results = results = writes.store(connection, page, self.worker_id, group.writes)
+            opening = {
+                at: write.opens
+                for at, write in enumerate(group.writes)
+                if write.opens and results[at] == "stored"
+            }
+            if opening:
+                page.post(connection)  # what this group gives back is room for it
+                found = budgets.reserve(connection, group.budgets, self.run_id, [*opening.values()])
+                for (at, entry), short in zip(opening.items(), found, strict=True):
+                    if short:
+                        results[at] = short
+                    else:
+                        page.open(entry)
         receipt.claims = [claims.claim(connection, self.worker_id, want) for want in group.wants]
+        for claim in chain(*receipt.claims):
+            if foreseen := group.foresee(claim):
+                claim.entry = foreseen
+                page.open(foreseen)
+        page.post(connection)
         return receipt
-
-    def _reserve(
-        self,
-        connection: Connection,
-        budget: Budget,
-        group: Sequence[Write],
-        results: list[WriteResult],
-    ) -> None:
-        asking = {
-            write.job_id: (at, reservations.Reservation(write.reserve, write.lane.via == "batch"))
-            for at, write in enumerate(group)
-            if write.reserve and not write.call and results[at] == "stored"
-        }
-        if asking:
-            asks = {job_id: ask for job_id, (_, ask) in asking.items()}
-            grants = reservations.reserve(connection, self.worker_id, self._batches, budget, asks)
-            for job_id, grant in grants.items():
-                results[asking[job_id][0]] = grant
 
     def read(self) -> AbstractContextManager[Connection]:
         return self._database.read()

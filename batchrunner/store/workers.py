@@ -102,6 +102,9 @@ def _live() -> sa.ColumnElement[bool]:
     return sa.or_(workers.c.expires_at > now, sql.UpSince() + workers.c.lease > now)
 
 
+LIVE_IDS = sa.select(workers.c.id).where(_live())
+
+
 @cache
 def _heartbeat() -> sa.Update:
     return (

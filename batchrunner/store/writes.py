@@ -1,7 +1,7 @@
-"""Storing what a worker's jobs have done, as one group.
+"""Storing what jobs have done, as one group: a worker's, or a page of an upload's.
 
-Each change of state is conditional on the worker still holding the claim. A call is stored
-either way, because it was paid for: without the claim it is `late`.
+A change of state needs the claim. A call is stored regardless, because it was paid for. It joins
+the job's history if the job still stands where it was sent from, and is otherwise `late`.
 """
 
 from collections.abc import Sequence
@@ -14,17 +14,17 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.call import Call
-from batchrunner.core.events import Occurrence
-from batchrunner.core.job import Doubt, Lane
-from batchrunner.core.money import Spend
+from batchrunner.core.events import Occurrence, calls_in
+from batchrunner.core.job import Lane
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.core.upload import HandOver
-from batchrunner.money.budget import Grant
-from batchrunner.store import events, ledger, sql, uploads
+from batchrunner.money.budget import Entry, Shortfall
+from batchrunner.store import events, history, ledger, sql, uploads
 from batchrunner.store.call_rows import CallRow, row_for
-from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, endings, jobs, queue
+from batchrunner.store.endings import EndingRow, end, ending_row
+from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, jobs, queue
 
-WriteResult = Grant | Literal["lost"]
+WriteResult = Literal["stored", "lost"] | Shortfall
 
 
 class Write(Struct, gc=False):
@@ -34,57 +34,44 @@ class Write(Struct, gc=False):
     call: Call | None = None
     then: Ending | Wait | HandOver | None = None  # None keeps the claim
     events: Sequence[Occurrence] = ()  # after the call
-    reserve: Spend | None = None  # asked for; beside a call, what was reserved for that
+    follows: int | None = None  # the calls in the history that the call was sent from
+    closes: Entry | None = None  # that of the call, or of a send that never left
+    opens: Entry | None = None  # if the budgets have room
+    late: bool = False  # the call was for a request that the job no longer has
     lost: bool = False  # the worker already knows that this claim is gone
 
 
-class EndingRow(Struct, omit_defaults=True, gc=False):
-    job_id: int
-    batch_id: int
-    status: str
-    reason: str
-    output: str | None = None
-    partial_output: str | None = None
-    detail: str | None = None
-    reasoning: str | None = None
-    doubts: tuple[Doubt, ...] | None = None
-    confidence: float | None = None
-
-
-_HELD = msgspec.json.Decoder(list[tuple[int, int | bool, float | None, int | None]])
+_HELD = msgspec.json.Decoder(list[tuple[int, int | bool]])
 
 
 def store(
-    connection: Connection, worker_id: int, writes: Sequence[Write], *, holder: int | None = None
+    connection: Connection, page: ledger.Page, holder: int, writes: Sequence[Write]
 ) -> list[WriteResult]:
-    """The claims are the worker's, unless it stores for another `holder`: an upload."""
+    """`holder` has the claims: a worker, or an upload. The caller posts the `page`."""
     postgres = sql.is_postgres(connection)
-    ids = sql.as_json([write.job_id for write in writes])
-    asked = {"ids": ids, "worker": holder or worker_id}
-    found = connection.execute(_held(postgres), asked).scalar_one()
-    held = {row[0]: row for row in _HELD.decode(found)}
+    asked = {"ids": sql.as_json([write.job_id for write in writes]), "worker": holder}
+    orphaned = dict(_HELD.decode(connection.execute(_held(postgres), asked).scalar_one()))
 
     results: list[WriteResult] = []
-    on_time: list[CallRow] = []
+    made: list[CallRow] = []
+    unclaimed: list[tuple[Write, Call]] = []
     ended: list[EndingRow] = []
     requeued: list[dict[str, Any]] = []
     handed: dict[int, HandOver] = {}
     happened: dict[int, Sequence[Occurrence]] = {}
-    entries = ledger.Entries(worker_id)
     for write in writes:
         job_id, call, then = write.job_id, write.call, write.then
-        claim = None if write.lost else held.get(job_id)
-        results.append("stored" if claim else "lost")
-        if not claim:
-            if call:
-                _append_late(connection, row_for(job_id, write.lane, call, late=True))
-                entries.add_call(write.batch_id, write.lane, call, write.reserve)
-            continue
-        _, orphaned, usd, tokens = claim
+        if write.closes:
+            page.close(write.closes)
         if call:
-            on_time.append(row_for(job_id, write.lane, call, late=False))
-            reserved = Spend(usd or 0.0, tokens) if tokens else None
-            entries.add_call(write.batch_id, write.lane, call, reserved)
+            page.add_call(write.batch_id, write.lane, call, write.closes)
+        if write.lost or job_id not in orphaned:
+            results.append("lost")
+            unclaimed += [(write, call)] if call else []
+            continue
+        results.append("stored")
+        if call:
+            made.append(row_for(job_id, write.lane, call, late=write.late))
         if write.events:
             happened[job_id] = write.events
         if isinstance(then, Ending):
@@ -94,54 +81,58 @@ def store(
         elif then:
             step_back = BACK_OF_THE_QUEUE * then.to_back
             requeued.append({"job_id": job_id, "delay": then.delay, "step_back": step_back})
-        elif call and (orphaned or tokens):
-            requeued.append({"job_id": job_id, "owner": worker_id, "delay": 0, "step_back": 0})
+        elif call and orphaned[job_id]:
+            requeued.append({"job_id": job_id, "owner": holder, "delay": 0, "step_back": 0})
 
-    if on_time:
-        connection.execute(_append_calls(postgres, False), {"records": sql.as_json(on_time)})
+    _append(connection, made)
     if requeued:
-        connection.execute(_settle(postgres), {"records": sql.as_json(requeued)})
-    uploads.hand_over(connection, worker_id, handed)
+        connection.execute(_requeue(postgres), {"records": sql.as_json(requeued)})
+    uploads.hand_over(connection, page, handed)
     events.append(connection, happened)
     end(connection, ended)
-    entries.post(connection)
+    while unclaimed:
+        unclaimed = _store_unclaimed(connection, unclaimed)
     return results
 
 
-def ending_row(job_id: int, batch_id: int, ending: Ending) -> EndingRow:
-    whole = ending.status == "succeeded"
-    return EndingRow(
-        job_id,
-        batch_id,
-        ending.status,
-        ending.reason,
-        ending.text if whole else None,
-        None if whole else ending.text or None,
-        ending.detail,
-        ending.reasoning or None,
-        ending.doubts or None,
-        ending.confidence,
-    )
+def _store_unclaimed(
+    connection: Connection, made: Sequence[tuple[Write, Call]]
+) -> list[tuple[Write, Call]]:
+    """One call of each job, which was cancelled, withdrawn, replaced or taken. Return the rest."""
+    first = {write.job_id: (write, call) for write, call in reversed(made)}
+    records = history.lock(connection, first.keys())  # a job that is being deleted is not found
+    # Locked anew, since a retry may have queued one while its ending was waited for.
+    queued = sa.select(queue.c.job_id, queue.c.worker_id).where(queue.c.job_id.in_(first))
+    holders = dict(connection.execute(queued.order_by(queue.c.job_id).with_for_update()).all())
+    attempts = sa.select(jobs.c.id, jobs.c.inherits_from).where(jobs.c.id.in_(first))
+    inherits_from = dict(connection.execute(attempts).all())
+
+    rows, joined = [], []
+    for record in records:
+        write, call = first[record.id]
+        is_next = write.follows == len(calls_in(record.history))
+        set_aside = not record.ending or record.ending.status == "cancelled"
+        is_wanted = call.attempt >= inherits_from[record.id] and not holders.get(record.id)
+        if in_time := is_next and set_aside and is_wanted:
+            joined.append(record.id)
+        rows.append(row_for(record.id, write.lane, call, late=not in_time))
+    _append(connection, rows)
+    if joined:
+        connection.execute(queue.update().where(queue.c.job_id.in_(joined)).values(orphaned=False))
+        history.write(connection, history.read(connection, joined))
+    return [one for one in made if one[0] is not first[one[0].job_id][0]]
 
 
-def end(connection: Connection, rows: Sequence[EndingRow]) -> None:
-    """Move jobs, whose queue rows the caller has locked, from the queue to their endings."""
+def _append(connection: Connection, rows: Sequence[CallRow]) -> None:
     if rows:
-        postgres = sql.is_postgres(connection)
-        connection.execute(_add_endings(postgres), {"records": sql.as_json(rows)})
-        connection.execute(_dequeue(postgres), {"ids": sql.as_json([row.job_id for row in rows])})
-
-
-def _append_late(connection: Connection, row: CallRow) -> None:
-    """One at a time, since the same group may hold another call of the same job."""
-    statement = _append_calls(sql.is_postgres(connection), True)
-    connection.execute(statement, {"records": sql.as_json([row])})
+        statement = _append_calls(sql.is_postgres(connection))
+        connection.execute(statement, {"records": sql.as_json(rows)})
 
 
 @cache
 def _held(postgres: bool) -> sql.Query:
     mine = (
-        sa.select(queue.c.job_id, queue.c.orphaned, queue.c.reserved_usd, queue.c.reserved_tokens)
+        sa.select(queue.c.job_id, queue.c.orphaned)
         .where(sql.among(postgres, queue.c.job_id))
         .where(queue.c.worker_id + 0 == sa.bindparam("worker"))  # + 0: look up by job, not worker
         .order_by(queue.c.job_id)
@@ -152,7 +143,7 @@ def _held(postgres: bool) -> sql.Query:
 
 
 @cache
-def _append_calls(postgres: bool, late: bool) -> sa.Insert:
+def _append_calls(postgres: bool) -> sa.Insert:
     types = {name: calls.c[name].type for name in CallRow.__struct_fields__}
     new = sql.records(postgres, **types | {"started_at": sa.Double(), "extra": sa.Text()})
     latest = sa.select(sa.func.max(calls.c.seq)).where(calls.c.job_id == new.c.job_id)
@@ -162,15 +153,12 @@ def _append_calls(postgres: bool, late: bool) -> sa.Insert:
         "extra": sa.cast(new.c.extra, calls.c.extra.type),
         "seq": sa.func.coalesce(latest.scalar_subquery(), 0) + 1,
     }
-    rows = sa.select(*values.values())
-    if late:  # the job may have been deleted meanwhile
-        rows = rows.where(sa.exists().where(jobs.c.id == new.c.job_id))
-    return calls.insert().from_select(list(values), rows)
+    return calls.insert().from_select(list(values), sa.select(*values.values()))
 
 
 @cache
-def _settle(postgres: bool) -> sa.Update:
-    """Clear what belonged to the last call, and hand the job to `owner`: nobody, if released."""
+def _requeue(postgres: bool) -> sa.Update:
+    """Hand each job to `owner`: nobody, if it is released."""
     big = sa.BigInteger()
     new = sql.records(postgres, job_id=big, owner=big, delay=sa.Double(), step_back=big)
     return (
@@ -181,20 +169,5 @@ def _settle(postgres: bool) -> sa.Update:
             not_before=sa.case((new.c.delay > 0, sql.Clock() + new.c.delay), else_=0.0),
             rank=queue.c.rank + new.c.step_back,
             orphaned=False,
-            reserved_usd=None,
-            reserved_tokens=None,
         )
     )
-
-
-@cache
-def _add_endings(postgres: bool) -> sa.Insert:
-    names = EndingRow.__struct_fields__
-    new = sql.records(postgres, **{name: endings.c[name].type for name in names})
-    rows = sa.select(*new.c, sql.TimeAt(sql.Clock()))
-    return endings.insert().from_select([*names, "finished_at"], rows)
-
-
-@cache
-def _dequeue(postgres: bool) -> sa.Delete:
-    return queue.delete().where(sql.among(postgres, queue.c.job_id))

@@ -1,165 +1,200 @@
-"""Keeping a run inside its budget: each call's worst case is reserved before it is sent."""
+"""Entering each send in the ledger before it leaves, if every budget that binds it has room."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
-from batchrunner import log
+from msgspec.structs import replace
+
 from batchrunner.config import Config
-from batchrunner.core import money
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Hold
 from batchrunner.core.job import Lane
+from batchrunner.core.money import Price
 from batchrunner.core.options import Options
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
-from batchrunner.money import budget
-from batchrunner.money.budget import Period
+from batchrunner.money import advice, costs
+from batchrunner.money.budget import Budget, Entry, Shortfall
 from batchrunner.money.prices import Prices
 from batchrunner.servers.server import Channel
-from batchrunner.store import ledger
+from batchrunner.store import budgets, ledger
+from batchrunner.store.claims import Claim
+from batchrunner.store.lanes import OpenLane
 from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.database_thread import DatabaseThread
+from batchrunner.worker.hold_table import HoldTable
 from batchrunner.worker.stop import Stop
 
 MAX_SET_ASIDE = 100  # then it is the budget that is too small
 _SET_ASIDE_FOR = 0.25
-_TOO_DEAR_FOR = 600.0  # by then, under --watch, cheaper jobs may have joined the lane
-_PERIODS: dict[str, Period] = {"over_day": "day", "over_month": "month"}
+_RETEST_AFTER = 60.0  # by then, under --watch, there may be cheaper jobs, or an upload collected
+_USUAL_LIMIT = 4096  # for a send that has none, and so is under no budget
 
 
 class Budgeter:
     def __init__(
-        self, config: Config, options: Options, stop: Stop, running: Collection[int]
+        self,
+        config: Config,
+        options: Options,
+        stop: Stop,
+        running: Collection[int],
+        table: HoldTable,
+        database: DatabaseThread,
     ) -> None:
+        usd, tokens = options.max_cost, options.max_total_tokens
+        given = Budget("run", _or_no_limit(usd), _or_no_limit(tokens))
+        self._has_limit = min(given.usd, given.tokens) < math.inf
+        self.own = [given] if self._has_limit and not options.batches else []
         self.was_short = False  # a job has waited for room since this was last cleared
+        self.short_at: dict[Lane, float] = {}  # the latest wait for room since the last grant
+        self.awaited: set[int] = set()  # the uploads that have held room which a job needed
+        self.idle_uploads: dict[int, str] = {}  # that this run will not collect, and any trouble
         self._options = options
         self._stop = stop
         self._running = running
+        self._table = table
+        self._database = database
+        self._naming = options.batches * ((usd, tokens) != (None, None))  # until it is stored
+        self._budgets: list[Budget] = []
+        self._unbound: dict[int, OpenLane] = {}
+        self._short_since: dict[Lane, float] = {}
+        self._set_aside: set[int] = set()
         self._moved = asyncio.Event()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        options, caps = self._options, config.caps
-        self.budget = budget.budget_of(
-            options.max_cost,
-            options.max_total_tokens,
-            caps.max_cost_per_day,
-            caps.max_cost_per_month,
-        )
         self.prices = Prices(config)
-        self._config = config
-        self._set_aside: set[int] = set()
-        self._holds: dict[Lane, tuple[Hold, float]] = {}  # and when to try again
-        self._short_since: dict[Lane, float] = {}  # the first wait for room since the last grant
+        self._config, self._caps = config, config.caps
+        self._tariffs: dict[Lane, tuple[Price | None, int]] = {}
+
+    async def look(self, lanes: Iterable[OpenLane] = ()) -> bool:
+        """Store the limits that this run was given, and read all. Return whether any changed."""
+        options, before = self._options, self._budgets
+        if self._caps or self._naming:
+            limits = options.max_cost, options.max_total_tokens
+            await self._database.write(budgets.keep, self._naming, *limits, self._caps)
+            self._naming, self._caps = (), {}
+        self._budgets = [*await self._database.read(budgets.read), *self.own]
+        self._day = ledger.today().isoformat()
+        self._unbound = {where.id: where for where in lanes if not self._binding(where.lane)}
+        if changed := self._budgets != before:
+            self._set_aside.clear()
+        return changed
 
     def vet(self, lane: Lane, channel: Channel) -> None:
-        """Raise UsageError if the worst case of the lane's jobs cannot be known."""
-        if not self.budget:
-            return
-        options = self._options
-        price = self.prices.find(channel.server.endpoint, channel.traits, lane.model, 0)
-        free = price and not price.output and options.max_total_tokens is None
-        if not (lane.limited or channel.traits.default_limit or free):
-            raise UsageError(
-                "a budget needs each job's worst case, and some have no output limit; submit "
-                "them again with --max-tokens N --on-conflict update"
-            )
-        if not price and any(limit.usd < math.inf for limit in self.budget.values()):
-            asker = "[budget]" if options.max_cost is None else "--max-cost"
-            raise UsageError(
-                f'{asker} needs a price for {lane.model!r}; add [prices."{lane.model}"] with input '
-                f"and output, in USD a million tokens (0 if it is free), to {self._config.path}"
-            )
+        """Raise UsageError if a budget binds the lane, and its worst case cannot be known."""
+        price = self.prices.highest(channel.server.endpoint, channel.traits, lane.model, 0)
+        if lane.via == "live":
+            self._tariffs[lane] = price, channel.traits.default_limit or _USUAL_LIMIT
+        for budget in self._binding(lane):
+            free = price and not price.output and budget.tokens == math.inf
+            if not (lane.limited or channel.traits.default_limit or free):
+                raise UsageError(advice.NO_LIMIT)
+            if not price and budget.usd < math.inf:
+                raise UsageError(advice.no_price(budget, lane, self._config))
 
-    def hold_on(self, lane: Lane) -> Hold | None:
-        """Why none of the lane's jobs can be paid for just now."""
-        hold, until = self._holds.get(lane, (None, 0.0))
-        return hold if hold and time.time() < until else None
+    def foresee(self, claim: Claim) -> Entry | None:
+        """A new job that no budget binds is entered as it is claimed, which saves a commit."""
+        where = self._unbound.get(claim.lane_id)
+        if claim.history or not where or not (tariff := self._tariffs.get(where.lane)):
+            return None
+        (price, limit), request = tariff, claim.job.request
+        tokens = claim.size if _is_text(request) else costs.most_input_tokens(request)
+        worst = costs.worst_case(tokens, request.get("max_tokens") or limit, price)
+        return Entry(where.batch_id, where.lane, worst, self._day)
+
+    def entry_for(self, job: ClaimedJob, send: Send, fields: Object) -> Entry:
+        channel, lane, tokens = job.channel, job.where.lane, costs.most_input_tokens(fields)
+        endpoint = channel.server.endpoint
+        price = self.prices.highest(endpoint, channel.traits, lane.model, tokens, fields, lane.via)
+        worst = costs.worst_case(tokens, send.max_tokens or _USUAL_LIMIT, price, fields)
+        return Entry(job.where.batch_id, lane, worst, self._day, costs.uses_hosted_tools(fields))
+
+    def must_ask(self, job: ClaimedJob) -> bool:
+        """A line that no budget binds is entered as it is handed to its upload."""
+        is_entered = job.entry or job.where.lane.via == "batch"
+        return not (is_entered and job.where.id in self._unbound)
+
+    async def ask(self, job: ClaimedJob, send: Send, fields: Object) -> Send | Wait | None:
+        """Enter the send; or give a cheaper one, or say how the job goes back to the queue."""
+        lane, entry = job.where.lane, self.entry_for(job, send, fields)
+        while not self._stop.why and not self._table.on(lane):
+            write = job.write()
+            write.opens = entry
+            short = await job.store(write)
+            if not isinstance(short, Shortfall):
+                job.entry = entry if short == "stored" else None
+                self._short_since.pop(lane, None)
+                self.short_at.pop(lane, None)
+                return None if job.entry else Wait()
+            if short.why in ("too_dear", "spent") and send.lower:
+                return replace(send, max_tokens=send.lower[0], lower=send.lower[1:])
+            if short.why == "too_dear":
+                return self._put_aside(job, short, entry)
+            if short.why == "spent":
+                self._hold(short, entry)
+            elif self._may_come(short, lane) and lane.via == "live":  # a line may wait for hours
+                await job.abortable("waiting", self._moved.wait())
+                continue
+            break
+        return Wait()
 
     def shortage(self, lane: Lane, longer_than: float) -> Hold | None:
         """A wait that ends by itself, once other calls have given back what they did not use."""
-        since = self._short_since.get(lane, math.inf)
-        if self._stop.why or time.monotonic() - since <= longer_than:
-            return None
-        return Hold(
-            "budget",
-            f"Batch {lane.batch!r} waits for room in the budget, until calls in flight or uploads "
-            "give back what they have reserved.",
-        )
-
-    async def reserve(self, job: ClaimedJob, send: Send, fields: Object) -> Wait | None:
-        """Reserve the call's worst case, or say how the job goes back to the queue."""
-        lane, write = job.where.lane, job.write()
-        write.reserve = job.reserved = self._worst_case(job, send, fields)
-        for scope, limit in self.budget.items():
-            if not limit.covers(write.reserve):
-                return self._put_aside(job, scope, write.reserve)
-        while not self._stop.why and not self.hold_on(lane):
-            result = await job.store(write)
-            if result == "over_run":
-                self._end_the_run(lane)
-            elif period := _PERIODS.get(result):
-                self._wait_for_the_next(period, lane)
-            if result != "wait_for_budget":
-                self._short_since.pop(lane, None)
-                return None if result == "stored" else Wait()
-            self.was_short = True
-            self._short_since.setdefault(lane, time.monotonic())
-            if lane.via == "batch":  # the money may be out for hours: no time to hold a claim
-                break
-            await job.abortable("waiting", self._moved.wait())
-        return Wait()
+        waited = time.monotonic() - self._short_since.get(lane, math.inf)
+        return advice.waits_for_room(lane) if waited > longer_than and not self._stop.why else None
 
     def stir(self) -> None:
         """Money may have been given back, so those that wait for some ask again."""
         self._moved.set()
         self._moved.clear()
 
-    def _worst_case(self, job: ClaimedJob, send: Send, fields: Object) -> money.Spend:
-        channel, input_tokens = job.channel, money.most_input_tokens(fields)
-        endpoint = channel.server.endpoint
-        price = self.prices.highest(endpoint, channel.traits, channel.model, input_tokens, fields)
-        if price and job.where.lane.via == "batch":
-            price = money.discounted(price, endpoint.batch_discount)
-        return money.worst_case(input_tokens, send.max_tokens or 0, price)
+    def _binding(self, lane: Lane) -> list[Budget]:
+        return [budget for budget in self._budgets if budget.binds(lane)]
 
-    def _wait_for_the_next(self, period: Period, lane: Lane) -> None:
-        if period in self.budget:  # the config may have changed meanwhile
-            renewal = budget.renewal(period, ledger.today())
-            message = (
-                f"{self._cap(period)} has no room for another call. Work resumes on "
-                f"{renewal:%Y-%m-%d} at 00:00 UTC, or once you raise it in {self._config.path}."
-            )
-            self._holds[lane] = Hold("budget", message, renewal.timestamp()), renewal.timestamp()
+    def _may_come(self, short: Shortfall, lane: Lane) -> bool:
+        """Whether the room that others hold is worth waiting for. If not, the lane is held."""
+        self.awaited.update(short.uploads)
+        if short.uploads and self.idle_uploads.keys() >= set(short.uploads):
+            trouble = max(self.idle_uploads[upload_id] for upload_id in short.uploads)
+            if trouble or lane.via == "live":
+                hold = advice.held_by_uploads(short.budget, trouble)
+                self._table.impose(lane, hold, _RETEST_AFTER if self._options.watch else math.inf)
+                return False
+        self.was_short, self.short_at[lane] = True, time.monotonic()
+        self._short_since.setdefault(lane, time.monotonic())
+        return True
 
-    def _put_aside(self, job: ClaimedJob, scope: budget.Scope, worst: money.Spend) -> Wait:
+    def _put_aside(self, job: ClaimedJob, short: Shortfall, entry: Entry) -> Wait:
         """A job that alone is over a limit waits behind the others, and stops the work last."""
         if not self._set_aside:
-            why = "a job could use more than the whole budget, so it stays queued"
-            log.event(logging.WARNING, why, job_id=job.id)
-        lane, again = job.where.lane, job.id in self._set_aside
+            job.log(
+                logging.WARNING, "a job could use more than the whole budget, so it stays queued"
+            )
+        again = job.id in self._set_aside
         self._set_aside.add(job.id)
         no_others = again and self._set_aside.issuperset(self._running)
         if no_others or len(self._set_aside) > MAX_SET_ASIDE:
-            if scope == "run":
-                self._end_the_run(lane)
-            elif not self.hold_on(lane):
-                message = (
-                    f"{self._cap(scope)} is less than one call of batch {lane.batch!r} could cost "
-                    f"(${worst.usd:,.4g}). Raise it in {self._config.path}, or lower --max-tokens."
-                )
-                self._holds[lane] = Hold("budget", message), time.time() + _TOO_DEAR_FOR
+            self._hold(short, entry)
         return Wait(_SET_ASIDE_FOR, to_back=not again)
 
-    def _end_the_run(self, lane: Lane) -> None:
-        options = self._options
-        limits = {"--max-cost": options.max_cost, "--max-total-tokens": options.max_total_tokens}
-        given = " ".join(f"{flag} {n:.12g}" for flag, n in limits.items() if n is not None)
-        message = f"The budget ({given}) has no room for another call. To go on, give a higher one."
-        self._holds[lane] = Hold("budget", message), math.inf
-        self._stop.ask("budget")
+    def _hold(self, short: Shortfall, entry: Entry) -> None:
+        """A limit that this run was given ends it. Any other holds only the jobs that it binds."""
+        hold = advice.no_room(short, entry, ledger.today())
+        retest = self._options.watch and short.why == "too_dear"
+        self._table.impose(entry.lane, hold, 10 * _RETEST_AFTER if retest else math.inf)
+        if self._has_limit and short.budget.scope in ("run", "batch"):
+            self._stop.ask("budget")
 
-    def _cap(self, period: Period) -> str:
-        return f"The cap of ${self.budget[period].usd:,.12g} a {period} (max_cost_per_{period})"
+
+def _or_no_limit(limit: float | None) -> float:
+    return math.inf if limit is None else limit
+
+
+def _is_text(request: Object) -> bool:
+    """Then its size bounds its tokens, and nothing need walk through it."""
+    messages = request.get("messages", ())
+    return "native" not in request and all(type(m.get("content")) is str for m in messages)

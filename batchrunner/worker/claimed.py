@@ -9,7 +9,6 @@ from batchrunner import log
 from batchrunner.answer.decide import decide
 from batchrunner.core.call import Call
 from batchrunner.core.events import Occurrence, calls_in
-from batchrunner.core.money import Spend
 from batchrunner.core.steps import Step
 from batchrunner.servers.http import Transfer
 from batchrunner.servers.server import Channel
@@ -62,7 +61,6 @@ class ClaimedJob:
     left = False  # its last write is on its way, so it needs no slot
     on_last_life = False
     unstored: Call | None = None  # paid for, so kept even if our code then fails
-    reserved: Spend | None = None  # for the call being made
     aborted: str | None = None
     timed_out = False
     task: "asyncio.Task[None]"
@@ -78,6 +76,7 @@ class ClaimedJob:
         self.variant = claim.variant
         self.start = claim.start
         self.probe = claim.probe
+        self.entry = claim.entry  # in the ledger, for the send that is being made
         self.where = where
         self.channel = channel
         self.claimed_at = time.monotonic()
@@ -103,7 +102,7 @@ class ClaimedJob:
         return self.write(None, *events)
 
     def store(self, write: Write) -> "asyncio.Future[WriteResult]":
-        self.unstored = None
+        write.closes, self.entry, self.unstored = self.entry, None, None
         return self._outbox.put(self, write)
 
     def abort(self, why: str, *, timed_out: bool = False) -> None:

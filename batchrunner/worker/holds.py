@@ -55,8 +55,12 @@ class Holds:
         self._config = config
         self._vetted: set[Lane] = set()
         self._trials: dict[TrialKey, Trial] = {}
-        self.imposed: dict[int, Hold] = {}
         self.table.drop(bool)
+
+    def vet_again(self) -> None:
+        """A budget or a cap has changed."""
+        self.table.drop(lambda hold: hold.lifted_by in ("budget", "config"))
+        self._vetted.clear()
 
     def update(self, open_lanes: Sequence[OpenLane], rows: Sequence[Row], worker_id: int) -> None:
         """Take in a fresh list of the lanes, and the stored holds."""
@@ -132,10 +136,7 @@ class Holds:
 
     def on_lane(self, where: OpenLane) -> Hold | None:
         """What keeps a lane's jobs in the queue, whatever its servers could take."""
-        if hold := self.table.on(where.lane):
-            return hold
-        hold = self.imposed.get(where.id) or self._budgeter.hold_on(where.lane)
-        return hold and replace(hold, scope=Scope(where.lane.batch, lane=where.lane))
+        return self.table.on(where.lane)
 
     def given_up(self, where: OpenLane) -> Hold | None:
         """Why this run does not wait for a lane's jobs."""

@@ -1,22 +1,23 @@
 """A claimed job's life: decide, do the step, store what came of it, and decide again."""
 
-import random
 import time
 from collections.abc import Iterable
 
 from batchrunner.answer.conclude import Evidence, conclude
 from batchrunner.answer.history import replay
-from batchrunner.answer.reuse import as_billed, verdicts_on
 from batchrunner.answer.waits import MAX_WORKERS_LOST
-from batchrunner.core.call import Call, Reply
+from batchrunner.core.call import Reply
 from batchrunner.core.errors import UsageError
 from batchrunner.core.events import GivenUp, ToolResults
-from batchrunner.core.steps import Ending, Judge, Send, Step, UseTools, Wait
+from batchrunner.core.parameters import Object
+from batchrunner.core.steps import Judge, Send, Step, UseTools, Wait
 from batchrunner.functions.judging import Judging
 from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store.writes import Write
+from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.live import LiveCalls
+from batchrunner.worker.settle import Delivery, leading_to, settle
 from batchrunner.worker.stop import Stop
 from batchrunner.worker.stored import StoredReplies
 from batchrunner.worker.uploads.source import Uploads
@@ -30,6 +31,7 @@ class JobRunner:
         stored: StoredReplies,
         live: LiveCalls,
         uploads: Uploads,
+        budgeter: Budgeter,
         toolbox: Toolbox,
         judging: Judging,
         stop: Stop,
@@ -38,6 +40,7 @@ class JobRunner:
         self._stored = stored
         self._live = live
         self._uploads = uploads
+        self._budgeter = budgeter
         self._toolbox = toolbox
         self._judging = judging
         self._stop = stop
@@ -80,20 +83,23 @@ class JobRunner:
         except UsageError as error:  # the endpoint's protocol was changed after the submit
             write = job.add(GivenUp("rejected", f"it cannot be sent: {error}"))
             return await _store(job, write, job.decide())
-        source = self._uploads if job.where.lane.via == "batch" else self._live
         send.request_key = self._stored.key_of(job, request, send)
-        got = await self._stored.ask(job, request, send) if job.job.policy.reuse else None
-        got = got or await source.ask(job, send, path, fields)
-        if not isinstance(got, Call):
+        stored = await self._stored.ask(job, request, send) if job.job.policy.reuse else None
+        got = stored or await self._buy(job, send, path, fields)
+        if not isinstance(got, Delivery):
             return got
-        job.history.append(got)
-        if got.via == "reused":
-            write = job.add(*verdicts_on(job.job, job.history, got))
-            write.call = as_billed(got)
-            return await _store(job, write, job.decide())
-        write = job.write(got)
-        write.reserve = job.reserved  # the queue's record of it goes with a cancelled job
-        return await _store(job, write, job.decide(waited=False))
+        write, step = settle(job, send, got, self._budgeter.prices)
+        return step if await job.store(write) == "stored" and write.then is None else None
+
+    async def _buy(
+        self, job: ClaimedJob, send: Send, path: str, fields: Object
+    ) -> Delivery | Send | Wait | None:
+        source = self._uploads if job.where.lane.via == "batch" else self._live
+        if (body := await source.prepare(job, send, fields)) is None:
+            return Wait()
+        if self._budgeter.must_ask(job) and (other := await self._budgeter.ask(job, send, body)):
+            return other
+        return await source.ask(job, send, path, body)
 
     async def _use_tools(self, job: ClaimedJob, step: UseTools) -> Step | None:
         if self._stop.why:
@@ -111,9 +117,6 @@ class JobRunner:
 
 
 async def _store(job: ClaimedJob, write: Write, step: Step) -> Step | None:
-    """Nothing is done before what led to it is stored. A last step goes in the same commit."""
-    if isinstance(step, Ending):
-        write.then = step
-    elif isinstance(step, Wait):
-        write.then = Wait(step.delay + step.spread * random.uniform(0.5, 1.0), 0, step.to_back)
-    return step if await job.store(write) == "stored" and write.then is None else None
+    """Nothing is done before what led to it is stored."""
+    result = await job.store(leading_to(write, step))
+    return step if result == "stored" and write.then is None else None

@@ -1,4 +1,4 @@
-"""The usual source of replies: a call to a server, once the budget and the pacer allow it."""
+"""The usual source of replies: a call to a server, once the pacer allows it."""
 
 import logging
 import time
@@ -7,8 +7,7 @@ from functools import partial
 
 import msgspec
 
-from batchrunner import log
-from batchrunner.answer.conclude import Evidence, conclude
+from batchrunner.answer.conclude import Evidence
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
@@ -16,11 +15,11 @@ from batchrunner.pacing.allowances import Ticket
 from batchrunner.pacing.size import Size, size_of
 from batchrunner.protocols.limits import quota_in
 from batchrunner.servers.http import Transfer
-from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.database_thread import Lease
 from batchrunner.worker.prompt_cache import PromptCache
 from batchrunner.worker.reply_room import ReplyRoom
+from batchrunner.worker.settle import Delivery
 from batchrunner.worker.stages import next_stage
 from batchrunner.worker.stop import Stop
 
@@ -28,19 +27,20 @@ _encode = msgspec.json.Encoder().encode
 
 
 class LiveCalls:
-    def __init__(self, budgeter: Budgeter, lease: Lease, stop: Stop) -> None:
-        self._budgeter = budgeter
+    def __init__(self, lease: Lease, stop: Stop) -> None:
         self._lease = lease
         self._stop = stop
         self._cache = PromptCache()
         self._room = ReplyRoom()
 
-    async def ask(self, job: ClaimedJob, send: Send, path: str, fields: Object) -> Call | Wait:
-        """The call, or how the job goes back to the queue without one."""
-        if not await self._room.enter(job, send):
-            return Wait()
-        if job.job.policy.cache_prompt:
-            return await self._cache.send(job, fields, partial(self._call, job, send, path))
+    async def prepare(self, job: ClaimedJob, send: Send, fields: Object) -> Object | None:
+        """Before the budget, so that no job holds money while it waits for memory."""
+        return fields if await self._room.enter(job, send) else None
+
+    async def ask(self, job: ClaimedJob, send: Send, path: str, fields: Object) -> Delivery | Wait:
+        """The reply, or how the job goes back to the queue without one."""
+        if job.job.policy.cache_prompt or job.start:
+            return await self._cache.send(job, fields, partial(self._call, job, send, path), send)
         return await self._call(job, send, path, fields, None)
 
     async def _call(
@@ -50,9 +50,7 @@ class LiveCalls:
         path: str,
         fields: Object,
         on_output: Callable[[], None] | None,
-    ) -> Call | Wait:
-        if self._budgeter.budget and (wait := await self._budgeter.reserve(job, send, fields)):
-            return wait
+    ) -> Delivery | Wait:
         channel, body = job.channel, _encode(fields)
         size = size_of(fields, len(body), send.max_tokens)
         await next_stage()
@@ -72,18 +70,13 @@ class LiveCalls:
         evidence.duration_ms = round((now - ticket.sent_at) * 1000)
         job.unstored = _as_sent(job, send, reply, evidence.started_at)
 
-        if reply.outcome != "finished" and not evidence.stopped:
-            await self._look_into(job, reply, evidence)
-        prices = self._budgeter.prices
-        evidence.price = prices.charged(server.endpoint, channel.traits, channel.model, reply)
-        job.unstored = call = conclude(job.job, job.calls, send, reply, evidence)
-        channel.pacer.settle(ticket, call.reply, now, quota_in(transfer.headers, call.started_at))
-        channel.observe(job.id, call, ticket.sent_at, probe=job.probe)
-        if call.reply.outcome != "finished":
-            said = {"outcome": call.reply.outcome, "error": call.reply.error}
-            log.event(logging.DEBUG, "call ended", job_id=job.id, **said)
+        if reply.outcome != "finished":
+            job.log(logging.DEBUG, "call ended", outcome=reply.outcome, error=reply.error)
+            if not evidence.stopped:
+                await self._look_into(job, reply, evidence)
+        quota = quota_in(transfer.headers, evidence.started_at)
         await next_stage()
-        return call
+        return Delivery(reply, evidence, (ticket, now, quota))
 
     async def _wait_for_turn(self, job: ClaimedJob, size: Size) -> Ticket | None:
         def may_send() -> bool:

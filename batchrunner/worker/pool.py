@@ -37,8 +37,8 @@ from batchrunner.worker.scheduler import Scheduler
 from batchrunner.worker.stop import Stop, StoppedBy
 from batchrunner.worker.stored import StoredReplies
 from batchrunner.worker.tally import Progress, Tally
-from batchrunner.worker.uploads.context import Context
 from batchrunner.worker.uploads.source import Uploads
+from batchrunner.worker.uploads.task import Context
 
 LOCK_WAIT = 1.0  # short, because the worker retries and must notice a stop meanwhile
 TICK = 0.25
@@ -66,14 +66,16 @@ class Pool:
         self._internal_errors = 0
 
         self._lease = Lease(options.lease)
-        self._store = WorkerStore(database, options.batches, options.lease)
+        self._store = WorkerStore(database, options.batches, options.lease, options.run_id)
         self._thread = DatabaseThread(self._store, self._lease, max(options.patience_for(), 1.0))
         self._outbox = Outbox(self._wake.set)
         self._config_watch = ConfigWatch(config) if options.watch else None
         self._toolbox = Toolbox(config)
         self._judging = Judging(self._toolbox)
         table = HoldTable()
-        self._budgeter = Budgeter(config, options, self.stop, self._by_id.keys())
+        self._budgeter = Budgeter(
+            config, options, self.stop, self._by_id.keys(), table, self._thread
+        )
         self.scheduler = Scheduler(
             table, config, options, self._toolbox, self._budgeter, self.running, self._wake.set
         )
@@ -81,8 +83,10 @@ class Pool:
         self._uploads = Uploads(Context(options, self.stop, *shared), self.running)
         route_to = self.scheduler.route_to
         self._replies = StoredReplies(self._store, self._thread, route_to, self.stop)
-        sources = self._replies, LiveCalls(self._budgeter, self._lease, self.stop), self._uploads
-        self._runner = JobRunner(*sources, self._toolbox, self._judging, self.stop, self.running)
+        sources = self._replies, LiveCalls(self._lease, self.stop), self._uploads
+        self._runner = JobRunner(
+            *sources, self._budgeter, self._toolbox, self._judging, self.stop, self.running
+        )
 
     def progress(self) -> Progress:
         """For any thread."""
@@ -98,6 +102,7 @@ class Pool:
         is_gone = partial(processes.is_gone, self._me)
         ticker = asyncio.create_task(self._tick())
         try:
+            await self._budgeter.look()  # its limits bind whichever worker does the work
             exclusive = self._options.exclusive
             if await thread.do(partial(store.register, self._me, is_gone, exclusive=exclusive)):
                 self.stop.why = "exclusive"
@@ -157,7 +162,9 @@ class Pool:
         if not (pending or wants):
             return False
         term = self._lease.term
-        group = Group([write for _, write, _ in pending], wants, budget=self._budgeter.budget)
+        group = Group(
+            [write for _, write, _ in pending], wants, self._budgeter.own, self._budgeter.foresee
+        )
         receipt = await self._thread.commit(group)
         for (job, write, future), result in zip(pending, receipt.results, strict=True):
             job.term = term
@@ -169,7 +176,7 @@ class Pool:
                 self._start(scheduler.lanes[claim.lane_id], claim, term)
         # Not after an empty claim: a lane can look ready for as long as another holds its locks.
         self._look_due |= bool(pending) and not self.running
-        if self._budgeter.budget and any(write.call or write.then for _, write, _ in pending):
+        if any(write.closes for _, write, _ in pending):
             self._budgeter.stir()
         return True
 
@@ -240,6 +247,8 @@ class Pool:
         if self._config_watch and (config := self._config_watch.changed()):
             for part in (self._toolbox, self._budgeter, scheduler):
                 part.configure(config)
+        if await self._budgeter.look(snapshot.lanes):
+            scheduler.holds.vet_again()
         scheduler.holds.update(snapshot.lanes, rows, self._store.worker_id)
         scheduler.update(snapshot.lanes, snapshot.waiting)
         self._peers = [p for p in snapshot.peers if not processes.is_gone(self._me, p.process)]

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from batchrunner.core.call import Call
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
 from batchrunner.protocols.caching import Start, Starts, marked
 from batchrunner.servers.server import Channel
 from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.settle import Delivery
 
 LONGEST_WAIT = 60.0  # for the first call's output, so that one that hangs holds nobody for long
 _KEPT_FOR = 270.0  # providers forget a start that has gone unused for five minutes
 _FOR_A_FELLOW = 0.5  # seconds that a first job waits for a second, to see what they share
 _REMEMBERED = 1024
 
-Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Call | Wait]]
+Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Delivery | Wait]]
 
 
 @dataclass
@@ -49,7 +49,7 @@ class PromptCache:
 
     async def send(
         self, job: ClaimedJob, body: Object, sending: Sending, send: Send | None = None
-    ) -> Call | Wait:
+    ) -> Delivery | Wait:
         """`sending` takes the body, and what to call at the reply's first output."""
         group = self._group(job.channel, job.start)
         start = group.starts.add(job.id, body) if job.job.policy.cache_prompt else None
@@ -96,7 +96,7 @@ async def _stand_aside(job: ClaimedJob, waiting: Awaitable[bool]) -> bool:
         return bool(await job.abortable("waiting", waiting))
 
 
-async def _write(entry: _Entry, length: int, body: Object, sending: Sending) -> Call | Wait:
+async def _write(entry: _Entry, length: int, body: Object, sending: Sending) -> Delivery | Wait:
     """If this call is turned away, the next in line takes its place."""
     entry.writing = writing = asyncio.Event()
 
@@ -109,10 +109,10 @@ async def _write(entry: _Entry, length: int, body: Object, sending: Sending) -> 
         writing.set()
 
     timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, let_others_go)
-    got: Call | Wait = Wait()
+    got: Delivery | Wait = Wait()
     try:
         got = await sending(body, let_others_go)
         return got
     finally:
         timer.cancel()
-        let_others_go(written=isinstance(got, Call) and not got.reply.unbilled)
+        let_others_go(written=isinstance(got, Delivery) and not got.reply.unbilled)

@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from itertools import chain
 
-from batchrunner.answer import reuse
+from msgspec.structs import replace
+
+from batchrunner.answer.conclude import Evidence
 from batchrunner.answer.continuation import resumes_stumps
 from batchrunner.answer.reuse import Stored
-from batchrunner.core.call import Call
 from batchrunner.core.job import Request
 from batchrunner.core.steps import Send, Wait
 from batchrunner.protocols.request_key import request_keys, server_of
@@ -17,6 +19,7 @@ from batchrunner.store.reuse import Lookup, Role, take_turns
 from batchrunner.store.worker_store import WorkerStore
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.database_thread import DatabaseThread
+from batchrunner.worker.settle import Delivery
 from batchrunner.worker.stop import Stop
 
 _ASK_AGAIN = 0.05  # seconds, while an equal job is buying the reply
@@ -42,16 +45,19 @@ class StoredReplies:
         """Every call gets one, so that a later job can find it."""
         return request_keys([self._known_as(job.channel.server)], request, send, job.variant)[0]
 
-    async def ask(self, job: ClaimedJob, request: Request, send: Send) -> Call | Wait | None:
-        """A copy of a stored call, or how the job leaves this worker. None: it must be bought."""
-        lane = job.where.lane
+    async def ask(self, job: ClaimedJob, request: Request, send: Send) -> Delivery | Wait | None:
+        """A stored reply, or how the job leaves this worker. None: it must be bought."""
+        lane, traits = job.where.lane, job.channel.traits
         servers = [self._known_as(server) for server in self._route_to(lane.endpoint).servers]
-        keys = request_keys(servers, request, send, job.variant)
-        resumes = resumes_stumps(job.job, job.channel.traits)
-        ask = Lookup(keys, job.id, job.where.id, job.calls, resumes)
+        keys, *lower = (
+            request_keys(servers, request, replace(send, max_tokens=limit), job.variant)
+            for limit in (send.max_tokens, *send.lower)
+        )
+        resumes = resumes_stumps(job.job, traits)
+        ask = Lookup(keys, job.id, lane.via == "batch", job.calls, resumes, [*chain(*lower)])
         got = await job.abortable("waiting", self._wait_for(job, ask))
         if isinstance(got, Stored):
-            return reuse.copy(got, job.job, send, time.time())
+            return Delivery(got.call.reply, Evidence(traits, time.time()), stored=got)
         return None if got == "buy" else Wait()
 
     def close(self) -> None:

@@ -28,6 +28,7 @@ def config(text):
         ("[defaults]\nendpoint = 'absent'", ":2: defaults.endpoint"),
         ("[budget]\nmax_cost_per_week = 1", ":2: .*did you mean max_cost_per_day"),
         ("[budget]\nmax_cost_per_day = '$5'", ":2: budget.max_cost_per_day"),
+        ("[budget]\nmax_cost_per_day = true", ":2: .*or false to lift it"),
         ("budget = 5", r":1: .*under \[budget\]"),
         (LOCAL + "batch_discount = 50", ":3: .*<= 1"),
         ("[endpoints.a]\nbase_url = []", ":2: .*URL 1 is not set"),

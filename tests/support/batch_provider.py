@@ -92,6 +92,11 @@ class BatchProvider(Provider):
     def sizes(self):
         return [len(batch.lines) for batch in self.batches.values()]
 
+    @property
+    def deletable(self):
+        """The files but for Gemini's results, which bear their batch's name."""
+        return {key: file for key, file in self.files.items() if file[0] not in self.batches}
+
     def count(self, route):
         return sum(name == route for name, *_ in self.requests)
 

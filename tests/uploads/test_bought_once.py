@@ -22,7 +22,7 @@ def assert_once(server, queue, count):
     assert server.bought == once_each(count)
     results = [(r["custom_id"], r["output"], r["call_count"]) for r in queue.results()]
     assert results == [(prompt, f"Answer to {prompt}", 1) for prompt in prompts(count)]
-    assert server.files == {}
+    assert server.deletable == {}
 
 
 def foreign_batch(server, size):

@@ -1,6 +1,10 @@
 """Splitting uploads, files that a provider rejects, budgets, and the live trial."""
 
+import errno
+import io
 import logging
+import os
+import threading
 
 import pytest
 
@@ -59,21 +63,80 @@ def test_a_create_that_is_over_the_quota_is_split(name, answer, server, queue):
 @pytest.mark.parametrize(
     ("name", "named"), [("openai", True), ("openai", False), ("gemini", False)]
 )
-def test_a_line_that_fails_a_whole_file_fails_alone(name, named, server, queue):
+@pytest.mark.parametrize("bad", ["p0", "p2", "p5"])
+def test_a_line_that_fails_a_whole_file_fails_alone(name, named, bad, server, queue):
     configure(server, name)
     server.file_errors = lambda batch: [
         {"code": "invalid_request", "message": "A bad line.", "line": number if named else None}
         for number, line in enumerate(batch.lines, 1)
-        if line.prompt == "p2"
+        if line.prompt == bad
     ]
     submit(queue, 6)
 
     assert queue.run().statuses == {"succeeded": 5, "failed": 1}
 
-    assert endings(queue)["p2"] == ("failed", "rejected")
-    assert "A bad line." in queue.job("p2").result["detail"]
-    assert server.bought == {prompt: 1 for prompt in prompts(6) if prompt != "p2"}
+    assert endings(queue)[bad] == ("failed", "rejected")
+    assert "A bad line." in queue.job(bad).result["detail"]
+    assert server.bought == {prompt: 1 for prompt in prompts(6) if prompt != bad}
     assert not named or server.sizes == [6, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("openai", "invalid_request"), ("openai", "server_error"), ("gemini", "")]
+)
+def test_while_every_file_fails_the_jobs_wait_and_no_line_is_blamed(name, code, server, queue):
+    configure(server, name)
+    server.file_errors = lambda batch: [{"code": code, "message": "Cannot find the file."}]
+    submit(queue, 16)
+
+    report = queue.run()
+
+    assert (report.exit_status, report.statuses) == (4, {})
+    assert "fails every file" in report.holds[0]
+    assert "Cannot find the file." in report.holds[0]
+    assert name == "gemini" or server.sizes == [16, 8, 4, 2, 1, 1, 1]
+    server.file_errors = lambda batch: []
+    assert (queue.run().statuses, server.bought) == ({"succeeded": 16}, once_each(16))
+    assert {result["call_count"] for result in queue.results()} == {1}
+
+
+@pytest.mark.parametrize("listing", [[], b"null"])
+def test_togethers_batch_api_is_said_to_be_of_no_use(listing, server, queue):
+    server.fail("list", Raw(200, listing))
+    submit(queue, 2)
+
+    report = queue.run()
+
+    assert (report.exit_status, [name for name, *_ in server.requests]) == (4, ["list"])
+    assert "cannot use" in report.holds[0]
+    assert "retry --via live" in report.holds[0]
+
+
+def test_geminis_results_are_left_where_they_are(server, queue):
+    configure(server, "gemini")
+    submit(queue, 1)
+
+    queue.run()
+
+    (batch,) = server.batches.values()
+    assert (list(server.files), batch.deleted) == ([batch.files["output"]], True)
+
+
+@pytest.mark.parametrize("length", [10, 3000])  # so that it is a flush that fails, or a write
+def test_jobs_wait_while_their_file_cannot_grow(length, server, queue, monkeypatch, caplog):
+    submit(queue, [f"{n} {'x' * length}" for n in range(20)])
+    with monkeypatch.context() as full:
+        full.setattr("tempfile.TemporaryFile", lambda: io.BufferedWriter(FullDisk()))
+        report = queue.run()
+
+    assert (report.exit_status, report.statuses, server.count("upload")) == (4, {}, 0)
+    assert caplog.text.count("No space left on device") == len(report.holds) == 1
+    assert queue.run().statuses == {"succeeded": 20}
+
+
+class FullDisk(io.BytesIO):
+    def write(self, _):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def test_anthropic_names_a_bad_line_in_its_answer_to_the_create(server, queue):
@@ -119,7 +182,7 @@ def test_a_create_waits_for_azure_to_process_the_file(server, queue):
 @pytest.mark.both_databases
 def test_a_budget_counts_what_is_at_the_provider_across_runs(server, queue):
     server.running = False
-    server.default = "word " * 2000
+    server.default = " ".join(map(str, range(2000)))
     submit(queue, 10, max_tokens=1000)  # a little over $0.50 each, at half price
 
     for _ in range(2):
@@ -199,6 +262,20 @@ def test_a_large_batch_is_first_tried_live(server, queue, caplog):
     assert (len(server.seen), server.sizes) == (5, [96])
     assert "Trying 5 jobs of batch 'b' live" in caplog.text
     assert sorted([*server.bought, *(seen.prompt for seen in server.seen)]) == sorted(prompts(101))
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize(("reply", "tried"), [("OK", 5), (error(400), 20)])
+def test_workers_share_one_trial(reply, tried, server, queue):
+    server.default = reply
+    submit(queue, 101)
+    arrived = threading.Barrier(2)
+    server.fail("list", *[lambda: arrived.wait(60) and None] * 2)
+
+    for run in [queue.start(), queue.start()]:
+        run.wait()
+
+    assert len(server.seen) == tried
 
 
 def test_a_bad_setting_pauses_the_batch_before_any_upload_and_one_retry_mends_it(server, queue):

@@ -29,7 +29,7 @@ def test_every_kind_of_line_ends_as_a_live_call_would(name, server, queue, proje
     assert queue.job("long").result["output"] == LONG
     assert "Unknown field." in queue.job("bad").result["detail"]
     assert queue.job("plain").result["cost_usd"] == pytest.approx((10 + 4) / 1000 / 2)
-    assert (server.sizes, server.seen, server.files) == ([4, 1], [], {})
+    assert (server.sizes, server.seen, server.deletable) == ([4, 1], [], {})
     assert project.sql("select via, count(*) from calls group by via") == [("batch", 5)]
     assert (report.exit_status, report.usage.calls) == (3, 5)
     assert queue.status().batches[0].uploads == []

@@ -61,6 +61,7 @@ class BatchApi(ABC):
     WINDOW: ClassVar[float] = DAY  # after which nothing more is run, if the provider does not say
     RESULTS_KEPT: ClassVar[float | None]
     LABELLED: ClassVar[bool] = True  # whether a listed batch shows who made it
+    CHECKS_FIRST: ClassVar[bool] = True  # whether a file that it has queued is known to be sound
     KEEPS_CANCELLED: ClassVar[bool] = True  # whether finished lines outlast a cancellation
     FRAME: ClassVar[tuple[bytes, bytes, bytes]] = b"", b"\n", b"\n"  # before, between and after
 

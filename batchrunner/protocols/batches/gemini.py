@@ -16,6 +16,7 @@ from batchrunner.protocols.batches.api import (
     part,
     seconds,
 )
+from batchrunner.protocols.gemini import for_batch
 
 _PHASES: dict[str, RemotePhase] = {
     "SUCCEEDED": "ended",
@@ -33,10 +34,11 @@ class Gemini(BatchApi):
     MAX_BYTES = 2000 * MB
     WINDOW = 2 * DAY
     RESULTS_KEPT = 42 * DAY
+    CHECKS_FIRST = False
     KEEPS_CANCELLED = False
 
     def line(self, line_id: str, path: str, body: Object) -> Object:
-        return {"key": line_id, "request": body}
+        return {"key": line_id, "request": for_batch(body)}
 
     def result(self, line: Object) -> ResultLine:
         if response := line.get("response"):
@@ -85,8 +87,9 @@ class Gemini(BatchApi):
         return self.http.lines(self._on("download", f"{quote(name)}:download?alt=media"))
 
     def stored_for(self, upload: Upload) -> list[str]:
+        # Not its results: the Files API finds their name too long to delete.
         remote = upload.notes.remote
-        names = named(upload.notes.file_id, *((*remote.results, remote.id) if remote else ()))
+        names = named(upload.notes.file_id, remote and remote.id)
         return [self._url(name) for name in names]
 
     async def files_named_for(self, upload: Upload) -> list[str]:

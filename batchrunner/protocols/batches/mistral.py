@@ -19,6 +19,7 @@ class Mistral(OpenAI):
     MAX_LINES = 100_000
     MAX_BYTES = 512 * MB
     RESULTS_KEPT = DAY
+    CHECKS_FIRST = False
     BATCHES = "batch/jobs"
 
     def line(self, line_id: str, path: str, body: Object) -> Object:

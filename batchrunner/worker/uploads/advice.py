@@ -1,30 +1,24 @@
 """What a worker says of uploads that cannot go on: the cause, and the way out."""
 
-import shlex
+import tempfile
 
 from batchrunner.core.call import Reply
-from batchrunner.core.hold import Hold
+from batchrunner.core.hold import Advice, Hold
 from batchrunner.core.job import Lane
 from batchrunner.servers import advice
 from batchrunner.worker.uploads.provider import NO_ROUTE, Provider
 
-
-class Held(Exception):
-    """This run can do no more for an upload, or for its lane."""
-
-    def __init__(self, hold: Hold) -> None:
-        super().__init__(hold.message)
-        self.hold = hold
+_LIVE = Advice("To pay the full price:", ("retry", "--via", "live"))
+_BUY_AGAIN = (
+    Advice("To buy its lines again, cancel its jobs:", ("cancel",)),
+    Advice("Then run once, and:", ("retry", "--reason", "cancelled")),
+)
 
 
 def trouble(provider: Provider, lane: Lane, reply: Reply) -> Hold:
     name = f"Endpoint {lane.endpoint!r}"
     if reply.http_status in NO_ROUTE and reply.cause != "model":
-        return Hold(
-            "blocked",
-            f"{name} has no Batch API{reply.evidence}, so batch {lane.batch!r} is held. To pay the "
-            f"full price, use `batchrunner retry {shlex.quote(lane.batch)} --via live`.",
-        )
+        return Hold("blocked", f"{name} has no Batch API{reply.evidence}.", advice=(_LIVE,))
     if reply.outcome == "blocked":
         return advice.blocked(name, provider.address, reply, lane.model, proxied=False)
     return Hold(
@@ -34,20 +28,28 @@ def trouble(provider: Provider, lane: Lane, reply: Reply) -> Hold:
     )
 
 
-def unknown(lane: Lane, batch_id: str) -> Hold:
-    return Hold(
-        "blocked",
-        f"Endpoint {lane.endpoint!r} does not know its batch {batch_id}. Check that the key is of "
-        f"the account that made it. {_buy_again(lane)}",
+def other_shape(lane: Lane) -> Hold:
+    cause = (
+        f"Endpoint {lane.endpoint!r} has a Batch API of its own shape, as Together's is, which "
+        "batchrunner cannot use. Nothing was uploaded."
     )
+    return Hold("blocked", cause, advice=(_LIVE,))
+
+
+def unknown(lane: Lane, batch_id: str) -> Hold:
+    cause = (
+        f"Endpoint {lane.endpoint!r} does not know its batch {batch_id}. Check that the key is of "
+        "the account that made it."
+    )
+    return Hold("blocked", cause, advice=_BUY_AGAIN)
 
 
 def unreadable(lane: Lane, batch_id: str) -> Hold:
-    return Hold(
-        "blocked",
+    cause = (
         f"Endpoint {lane.endpoint!r} gave results for its batch {batch_id} in which no line could "
-        f"be read. They are kept there: check its `protocol` and `dialect`. {_buy_again(lane)}",
+        "be read. They are kept there: check its `protocol` and `dialect`."
     )
+    return Hold("blocked", cause, advice=_BUY_AGAIN)
 
 
 def no_room(lane: Lane, reply: Reply) -> Hold:
@@ -58,17 +60,27 @@ def no_room(lane: Lane, reply: Reply) -> Hold:
     )
 
 
-def files_rejected(lane: Lane, count: int, reply: Reply) -> Hold:
+def no_disk(error: OSError) -> Hold:
     return Hold(
-        "paused",
-        f"Batch {lane.batch!r} is paused on model {lane.model!r}: {count} uploads in a row were "
-        f"rejected for their lines{reply.evidence}. Mend the setting with `batchrunner retry "
-        f"{shlex.quote(lane.batch)}`. To go on as it is, use `batchrunner run --keep-going`.",
+        "blocked",
+        f"An upload's file cannot be written in {tempfile.tempdir or 'a temporary folder'} "
+        f"({error.strerror}). Free some space, or set TMPDIR to another folder, then run again.",
     )
 
 
-def _buy_again(lane: Lane) -> str:
-    return (
-        f"To buy its lines again, cancel batch {lane.batch!r}, run once, and retry it with "
-        "--reason cancelled."
+def files_fail(lane: Lane, reply: Reply) -> Hold:
+    cause = (
+        f"Endpoint {lane.endpoint!r} fails every file, whichever lines it holds{reply.evidence}. "
+        "No job is blamed: mend what it names, or run again later."
+    )
+    return Hold("blocked", cause, advice=(_LIVE,))
+
+
+def lines_rejected(lane: Lane, count: int, reply: Reply) -> Hold:
+    cause = (
+        f"Batch {lane.batch!r} is paused on model {lane.model!r}: {count} uploads in a row were "
+        f"rejected for their lines{reply.evidence}."
+    )
+    return Hold(
+        "paused", cause, advice=(Advice("Mend the setting:", ("retry",)), advice.KEEP_GOING)
     )

@@ -12,8 +12,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.upload import Upload
 from batchrunner.protocols import protocol_named
 from batchrunner.servers.http import Client
-from batchrunner.worker.uploads.http import Failed
-from batchrunner.worker.uploads.provider import Provider
+from batchrunner.worker.uploads.provider import Failed, Provider
 
 _PATIENCE = 5.0
 
@@ -33,7 +32,7 @@ def cancel_at_providers(config: Config, wanted: Sequence[tuple[Upload, int]]) ->
 async def _try_to_cancel(config: Config, upload: Upload, wanted: int) -> str | None:
     remote, name = upload.notes.remote, upload.lane.endpoint
     if remote is None:
-        return f"An upload to {name!r} is unconfirmed: `batchrunner run --no-wait` settles it."
+        return f"An upload to {name!r} is unconfirmed, until the next run looks for it."
     try:
         address = config.addresses(name)[0]
         client = Client(address, protocol_named(address.endpoint.protocol))

@@ -1,25 +1,61 @@
 """Buying an upload exactly once: a create is never repeated, and one in doubt is searched for."""
 
 import logging
+import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
-from batchrunner import log
 from batchrunner.core.call import Reply
 from batchrunner.core.upload import HOUR, Remote, Upload
+from batchrunner.protocols.batches.api import BatchApi
 from batchrunner.store import uploads
 from batchrunner.worker.uploads import rejections
-from batchrunner.worker.uploads.http import Failed
-from batchrunner.worker.uploads.line_file import LineFile
-from batchrunner.worker.uploads.provider import Provider
+from batchrunner.worker.uploads.provider import Failed, Provider, decode_line
 from batchrunner.worker.uploads.task import Lost, UploadTask
 
 _CLOCKS_DIFFER = HOUR
+_ENVELOPE = 10_000  # bytes left for what a request adds to its file
+
+
+class LineFile:
+    """An upload's lines, in a file that has no name and so outlives no crash."""
+
+    def __init__(self, upload: Upload, api: BatchApi, cap: int | None) -> None:
+        self.upload = upload
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - whoever sends it closes it
+        self.count = 0
+        self.broken = False
+        self.unstored = 0  # lines whose jobs are on their way to a commit
+        self.touched_at = time.monotonic()
+        self._most = min(api.MAX_LINES, cap or api.MAX_LINES)
+        self._opening, self._between, self._closing = api.FRAME
+        self._bytes_left = api.MAX_BYTES - _ENVELOPE
+
+    @property
+    def room(self) -> int:
+        return self._most - self.count
+
+    def fits(self, line: bytes) -> bool:
+        """A line that is too large for any file goes alone, for the provider to reject."""
+        return not self.count or (self.room > 0 and len(line) < self._bytes_left)
+
+    def add(self, line: bytes) -> int:
+        """Return the line's number."""
+        self._bytes_left -= self.file.write((self._between if self.count else self._opening) + line)
+        self.count += 1
+        return self.count
+
+    def finish(self) -> None:
+        self.file.write(self._closing)
+        self.file.flush()
+
+    def close(self) -> None:
+        with suppress(OSError):  # it tries once more to write what did not fit
+            self.file.close()
 
 
 async def create(task: UploadTask, lines: LineFile) -> None:
@@ -51,8 +87,8 @@ async def create(task: UploadTask, lines: LineFile) -> None:
             return await task.release()
         if (400 <= status < 500 and status not in (408, 409)) or status == 501:
             return await rejections.handle(task, reply)
-        doubt = f"an upload may or may not have arrived{reply.evidence}, so it is searched for"
-        return task.say(logging.WARNING, doubt)
+        doubt = "an upload may or may not have arrived, so it is searched for"
+        return task.log(logging.WARNING, doubt, http_status=reply.http_status, error=reply.error)
     await _confirm(task, remote)
     return None if remote.over else await task.sleep()
 
@@ -84,9 +120,9 @@ async def _confirm(task: UploadTask, remote: Remote) -> None:
         await provider.repeat(partial(provider.api.cancel, remote.id))
         raise Lost  # given up while this worker was frozen, and its jobs sent anew
     upload.stage, upload.notes = "created", notes
-    task.say(logging.INFO, "uploaded", jobs=notes.size)
+    task.log(logging.INFO, "uploaded", jobs=notes.size)
     if warning := upload.warning(time.time()):
-        log.event(logging.WARNING, warning)
+        task.log(logging.WARNING, "results expire soon", cause=warning)
     if upload.accepted:
         await rejections.note_acceptance(task)
 
@@ -113,7 +149,7 @@ async def _is_ours(task: UploadTask, remote: Remote) -> bool | None:
     if not (remote.over and remote.results):
         return None
     async with aclosing(task.provider.api.download(remote.results[0])) as lines:
-        first = task.provider.api.result(msgspec.json.decode(await anext(lines, b"")))
+        first = task.provider.api.result(decode_line(await anext(lines, b"")))
     return task.upload.job_id(first.line_id) is not None
 
 

@@ -1,17 +1,25 @@
-"""One endpoint's Batch API: how often it is asked, and what its failures mean."""
+"""One endpoint's Batch API: its HTTP, how often it is asked, and what its failures mean."""
 
 import asyncio
 import logging
+import os
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from typing import IO, Any, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
 
 from batchrunner import log
 from batchrunner.config import Address
 from batchrunner.core.call import Reply
+from batchrunner.core.text import lenient_json, storable_json
 from batchrunner.protocols.batches import batch_api
-from batchrunner.servers.http import Client
-from batchrunner.worker.uploads.http import BatchHttp, Failed
+from batchrunner.protocols.batches.api import HttpResponse
+from batchrunner.protocols.limits import retry_after
+from batchrunner.protocols.reader import MAX_REPLY_BYTES, as_json
+from batchrunner.servers.http import Client, Unreachable
 
 T = TypeVar("T")
 
@@ -22,10 +30,23 @@ LONGEST_LAG = 600.0
 SHORTEST_LAG = 10.0
 _POLLS_OF_LAG = 60
 _WORTH_SAYING = 10.0  # seconds of repeating one request
+_MAX_REDIRECTS = 3
 
 NO_ROUTE = (404, 405, 501)
 # What reading JSON of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+
+class Failed(Exception):
+    """A request came to nothing. `reply` says how, in the words of a live call."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply.error)
+        self.reply = reply
+
+
+class Misshapen(Failed):
+    """It answered in JSON, but not as any Batch API that we know does."""
 
 
 class Provider:
@@ -57,7 +78,23 @@ class Provider:
             return await request
         except MALFORMED as error:
             said = f"its reply is not that of a Batch API: {type(error).__name__}"
-            raise Failed(Reply("dropped", error=said)) from None
+            kind = Failed if isinstance(error, ValueError) else Misshapen
+            raise kind(Reply("dropped", error=said)) from None
+
+    async def probe(self, patience: float) -> Failed | None:
+        """Without a list, a create in doubt could never be settled."""
+
+        async def listing() -> Failed | None:
+            try:
+                await self.once(self.api.page(None))
+            except Misshapen as failure:  # which waiting will not mend
+                return failure
+            return None
+
+        try:
+            return await self.repeat(listing, patience)
+        except Failed as failure:
+            return failure
 
     async def repeat(self, request: Callable[[], Awaitable[T]], patience: float | None = None) -> T:
         """Make a request that is safe to repeat, for as long as its trouble may pass."""
@@ -73,12 +110,104 @@ class Provider:
                 if not may_pass(reply) or waited > patience:
                     raise
             if waited > _WORTH_SAYING and not said:
-                log.event(logging.WARNING, f"waiting for a provider's Batch API{reply.evidence}")
+                trouble = {"http_status": reply.http_status, "error": reply.error}
+                log.event(logging.WARNING, "waiting for a provider's Batch API", **trouble)
                 said = True
             await asyncio.sleep(wait)
             delay = min(2 * delay, self.slowest_poll, 30.0)
 
 
+class BatchHttp:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def ask(
+        self,
+        method: str,
+        url: str,
+        *,
+        json: Any = None,
+        file: IO[bytes] | None = None,
+        form: tuple[Mapping[str, str], str] | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> HttpResponse:
+        def body() -> Any:
+            if file:
+                return _multipart(file, *form) if form else _whole(file)
+            return None if json is None else aiohttp.JsonPayload(json)
+
+        try:
+            async with self._client.request(method, url, headers=headers, data=body) as response:
+                content = await self._read(response)
+        except Unreachable as error:
+            raise Failed(error.reply) from None
+        return HttpResponse(
+            msgspec.json.decode(content) if content.strip() else {}, response.headers
+        )
+
+    async def lines(self, url: str) -> AsyncGenerator[bytes]:
+        try:
+            for _ in range(_MAX_REDIRECTS):  # to storage, which is given no key
+                async with self._client.request("GET", url) as response:
+                    if 300 <= response.status < 400 and "Location" in response.headers:
+                        url = str(
+                            response.url.join(URL(response.headers["Location"], encoded=True))
+                        )
+                        continue
+                    if response.status >= 300:
+                        await self._read(response)
+                    while line := await _line(response.content):
+                        yield line
+                    return
+        except Unreachable as error:
+            raise Failed(error.reply) from None
+        raise Failed(Reply("dropped", error="too many redirects"))
+
+    def reply(self, status: int, body: Any) -> Reply:
+        """What a live call would have made of this response."""
+        reader = self._client.reader(status, streamed=False)
+        text = body if isinstance(body, str | bytes) else as_json(body)
+        reader.feed(text.encode() if isinstance(text, str) else text)
+        reply = reader.finish()
+        reply.error = reply.error and self._client.redact(reply.error)
+        return reply
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        content = bytearray()
+        while len(content) < MAX_REPLY_BYTES and (chunk := await response.content.readany()):
+            content += chunk
+        if response.status < 300:
+            return bytes(content)
+        reply = self.reply(response.status, bytes(content))
+        reply.retry_after = retry_after(response.headers, time.time()) or reply.retry_after
+        raise Failed(reply)
+
+
+def decode_line(line: bytes) -> Any:
+    """Half a surrogate pair, which strict JSON lacks, must not cost a paid answer."""
+    try:
+        return msgspec.json.decode(line)
+    except ValueError:
+        return storable_json(lenient_json(line))
+
+
 def may_pass(reply: Reply) -> bool:
     trouble = reply.outcome in ("busy", "dropped", "server_error") or reply.cause == "down"
     return trouble and reply.http_status not in NO_ROUTE
+
+
+async def _line(content: aiohttp.StreamReader) -> bytes:
+    return await content.readline(max_line_length=MAX_REPLY_BYTES)
+
+
+def _whole(file: IO[bytes]) -> aiohttp.Payload:
+    """On a descriptor of its own, since aiohttp closes what it has sent."""
+    copy = os.fdopen(os.dup(file.fileno()), "rb")
+    copy.seek(0)
+    return aiohttp.BufferedReaderPayload(copy, content_type="application/octet-stream")
+
+
+def _multipart(file: IO[bytes], fields: Mapping[str, str], name: str) -> aiohttp.FormData:
+    form = aiohttp.FormData(fields)
+    form.add_field("file", _whole(file), filename=name)
+    return form

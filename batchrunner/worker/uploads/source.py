@@ -16,10 +16,11 @@ from batchrunner.store import uploads
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.workers import Peer
 from batchrunner.worker.claimed import ClaimedJob
-from batchrunner.worker.uploads.context import Context
-from batchrunner.worker.uploads.first_upload import FirstUploads
-from batchrunner.worker.uploads.line_file import LineFile
+from batchrunner.worker.uploads import advice
+from batchrunner.worker.uploads.creating import LineFile
 from batchrunner.worker.uploads.stages import UploadTasks
+from batchrunner.worker.uploads.task import Context
+from batchrunner.worker.uploads.trial import Trials
 
 AT_ONCE = 500  # of a lane's jobs in hand, on their way to its upload
 _QUIET = 0.2  # seconds with no new line, after which an upload goes
@@ -36,11 +37,10 @@ class Uploads:
         self._context = context
         self._running = running
         self._tasks = UploadTasks(context)
-        self._first = FirstUploads(context)
+        self._trials = Trials(context)
         self._filling: dict[int, LineFile] = {}  # by lane
         self._full: list[LineFile] = []
         self._caps: dict[int, int] = {}
-        self._short_at: dict[int, float] = {}  # when the budget last had no room for a lane
         self._starts: dict[int, Starts] = defaultdict(Starts)
         self._opening = asyncio.Lock()
 
@@ -59,9 +59,9 @@ class Uploads:
     def room(self, where: OpenLane) -> int:
         """How many of a lane's jobs this worker may have in hand."""
         context, cap = self._context, self._caps.get(where.id)
-        if where.id not in self._first.allowed or context.is_stale(where.id):
+        if where.id not in self._trials.passed or context.is_stale(where.id):
             return 0
-        if short_at := self._short_at.get(where.id):
+        if short_at := context.budgeter.short_at.get(where.lane):
             is_due = time.monotonic() > short_at + _ASK_FOR_MONEY_EVERY
             return int(is_due or context.changed_at.get(where.id, 0) > short_at)
         if lines := self._filling.get(where.id):
@@ -73,30 +73,37 @@ class Uploads:
                 return 0
         return min(AT_ONCE, cap or AT_ONCE)
 
-    async def ask(self, job: ClaimedJob, send: Send, path: str, fields: Object) -> Wait | None:
+    async def prepare(self, job: ClaimedJob, send: Send, fields: Object) -> Object | None:
+        """The body of the job's line, if it may go."""
+        if self._context.stop.why:
+            return None
+        if job.job.policy.cache_prompt and (
+            start := self._starts[job.where.id].add(job.id, fields)
+        ):
+            await asyncio.sleep(0)  # so that the jobs claimed with this one show what they share
+            fields = marked(fields, start, job.channel.traits.cache_mark, send, batch=True)
+        return {key: value for key, value in fields.items() if key not in _STREAMING}
+
+    async def ask(self, job: ClaimedJob, send: Send, path: str, body: Object) -> Wait | None:
         """Hand the job to an upload, or say how it goes back to the queue."""
         context, where = self._context, job.where
-        if context.stop.why:
-            return Wait()
-        if job.job.policy.cache_prompt and (start := self._starts[where.id].add(job.id, fields)):
-            await asyncio.sleep(0)  # so that the jobs claimed with this one show what they share
-            fields = marked(fields, start, job.channel.traits.cache_mark)
-        if context.budgeter.budget:
-            if wait := await context.budgeter.reserve(job, send, fields):
-                if not wait.delay:
-                    self._short_at[where.id] = time.monotonic()
-                return wait
-            self._short_at.pop(where.id, None)
-        body = {key: value for key, value in fields.items() if key not in _STREAMING}
         api = context.provider(where.lane.endpoint).api
+        entry = job.entry or context.budgeter.entry_for(job, send, body)
         while True:
-            lines = self._filling.get(where.id) or await self._open(where, path)
+            if not (lines := self._filling.get(where.id) or await self._open(where, path)):
+                return Wait()
             line = _encode(api.line(lines.upload.line_id(job.id), path, body))
             if lines.fits(line):
                 break
             self._close(lines)
-        write, sent = job.write(), Sent.of(send, job.job.attempt, job.reserved)
-        write.then = HandOver(lines.upload.id, lines.add(line), sent)
+        try:
+            number = lines.add(line)
+        except OSError as error:
+            self._give_up(lines, error)
+            return Wait()
+        sent = Sent.of(send, job.job.attempt, entry.spend, open_ended=entry.open_ended)
+        write = job.write()
+        write.then = HandOver(lines.upload, number, sent)
         lines.unstored += 1
         await job.store(write)
         lines.unstored -= 1
@@ -117,25 +124,25 @@ class Uploads:
             await context.database.read(uploads.caps, [w.id for w in lanes]) if lanes else {}
         )
         context.looked_at = began
-        context.lift_old_holds()
         async with self._opening:
             unsent = {one.upload.id for one in (*self._filling.values(), *self._full)}
             await self._tasks.look({peer.id for peer in peers if peer.live}, unsent)
         for where in lanes:
-            waiting = where.ready and where.id not in self._first.allowed
+            waiting = where.ready and where.id not in self._trials.passed
             if waiting and not context.stop.why and not scheduler.holds.given_up(where):
-                await self._first.consider(where)
+                await self._trials.consider(where)
 
     async def close(self) -> None:
-        self._first.close()
+        self._trials.close()
         await self._tasks.close()
         for lines in (*self._filling.values(), *self._full):
-            lines.file.close()
+            lines.close()
 
-    async def _open(self, where: OpenLane, path: str) -> LineFile:
+    async def _open(self, where: OpenLane, path: str) -> LineFile | None:
+        """None if the lane is held."""
         context = self._context
         async with self._opening:
-            if where.id not in self._filling:
+            if where.id not in self._filling and not context.scheduler.holds.on_lane(where):
                 upload = Upload(
                     id=0,
                     token=secrets.token_hex(10),
@@ -148,10 +155,15 @@ class Uploads:
                     created_at=time.time(),
                     notes=Notes(path=path),
                 )
-                upload.id = await context.database.write(uploads.begin, upload)
                 api, cap = context.provider(where.lane.endpoint).api, self._caps.get(where.id)
-                self._filling[where.id] = LineFile(upload, api, cap)
-            return self._filling[where.id]
+                try:
+                    lines = LineFile(upload, api, cap)
+                except OSError as error:
+                    context.hold(where.lane, advice.no_disk(error))
+                    return None
+                upload.id = await context.database.write(uploads.begin, upload)
+                self._filling[where.id] = lines
+            return self._filling.get(where.id)
 
     def _close(self, lines: LineFile) -> None:
         """It takes no more lines, and goes once those that it has are committed."""
@@ -171,5 +183,14 @@ class Uploads:
                 self._close(lines)
         for lines in [one for one in self._full if not one.unstored]:
             self._full.remove(lines)
-            lines.finish()
+            try:
+                lines.finish()
+            except OSError as error:
+                self._give_up(lines, error)
             self._tasks.start(lines.upload, lines)
+
+    def _give_up(self, lines: LineFile, error: OSError) -> None:
+        """Its upload gives the jobs back unsent."""
+        lines.broken = True
+        self._close(lines)
+        self._context.hold(lines.upload.lane, advice.no_disk(error))

@@ -1,29 +1,29 @@
 """An upload's life. Each is a task, which any worker can take up at any stage."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, suppress
+
+from msgspec.structs import replace
 
 from batchrunner import log
 from batchrunner.core.errors import UsageError
-from batchrunner.core.hold import Hold
+from batchrunner.core.hold import Hold, Scope
 from batchrunner.core.upload import Stage, Upload
 from batchrunner.store import uploads
-from batchrunner.worker.uploads import advice, creating, polling, rejections
-from batchrunner.worker.uploads.context import RETEST_AFTER, Context
-from batchrunner.worker.uploads.http import Failed
-from batchrunner.worker.uploads.line_file import LineFile
-from batchrunner.worker.uploads.task import Lost, UploadTask
+from batchrunner.worker.uploads import advice, collecting, creating, rejections
+from batchrunner.worker.uploads.creating import LineFile
+from batchrunner.worker.uploads.provider import Failed
+from batchrunner.worker.uploads.task import RETEST_AFTER, Context, Held, Lost, UploadTask
 
 # Each ends by committing the next stage, or by sleeping.
 _STEPS: dict[Stage, Callable[[UploadTask], Awaitable[None]]] = {
     "preparing": UploadTask.release,  # its lines were lost with its worker, or are not to be sent
     "unconfirmed": creating.search,
-    "created": polling.poll,
+    "created": collecting.poll,
     "no_room": rejections.wait_for_room,
-    "deleting": polling.delete_files,
+    "deleting": collecting.delete_files,
 }
 
 
@@ -31,7 +31,8 @@ class UploadTasks:
     def __init__(self, context: Context) -> None:
         self.by_id: dict[int, UploadTask] = {}
         self._context = context
-        self._left_at: dict[int, float] = {}  # those that this run can do no more for
+        self._left: dict[int, tuple[Hold, float]] = {}  # that this run can do no more for, since
+        self._lanes_held: dict[int, list[int]] = {}
 
     def start(self, upload: Upload, lines: LineFile | None = None) -> None:
         task = self.by_id[upload.id] = UploadTask(self._context, upload)
@@ -44,8 +45,17 @@ class UploadTasks:
             if task.running.done():
                 del self.by_id[upload_id]
                 task.running.result()  # a fault of ours, or the database's, stops the run
-        everything = not batches or self._waits_for_a_cap()
-        covered = [u for u in context.open.values() if everything or u.lane.batch in batches]
+        lanes = [*context.scheduler.lanes]
+        self._lanes_held = (
+            await context.database.read(uploads.lanes_held, lanes) if context.open else {}
+        )
+        # Another batch's upload may have an equal line, or money that is needed.
+        needed = self._lanes_held.keys() | context.budgeter.awaited
+        covered = [
+            upload
+            for upload in context.open.values()
+            if not batches or upload.lane.batch in batches or upload.id in needed
+        ]
         usable = [upload for upload in covered if self._is_usable(upload)]
         if overdue := [upload for upload in usable if self._is_newly_overdue(upload)]:
             await context.database.write(uploads.mark_overdue, [upload.id for upload in overdue])
@@ -54,12 +64,12 @@ class UploadTasks:
         taken = self.by_id.keys() | unsent
         free = [u.id for u in usable if u.id not in taken and u.worker_id not in live_workers]
         if free and not context.stop.is_leaving:
-            for upload in await context.database.write(
-                uploads.adopt, context.store.worker_id, free
-            ):
+            me = context.store.worker_id, context.store.run_id
+            for upload in await context.database.write(uploads.adopt, *me, free):
                 self.start(upload)
         for task in self.by_id.values():
             task.wake_for_news()
+        context.budgeter.idle_uploads = dict(self._idle(live_workers))
 
     async def close(self) -> None:
         tasks = [task.running for task in self.by_id.values()]
@@ -72,28 +82,37 @@ class UploadTasks:
         try:
             with suppress(Lost):
                 if lines:
-                    with lines.file:
-                        await creating.create(task, lines)
+                    with closing(lines):
+                        if not lines.broken:
+                            await creating.create(task, lines)
                 while upload.stage != "closed":
                     await _STEPS[upload.stage](task)
         except Failed as failure:
-            self._leave(upload, advice.trouble(task.provider, upload.lane, failure.reply))
-        except advice.Held as held:
-            self._leave(upload, held.hold)
+            await self._give_up(task, advice.trouble(task.provider, upload.lane, failure.reply))
+        except Held as held:
+            await self._give_up(task, held.hold)
         finally:
             self._context.changed(upload.lane_id)
 
-    def _waits_for_a_cap(self) -> bool:
-        """All batches share a day's and a month's, so any upload may give back what is needed."""
-        budgeter, lanes = self._context.budgeter, self._context.scheduler.lanes.values()
-        is_capped = bool(budgeter.budget.keys() - {"run"})
-        return is_capped and any(budgeter.shortage(where.lane, 0) for where in lanes)
+    def _idle(self, live_workers: set[int]) -> Iterator[tuple[int, str]]:
+        """The uploads that will not be collected while this run lasts, each with its trouble."""
+        leaves = self._context.options.no_wait
+        for upload in self._context.open.values():
+            task, is_anothers = self.by_id.get(upload.id), upload.worker_id in live_workers
+            if left := self._left.get(upload.id):
+                yield upload.id, left[0].cause
+            elif is_anothers and (upload.notes.trouble or leaves):
+                yield upload.id, upload.notes.trouble
+            elif leaves and task and task.asleep:
+                yield upload.id, ""
 
     def _is_usable(self, upload: Upload) -> bool:
-        if (left_at := self._left_at.get(upload.id)) is not None:
+        if left := self._left.get(upload.id):
+            hold, left_at = left
             if not self._context.options.watch or time.monotonic() < left_at + RETEST_AFTER:
+                self._hold_its_jobs(upload, hold)  # equal ones may have joined it since
                 return False
-            del self._left_at[upload.id]
+            del self._left[upload.id]
         try:
             self._context.provider(upload.lane.endpoint)
         except UsageError as error:
@@ -111,9 +130,22 @@ class UploadTasks:
         batch_only = self._context.provider(upload.lane.endpoint).endpoint.batch_only
         return time.time() - upload.created_at > after and not batch_only
 
+    async def _give_up(self, task: UploadTask, hold: Hold) -> None:
+        self._leave(task.upload, hold)
+        with suppress(Lost):
+            await task.save(trouble=hold.cause)
+
     def _leave(self, upload: Upload, hold: Hold) -> None:
-        self._left_at[upload.id] = time.monotonic()
-        if upload.lane_id in self._context.scheduler.lanes and upload.stage != "deleting":
-            self._context.hold(upload.lane_id, hold)
-        else:  # it keeps no job waiting
-            log.event(logging.WARNING, hold.message)
+        self._left[upload.id] = hold, time.monotonic()
+        if not self._hold_its_jobs(upload, hold):
+            log.hold(replace(hold, scope=Scope(upload.lane.batch, lane=upload.lane)))
+
+    def _hold_its_jobs(self, upload: Upload, hold: Hold) -> bool:
+        """Return whether it keeps any waiting."""
+        scheduler = self._context.scheduler
+        own = [upload.lane_id] * (upload.stage != "deleting")
+        held = scheduler.lanes.keys() & {*own, *self._lanes_held.get(upload.id, ())}
+        for where in map(scheduler.lanes.__getitem__, held):
+            if not scheduler.holds.on_lane(where):
+                self._context.hold(where.lane, hold)
+        return bool(held)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import random
 import threading
 
@@ -10,7 +11,8 @@ import pytest
 
 from batchrunner import UsageError
 from batchrunner.core.call import Reply
-from batchrunner.core.money import Spend, most_input_tokens, unaccounted
+from batchrunner.core.money import Spend
+from batchrunner.money.costs import most_input_tokens, unaccounted
 from tests.support.provider import Say, error
 
 both = pytest.mark.both_databases
@@ -263,3 +265,66 @@ def test_a_job_that_is_over_the_whole_budget_stops_no_other(project, queue, conc
 def test_a_call_that_wrote_before_the_credit_ran_out_counts_against_the_budget():
     reserved = Spend(1.0, 100)
     assert unaccounted(Reply("blocked", "Half", http_status=200), reserved) == reserved
+
+
+@both
+def test_a_batchs_budget_binds_every_later_run_until_it_is_changed(project, provider, queue):
+    submit(queue, 20)
+    submit(queue, 2, batch="other")
+    queue.run("b", max_cost=20)
+
+    report = queue.run()
+
+    assert (report.exit_status, report.stopped_by) == (4, "budget")
+    assert (report.statuses, spent(project)) == ({"succeeded": 2}, 12 + 8)
+    assert queue.run("b", max_total_tokens=10**6).usage.calls == 0  # the other limit stays
+    assert queue.run("b", max_cost=math.inf).exit_status == 0
+
+
+def test_batches_that_are_named_together_share_a_budget(project, queue):
+    submit(queue, 10)
+    submit(queue, 10, batch="c")
+    queue.run(["b", "c"], max_cost=30, limit=1)
+
+    queue.run("b")
+    queue.run("c")
+
+    assert spent(project) == 24
+
+
+def test_the_calls_of_a_worker_killed_under_no_budget_count_against_a_later_one(
+    project, provider, queue
+):
+    provider.default = lambda seen: Say(drop="silence")
+    submit(queue, 3)
+    worker = project.spawn("run")
+    provider.wait_until(lambda: provider.in_flight == 3)
+    assert queue.status().batches[0].usage.assumed_usd == 0
+    worker.kill()
+    worker.wait()
+    queue.cancel("b")
+    queue.retry("b", reason="cancelled")
+
+    assert queue.run("b", max_cost=39).exit_status == 4
+    assert (len(provider.seen), queue.status().batches[0].usage.assumed_usd) == (3, 30)
+
+
+def test_a_short_job_under_no_budget_is_entered_with_no_commit_of_its_own(
+    provider, queue, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr("batchrunner.store.budgets.reserve", lambda *all: asked.append(all))
+    submit(queue, 3)
+    assert (queue.run().statuses, asked) == ({"succeeded": 3}, [])
+
+
+@both
+def test_a_providers_tool_shows_its_cost_before_more_are_sent(project, provider, queue):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 1e3\noutput = 1e3")
+    provider.default = lambda seen: Say(input_tokens=29_990, output_tokens=10, delay=0.02)
+    submit(queue, 40, body={"web_search_options": {}})
+
+    for _ in range(2):
+        assert queue.run("b", max_cost=100).exit_status == 4
+
+    assert spent(project) == pytest.approx(90)

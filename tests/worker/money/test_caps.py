@@ -1,7 +1,8 @@
 """`[budget]`. Output costs a dollar a token and input nothing: a call may cost 10, and costs 4."""
 
+import time
 from contextlib import closing
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 
 import pytest
 
@@ -17,6 +18,13 @@ both = pytest.mark.both_databases
 @pytest.fixture(autouse=True)
 def priced(provider):
     provider.default = lambda seen: Say(output_tokens=4)
+
+
+@pytest.fixture(autouse=True)
+def away_from_midnight():
+    """The command reads the real clock, so a test waits out the last minutes of a day in UTC."""
+    left = -time.time() % 86_400
+    time.sleep(left + 1 if left < 120 else 0)
 
 
 def cap(project, **limits):
@@ -52,7 +60,7 @@ def test_a_cap_covers_every_batch_and_worker_and_outlasts_delete(project, provid
 def test_the_command_names_the_date_on_which_work_resumes(project, queue):
     cap(project, day=20)
     submit(queue, 10)
-    tomorrow = datetime.now(UTC).date() + timedelta(days=1)
+    tomorrow = ledger.today() + timedelta(days=1)
 
     said = " ".join(project.cli("run", "--quiet", status=4).stderr.split())
 
@@ -168,3 +176,28 @@ def test_an_upload_holds_its_money_until_it_is_collected(project, queue, monkeyp
             server.running = True
             queue.run()
         assert queue.status("live").batches[0].statuses == {"succeeded": 1}
+
+
+@both
+def test_a_cap_binds_a_worker_whose_config_has_none_until_one_lifts_it(project, queue):
+    cap(project, month=20)
+    submit(queue, 10)
+    assert queue.run(limit=1).usage.calls == 1
+    cap(project)
+    assert (queue.run().usage.calls, queue.run().exit_status) == (2, 4)
+    cap(project, month="false")
+    assert queue.run().exit_status == 0
+
+
+@both
+def test_replacing_a_job_whose_call_is_in_flight_frees_no_money(project, provider, queue):
+    cap(project, day=15)
+    provider.default = lambda seen: Say(drop="silence")
+    job = {"batch": "b", "max_tokens": 10, "on_conflict": "replace"}
+    queue.submit([{"id": "a", "prompt": "old"}], **job)
+    run = queue.start(grace=0)
+    provider.wait_until(lambda: provider.in_flight)
+
+    queue.submit([{"id": "a", "prompt": "new"}], **job)
+
+    assert (run.wait().stopped_by, len(provider.seen)) == ("budget", 1)
