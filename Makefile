@@ -6,11 +6,14 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 # Without it, each of the tests' processes would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-real chaos bench constraints
+.PHONY: demo tutorial test lint test-real chaos bench constraints
 .NOTPARALLEL:
 
 demo: .venv/has-runtime
 	@$(BIN)/python -m scripts.demo
+
+tutorial: .venv/has-runtime
+	@$(BIN)/python -m scripts.demo tutorial
 
 # Two processes to a core, since the tests spend a third of their time waiting.
 test: lint

@@ -54,10 +54,16 @@ def download() -> None:
 
 
 class Server:
-    """One slot on one thread. `exact` gives the same tokens however a prompt was split, slowly."""
+    """It runs on one thread. `exact` gives the same tokens however a prompt was split, slowly."""
 
     def __init__(
-        self, log: Path, *, context: int = 2048, exact: bool = False, key: str | None = None
+        self,
+        log: Path,
+        *,
+        context: int = 2048,
+        slots: int = 1,
+        exact: bool = False,
+        key: str | None = None,
     ) -> None:
         program = _program()
         if program is None or not _WEIGHTS.exists():
@@ -68,7 +74,7 @@ class Server:
         self._log = log
         self._command = [program, "--model", str(_WEIGHTS), "--alias", MODEL, "--temp", "0"]
         self._command += ["--host", "127.0.0.1", "--port", str(self.port)]
-        self._command += ["--threads", "1", "--parallel", "1", "--ctx-size", str(context)]
+        self._command += ["--threads", "1", "--parallel", str(slots), "--ctx-size", str(context)]
         self._command += ["--ubatch-size", "1"] if exact else []
         # As a variable, the cache's size is ignored by releases too old to know it.
         self._environment = os.environ | {"LLAMA_API_KEY": self.key, "LLAMA_ARG_CACHE_RAM": "0"}
