@@ -20,15 +20,16 @@ from batchrunner.core.money import Spend
 from batchrunner.money import budget
 from batchrunner.money.budget import Entry
 from batchrunner.money.costs import unaccounted
-from batchrunner.store import sql, workers
+from batchrunner.store import processes, sql, workers
 from batchrunner.store.schema import batches, ledger
 
 IS_OUT = ledger.c.outcome == sa.literal_column("'out'")  # as the partial index has it
 _HAS_HOLDER = (ledger.c.worker_id < 0) | ledger.c.worker_id.in_(workers.LIVE_IDS)
 # Somebody will yet store these sends' bills.
 IS_PENDING = IS_OUT & (ledger.c.assumed_tokens > 0) & _HAS_HOLDER
-# A line that died with its worker had reached no upload, and so no provider.
-IS_SPENT = ~IS_OUT | ((ledger.c.assumed_tokens > 0) & ~_HAS_HOLDER & (ledger.c.via == "live"))
+# A line that dies with its worker has reached no upload, and so no provider.
+_MAY_HAVE_LEFT = (ledger.c.assumed_tokens > 0) & (ledger.c.via == "live")
+IS_SPENT = ~IS_OUT | (_MAY_HAVE_LEFT & ~_HAS_HOLDER)
 
 _Key = tuple[int, int, str, str, str, str, str]
 
@@ -121,6 +122,13 @@ class Page:
 
 def today() -> date:
     return datetime.now(UTC).date()
+
+
+def is_known_spent(connection: Connection) -> sa.ColumnElement[bool]:
+    """For a report, which need not wait out the lease of a worker that it knows to be dead."""
+    me, peers = processes.this_process(), workers.peers(connection)
+    gone = [peer.id for peer in peers if processes.is_gone(me, peer.process)]
+    return IS_SPENT | (IS_OUT & _MAY_HAVE_LEFT & ledger.c.worker_id.in_(gone))
 
 
 def adopt(connection: Connection, run_id: int, upload_ids: Collection[int]) -> None:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.store import sql
-from batchrunner.store.ledger import IS_OUT, IS_SPENT, SUMS
+from batchrunner.store.ledger import IS_OUT, SUMS, is_known_spent
 from batchrunner.store.schema import calls, endings, lanes, ledger, queue
 
 _LIMIT_SAMPLE = 1000
@@ -56,14 +56,14 @@ def usage(connection: Connection, batch_id: int) -> Sequence[Mapping[Any, Any]]:
     outcome = sa.case((IS_OUT, sa.literal_column("'interrupted'")), else_=ledger.c.outcome)
     kinds = (ledger.c.model, ledger.c.server, ledger.c.via, outcome)
     query = sa.select(*kinds[:3], outcome.label("outcome"), *_sums())
-    query = query.where(ledger.c.batch_id == batch_id, IS_SPENT)
+    query = query.where(ledger.c.batch_id == batch_id, is_known_spent(connection))
     return connection.execute(query.group_by(*kinds).order_by(*kinds)).mappings().all()
 
 
 def usage_since(connection: Connection, day: date) -> Mapping[Any, Any]:
     """The ledger's sums over every batch, deleted ones too."""
     query = sa.select(*_sums()).where(ledger.c.day >= day.isoformat(), ledger.c.via != "reused")
-    return connection.execute(query.where(IS_SPENT)).mappings().one()
+    return connection.execute(query.where(is_known_spent(connection))).mappings().one()
 
 
 def usual_cut(connection: Connection, batch_id: int) -> int | None:

@@ -1,11 +1,13 @@
 """`[budget]`. Output costs a dollar a token and input nothing: a call may cost 10, and costs 4."""
 
+import threading
 import time
 from contextlib import closing
 from datetime import date, timedelta
 
 import pytest
 
+import batchrunner
 from batchrunner.money import budget
 from batchrunner.store import ledger
 from tests.support.batch_provider import BatchProvider
@@ -180,24 +182,27 @@ def test_an_upload_holds_its_money_until_it_is_collected(project, queue, monkeyp
 
 @both
 def test_a_cap_binds_a_worker_whose_config_has_none_until_one_lifts_it(project, queue):
-    cap(project, month=20)
+    def run(limit=None, **caps):
+        cap(project, **caps)
+        with batchrunner.Queue() as elsewhere:
+            return elsewhere.run(limit=limit).usage.calls
+
     submit(queue, 10)
-    assert queue.run(limit=1).usage.calls == 1
-    cap(project)
-    assert (queue.run().usage.calls, queue.run().exit_status) == (2, 4)
-    cap(project, month="false")
-    assert queue.run().exit_status == 0
+    assert [run(1, month=20), run(), run(), run(month="false")] == [1, 2, 0, 7]
 
 
 @both
 def test_replacing_a_job_whose_call_is_in_flight_frees_no_money(project, provider, queue):
     cap(project, day=15)
-    provider.default = lambda seen: Say(drop="silence")
+    provider.default = Say(output_tokens=10, hold=(go_on := threading.Event()))
     job = {"batch": "b", "max_tokens": 10, "on_conflict": "replace"}
     queue.submit([{"id": "a", "prompt": "old"}], **job)
-    run = queue.start(grace=0)
+    run = queue.start()
     provider.wait_until(lambda: provider.in_flight)
 
     queue.submit([{"id": "a", "prompt": "new"}], **job)
 
+    while "room in the budget" not in run.wait(0.05).waiting_for:
+        assert len(provider.seen) == 1
+    go_on.set()
     assert (run.wait().stopped_by, len(provider.seen)) == ("budget", 1)
