@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 _NAMES = {
     "api.browse": "Page",
+    "api.budgets": "BudgetReport",
     "api.charts": "Charts",
     "api.compare_reports": "Answer ComparedRow Comparison LabelScore PairedTest Side SideBySide",
     "api.escalate_reports": "EscalateReport Escalation",
@@ -29,6 +30,7 @@ _MODULES = {name: module for module, names in _NAMES.items() for name in names.s
 
 if TYPE_CHECKING:
     from batchrunner.api.browse import Page as Page
+    from batchrunner.api.budgets import BudgetReport as BudgetReport
     from batchrunner.api.charts import Charts as Charts
     from batchrunner.api.compare_reports import Answer as Answer
     from batchrunner.api.compare_reports import ComparedRow as ComparedRow

@@ -20,10 +20,6 @@ class Rule(NamedTuple):
     # Given if a wrong setting could end every job so: such endings count toward a pause.
     mends: tuple[Advice, ...] = ()
 
-    @property
-    def setting(self) -> bool:
-        return bool(self.mends)
-
 
 def _say(sentence: str, command: str = "") -> tuple[Advice, ...]:
     return (Advice(sentence, tuple(command.split())),)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
-from batchrunner.api import changes, retries, status, uploads
+from batchrunner.api import budgets, changes, retries, status, uploads
 from batchrunner.api.arguments import (
     Names,
     as_result,
@@ -160,6 +160,12 @@ class Queue(Submitting, Exporting, Reviewing, Rechecking, Upkeep):
         if not dry_run:
             uploads.before_delete(scope, lambda: self._config, everything=before is None)
         return changes.delete(scope, before, dry_run=dry_run)
+
+    def set_budget(
+        self, batch: Names, *, max_cost: float | None = None, max_total_tokens: float | None = None
+    ) -> None:
+        """Give the batches one budget, which binds every worker. `math.inf` lifts a limit."""
+        budgets.set_budget(self._database, batch_names(batch), max_cost, max_total_tokens)
 
     def upgrade(self) -> None:
         """Create the database, or bring it to this release's schema."""

@@ -136,18 +136,6 @@ class Lane(Struct, frozen=True, cache_hash=True):
     via: Via = "live"
 
 
-class Draft(Struct, gc=False):
-    """A job as `submit` hands it to the store, with its parts already encoded as JSON."""
-
-    custom_id: str
-    variant: str
-    lane: Lane
-    request: str
-    policy: str
-    metadata: str | None
-    fingerprint: str
-
-
 def stop_sequences(request: Request) -> list[str]:
     stop = request.get("stop") or []
     return [stop] if isinstance(stop, str) else stop

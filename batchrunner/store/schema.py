@@ -108,13 +108,10 @@ queue = Table(
     Column("not_before", Double, nullable=False),
     Column("worker_id", BigInteger),
     Column("orphaned", Boolean, nullable=False),  # its worker died, and no call says so yet
-    Column("reserved_usd", Double),
-    Column("reserved_tokens", BigInteger),
     Column("request_key", _Key),  # what it is buying, which equal jobs that reuse wait for
     Column("start", BigInteger),  # the same for jobs whose prompts share a long start
     _partial("batchrunner_queue_waiting", "lane_id", "rank", where="worker_id IS NULL"),
     _partial("batchrunner_queue_running", "worker_id", "lane_id", where="worker_id IS NOT NULL"),
-    _partial("batchrunner_queue_reserved", "lane_id", where="reserved_tokens IS NOT NULL"),
     _partial("batchrunner_queue_buying", "request_key", where="request_key IS NOT NULL"),
 )
 
@@ -262,9 +259,6 @@ lines = Table(
     Column("upload_id", BigInteger, nullable=False),
     Column("number", Integer, nullable=False),  # in the file, from 1; 0 once its job begins afresh
     Column("sent", Text, nullable=False),  # `core.upload.Sent`
-    # Its worst case counts against budgets until it is stored, though its job be cancelled.
-    Column("reserved_usd", Double),
-    Column("reserved_tokens", BigInteger),
     sa.Index("batchrunner_lines_upload", "upload_id", "number"),
 )
 

@@ -284,6 +284,9 @@ def _money() -> None:
         ) AS reserved
         WHERE tokens IS NOT NULL GROUP BY batch_id, holder, day, model, via
     """)
+    op.drop_index("batchrunner_queue_reserved")
+    for table in ("batchrunner_queue", "batchrunner_lines"):
+        _drop(table, "reserved_usd", "reserved_tokens")
 
 
 def _origins() -> None:
