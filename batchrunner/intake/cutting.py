@@ -6,9 +6,11 @@ only the stretches between them are split.
 """
 
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 Span = tuple[int, int]
@@ -16,7 +18,7 @@ Span = tuple[int, int]
 _WINDOW = 40  # parts. The splitter takes the square of the length of a text that has no breaks.
 _SCRAP = 5  # a part this many times shorter than it may be
 _OPENING = 32  # characters by which an old part is looked for; a shorter one could be anywhere
-_NEAREST = 8  # old parts that are tried at a place
+_NEAREST = 8  # old parts that are tried at a place, and ways to go on that are kept open
 _NEAR = 200  # characters of white space that tell what kind of break it is
 _PARAGRAPH = 3
 
@@ -83,29 +85,44 @@ def break_at(text: str, offset: int) -> int:
     return min(_PARAGRAPH, bool(space) + space.count("\n"))
 
 
-def _found_again(text: str, olds: Iterable[Old], shortest: int) -> Iterator[Span]:
-    """Old parts that still stand between breaks as large as they had, the longest first."""
+def _found_again(text: str, olds: Iterable[Old], shortest: int) -> list[Span]:
+    """The old parts, of whichever versions, that together cover the most of the text."""
     ordered = sorted({old for old in olds if len(old.text) >= shortest})
-    if not ordered:
-        return
-    texts = [old.text for old in ordered]
-    openings, longest = {old[:shortest] for old in texts}, max(map(len, texts))
-    at = 0
-    while at < len(text):
-        if text[at : at + shortest] in openings:
-            # Whatever the text here begins with sorts just before it.
-            after = bisect_left(texts, text[at : at + longest + 1] + "\0")
-            for old in reversed(ordered[max(0, after - _NEAREST) : after]):
-                end = at + len(old.text)
-                if (
-                    text.startswith(old.text, at)
-                    and break_at(text, at) >= old.breaks[0]
-                    and break_at(text, end) >= old.breaks[1]
-                ):
-                    yield at, end
-                    at = end - 1
-                    break
+    openings = {old.text[:shortest] for old in ordered}
+    longest = max((len(old.text) for old in ordered), default=0)
+    # Chains of parts, each known by its last: how much it covers, and its index in `links`.
+    links: list[tuple[Span, int]] = []
+    best, at, open_chains = (0, -1), 0, [(0, 0, -1)] if ordered else []
+    while open_chains:
+        at, ends = max(at, open_chains[0][0]), []
+        while at < len(text) and not (
+            text[at : at + shortest] in openings and (ends := _ends(text, at, ordered, longest))
+        ):
+            at += 1
+        while open_chains and open_chains[0][0] <= at:
+            best = max(best, heappop(open_chains)[1:])
+        for end in ends[: _NEAREST - len(open_chains)]:
+            heappush(open_chains, (end, best[0] + end - at, len(links)))
+            links.append(((at, end), best[1]))
         at += 1
+    spans, link = [], best[1]
+    while link >= 0:
+        span, link = links[link]
+        spans.append(span)
+    return spans[::-1]
+
+
+def _ends(text: str, at: int, ordered: Sequence[Old], longest: int) -> list[int]:
+    """Of the old parts that begin here, and still stand between breaks as large as they had."""
+    # Whatever the text here begins with sorts just before it.
+    after = bisect_right(ordered, text[at : at + longest], key=attrgetter("text"))
+    return [
+        at + len(old.text)
+        for old in reversed(ordered[max(0, after - _NEAREST) : after])
+        if text.startswith(old.text, at)
+        and break_at(text, at) >= old.breaks[0]
+        and break_at(text, at + len(old.text)) >= old.breaks[1]
+    ]
 
 
 def _split(text: str, stretch: Span, size: int, outline: Outline) -> Iterator[Span]:

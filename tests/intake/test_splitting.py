@@ -34,8 +34,8 @@ def parts_of(text, size, olds=()):
     return [text[start:end] for start, end in cut(text, size, Outline(text), olds)]
 
 
-def olds_of(text, size):
-    spans = cut(text, size, Outline(text))
+def olds_of(text, size, olds=()):
+    spans = cut(text, size, Outline(text), olds)
     return [Old(text[a:b], (break_at(text, a), break_at(text, b))) for a, b in spans]
 
 
@@ -97,6 +97,17 @@ def test_a_paragraph_put_anywhere_makes_at_most_three_new_parts(between):
     for at in range(0, len(blocks) + 1, 4):
         edit = between.join([*blocks[:at], paragraph(chance, 60), *blocks[at:]])
         assert len(set(parts_of(edit, 400, olds)) - {old.text for old in olds}) <= 3
+
+
+def test_any_earlier_version_is_made_of_parts_that_were_bought():
+    chance, versions, olds = random.Random(2), [paragraphs(25)], []
+    for _ in range(30):
+        text = "\n\n".join(blocks := list(versions[-1]))
+        olds += olds_of(text, 500, olds)
+        blocks.insert(chance.randrange(24), blocks.pop(chance.randrange(24)))
+        versions.append(blocks)
+    for blocks in versions[:-1]:
+        assert set(parts_of("\n\n".join(blocks), 500, olds)) <= {old.text for old in olds}
 
 
 def test_an_old_part_is_not_kept_at_the_price_of_cutting_a_sentence():
