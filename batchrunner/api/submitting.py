@@ -29,6 +29,7 @@ from batchrunner.intake.shaping import Shape, Shaper
 from batchrunner.intake.sources import sources_of
 from batchrunner.intake.submission import Submission
 from batchrunner.intake.trials import variants_of
+from batchrunner.money import budget
 from batchrunner.store import intake, migrate, reads
 from batchrunner.store.intake import OnConflict
 from batchrunner.store.spool import Spool
@@ -73,6 +74,8 @@ class Submitting(Base):
         as_text: bool = False,
         repeat: int = 1,
         override: bool = False,
+        max_cost: float | None = None,
+        max_total_tokens: int | None = None,
         track: bool = False,
         progress: Callable[[int], None] | None = None,
         **keys: Any,
@@ -83,12 +86,13 @@ class Submitting(Base):
         a job's settings, such as `model` or `on_length`, and `schema`. A row's own keys beat
         them, unless they `override`. `model` and `endpoint` may be lists, to compare several.
         With a `template`, `system` is a template too. `sync` makes the batch equal to the input.
-        `track` fills in the report's `job_ids`. `progress` is told now and then how many rows
-        have been read.
+        `max_cost` and `max_total_tokens` stay with the batch, and bind every worker. `track` fills
+        in the report's `job_ids`. `progress` is told now and then how many rows have been read.
         """
         one_of("on_conflict", [on_conflict], get_args(OnConflict))
         if sample is not None and (type(sample) is not int or sample < 1):
             raise UsageError("--sample must be a number of rows, 1 or more.")
+        budget.vet(max_cost, max_total_tokens)
         if gather and from_batch is None:
             raise UsageError("--gather needs --from BATCH, the batch that has the parts' answers.")
         if split is not None:
@@ -152,7 +156,7 @@ class Submitting(Base):
             queuing = Queuing(self._database, self._config, drafter, submission, rules)
             if dry_run:
                 return queuing.rehearse()
-            report = queuing.queue(track=track or is_frame(jobs))
+            report = queuing.queue(max_cost, max_total_tokens, track=track or is_frame(jobs))
         if is_frame(jobs):
             from batchrunner.api import frames  # narwhals is slow to import
 

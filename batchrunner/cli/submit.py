@@ -132,7 +132,7 @@ def _reading(
     _flag("--encoding", type=values.NAME, help="Their encoding, if not UTF-8."),
 )
 @flags.settings
-@run.then_run
+@run.then_run_or_not
 @click.pass_obj
 def submit(
     shell: Shell,
@@ -140,7 +140,7 @@ def submit(
     files: tuple[str, ...],
     reading: dict[str, Any],
     settings: dict[str, Any],
-    plan: run.Plan | None,
+    plan: run.Plan,
     **how: Any,
 ) -> None:
     """Queue a job for each row of each FILE (- is standard input), or each file in a folder.
@@ -148,11 +148,12 @@ def submit(
     If a row is bad, nothing is queued. Submitting again is safe: only new rows are added. A
     row's own settings beat these flags.
     """
-    if plan and plan.output and os.path.realpath(plan.output) in map(os.path.realpath, files):
+    if plan.output and os.path.realpath(plan.output) in map(os.path.realpath, files):
         raise click.UsageError(f"-o would overwrite the input {plan.output}: choose another name.")
     console = shell.console
     progress = RowProgress(console, "Submitting")
-    how |= {"progress": progress, "track": bool(plan and plan.output)}
+    how |= {"progress": progress, "track": bool(plan.output)}
+    how |= {name: plan.options.get(name) for name in ("max_cost", "max_total_tokens")}
     report = shell.queue.submit(files or None, **how, **reading, **settings)
     console.live([])
     for warning in report.warnings:
@@ -162,7 +163,7 @@ def submit(
     lines = _counts(report, dry_run=how["dry_run"])
     if how["dry_run"]:
         lines += _estimate(report)
-    elif not plan:
+    elif not plan.runs:
         fresh = report.added or report.overwritten or report.restored
         look = advice.Step("See where they stand:", shell.command("status", report.batches))
         lines += advice.lines([advice.to_run(shell, report.batches) if fresh else look])
@@ -170,7 +171,7 @@ def submit(
     console.note("dry run" if how["dry_run"] else "submitted", lines, **fields)
     if report.first_request:
         console.json(report.first_request)
-    if plan and not how["dry_run"]:
+    if plan.runs and not how["dry_run"]:
         run.work(shell, report.batches, plan, report.job_ids if plan.output else None)
 
 

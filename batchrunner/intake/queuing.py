@@ -16,7 +16,7 @@ from batchrunner.intake.report import SubmitReport
 from batchrunner.intake.reuse import Savings
 from batchrunner.intake.submission import Chunk, Submission
 from batchrunner.intake.survey import Survey
-from batchrunner.store import history, holds, intake, matching, migrate, prefixes, starts
+from batchrunner.store import budgets, history, holds, intake, matching, migrate, prefixes, starts
 from batchrunner.store.database import Database
 
 
@@ -34,6 +34,7 @@ class Queuing:
         self._spool = submission.spool
         self._report = submission.report
         self._rules = rules
+        self._caps = config.caps
         self._replaces = rules.on_conflict == "replace"
         self._survey = Survey(database, submission, rules)
         self._estimate = Estimate(config, drafter)
@@ -69,9 +70,8 @@ class Queuing:
         estimate.write_to(report)
         return self._concluded(queued=False)
 
-    def queue(self, *, track: bool) -> SubmitReport:
-        """In short transactions, so that workers go on meanwhile. A second submit ends what a
-        crash left half done."""
+    def queue(self, max_cost: float | None, max_tokens: int | None, *, track: bool) -> SubmitReport:
+        """In short transactions, so that workers go on. Submitting again mends a crash."""
         database, submission = self._database, self._submission
         migrate.prepare(database, create=True)
         if track:
@@ -79,6 +79,8 @@ class Queuing:
             self._report.row_numbers = rows
             self._report.job_ids = self._job_ids = array("q", [0]) * len(rows)
         self._survey.take(self._job_ids)
+        with database.write() as connection:  # before any worker can claim a job
+            budgets.keep(connection, self._report.batches, max_cost, max_tokens, self._caps)
         for job_ids in self._spool.going():  # first, so that no worker buys them meanwhile
             with database.write() as connection:
                 history.withdraw(connection, job_ids)

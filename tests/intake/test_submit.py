@@ -202,3 +202,13 @@ def test_a_priority_is_the_same_from_a_row_or_a_flag(queue, provider):
     assert queue.submit(rows, on_conflict="update").overwritten == 1
     queue.run(limit=1)
     assert [seen.prompt for seen in provider.seen] == ["high"]
+
+
+def test_a_budget_stays_with_the_batch_and_an_edit_does_not_renew_it(project, queue, provider):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 1000\n")
+    provider.default = lambda seen: "Ten tokens, at four characters to each."
+    project.write("b.jsonl", ask(a="A", b="B"))
+    project.cli("submit", "b.jsonl", "--max-tokens", 11, "--max-cost", 0.035)
+    assert queue.run().exit_status == 0
+    queue.submit(ask(a="A2", b="B2"), batch="b", max_tokens=11, sync=True)
+    assert (queue.run().exit_status, len(provider.seen)) == (4, 3)
