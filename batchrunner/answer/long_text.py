@@ -1,1 +1,0 @@
-from batchrunner.answer.pieces import LongText as LongText
