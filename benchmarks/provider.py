@@ -6,6 +6,7 @@ Run as a script, it prints its port and serves until its standard input closes.
 import asyncio
 import heapq
 import json
+import re
 import resource
 import sys
 
@@ -54,6 +55,8 @@ CLOSING = (
 )
 STREAM = OPENING + WORD * 200 + CLOSING
 SLOTS_FREE_AT = {}
+CACHED_DOCUMENTS, READ_SECONDS, ANSWER_SECONDS = 10, 0.2, 0.02
+CACHE = {}  # when each document had been read, the least lately used first
 
 
 class Connection(asyncio.Protocol):
@@ -61,13 +64,16 @@ class Connection(asyncio.Protocol):
         self.transport, self.head, self.awaited = transport, b"", 0
 
     def data_received(self, data):
-        """A body is only counted. No client here sends a request before the last is answered."""
+        """A body is hardly read. No client here sends a request before the last is answered."""
         if not self.awaited:
             self.head, blank, data = (self.head + data).partition(b"\r\n\r\n")
             if not blank:
                 return
             length = self.head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
             self.awaited = int(length or 0)
+            self.document = None
+        if not self.document and self.head.startswith(b"POST /documents/"):
+            self.document = re.search(rb"Document \d+", data)
         self.awaited -= len(data)
         if not self.awaited:
             head, self.head = self.head, b""
@@ -84,15 +90,26 @@ class Connection(asyncio.Protocol):
             self.send(OPENING)
             self.trickle(TRICKLE_CHUNKS)
         elif head.startswith(b"POST /gpu/"):
-            self.queue_up(*head.split(b"/")[2:4])
+            slots, seconds = head.split(b"/")[2:4]
+            self.queue_up((slots, seconds), int(slots), lambda _: float(seconds))
+        elif head.startswith(b"POST /documents/"):
+            self.queue_up("documents", 4, self.read_and_answer)
         else:
             self.transport.write(NOT_FOUND)
 
-    def queue_up(self, slots, seconds):
+    def read_and_answer(self, begins_at):
+        """The seconds that it takes, which depend on whether its document is in the cache."""
+        read_at = CACHE[self.document[0]] = CACHE.pop(self.document[0], begins_at + READ_SECONDS)
+        if len(CACHE) > CACHED_DOCUMENTS:
+            del CACHE[next(iter(CACHE))]
+        return ANSWER_SECONDS + READ_SECONDS * (read_at > begins_at)
+
+    def queue_up(self, server, slots, seconds_from):
         """/gpu/SLOTS/SECONDS works on a few calls at once, and queues the rest."""
         loop = asyncio.get_running_loop()
-        free_at = SLOTS_FREE_AT.setdefault((slots, seconds), [0.0] * int(slots))
-        done_at = max(free_at[0], loop.time()) + float(seconds)
+        free_at = SLOTS_FREE_AT.setdefault(server, [0.0] * slots)
+        begins_at = max(free_at[0], loop.time())
+        done_at = begins_at + seconds_from(begins_at)
         heapq.heapreplace(free_at, done_at)
         loop.call_at(done_at, self.send, SHORT)
 

@@ -16,17 +16,23 @@ from tests.support.project import COMMAND, Project
 
 HERE = Path(__file__).parent
 IN_FLIGHT = 256
-ROUTES = {"short": False, "slow": False, "stream": True, "trickle": True}  # whether each streams
+WORDS = "river market garden window letter winter doctor island bridge forest".split()
+# Whether each streams.
+ROUTES = {"short": False, "slow": False, "documents": False, "stream": True, "trickle": True}
 
 
 @dataclass
 class Timing:
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 class Rig:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, scale=1.0, against=None):
+        """`against` is another checkout, installed in its own .venv, to run in turn with this one."""
+        self.scale = scale
+        self.other = against and Path(against).resolve() / ".venv" / "bin" / "batchrunner"
         self.folder = folder
         self._stack = stack
         self._numbers = itertools.count()
@@ -47,6 +53,9 @@ class Rig:
             for route, streams in ROUTES.items()
         )
         (folder / "batchrunner.toml").write_text("".join(tables))
+
+    def sized(self, count):
+        return max(1, round(count * self.scale))
 
     def url(self, route):
         return f"http://127.0.0.1:{self._port}/{route}/v1"
@@ -73,13 +82,23 @@ class Rig:
                     print(json.dumps({"id": f"r{n}", "prompt": prompt}), file=file)
         return path
 
-    def submit(self, db, count, route="short", batch="bench", *more, padding=0):
-        flags = ["--endpoint", route, "--max-tokens", 500, "--batch", batch, *more]
-        return self.time(COMMAND, "submit", self.jobs(count, padding), "--db", db, *flags)
+    def documents(self, count, questions, words):
+        """A file of questions about documents, in order of question."""
+        path = self.folder / f"documents-{count}-{questions}-{words}.jsonl"
+        with path.open("w") as file:
+            for question, n in itertools.product(range(questions), range(count)):
+                text = " ".join(random.Random(n).choices(WORDS, k=words))
+                prompt = f"Document {n}: {text}.\n\nWhat is word {question + 1}?"
+                print(json.dumps({"id": f"{n}-{question}", "prompt": prompt}), file=file)
+        return path
 
-    def run(self, db, batch="bench", concurrency=IN_FLIGHT):
+    def submit(self, db, count, route="short", batch="bench", *more, padding=0, command=COMMAND):
+        flags = ["--endpoint", route, "--max-tokens", 500, "--batch", batch, *more]
+        return self.time(command, "submit", self.jobs(count, padding), "--db", db, *flags)
+
+    def run(self, db, batch="bench", concurrency=IN_FLIGHT, command=COMMAND):
         """Exit status 0 with a batch named means that every job in it has succeeded."""
-        return self.time(*self.worker(db, batch, concurrency))
+        return self.time(command, *self.worker(db, batch, concurrency)[1:])
 
     def worker(self, db, batch="bench", concurrency=IN_FLIGHT):
         return [COMMAND, "run", "--db", db, "--batch", batch, "--concurrency", concurrency]
@@ -91,10 +110,11 @@ class Rig:
     def sql(self, db, query):
         return Project(self.folder, db).sql(query)
 
-    def time(self, *command):
-        return self.time_together([command])
+    def time(self, *command, ends=0):
+        """It may also exit with the status `ends`."""
+        return self.time_together([command], ends)
 
-    def time_together(self, commands):
+    def time_together(self, commands, ends=0):
         """Whole processes, from before the first starts until the last has exited."""
         log = self.folder / "stderr"
         with log.open("w") as errors:
@@ -113,7 +133,9 @@ class Rig:
             seconds = time.perf_counter() - began
         for process, (_, status, _) in zip(processes, endings, strict=True):
             process.returncode = os.waitstatus_to_exitcode(status)
-            if process.returncode:
+            if process.returncode not in (0, ends):
                 raise SystemExit(f"{process.args} exited {process.returncode}:\n{log.read_text()}")
         unit = 1e6 if sys.platform == "darwin" else 1e3
-        return Timing(seconds, max(usage.ru_maxrss for *_, usage in endings) / unit)
+        usages = [usage for *_, usage in endings]
+        cpu_seconds = sum(usage.ru_utime + usage.ru_stime for usage in usages)
+        return Timing(seconds, max(usage.ru_maxrss for usage in usages) / unit, cpu_seconds)

@@ -1,14 +1,15 @@
 """A million jobs, thousands of streams at once, and several workers."""
 
 import os
+from itertools import product
 from statistics import median
+
+import psutil
 
 from benchmarks import page
 from benchmarks.provider import SLOW_SECONDS, TRICKLE_CHUNKS, TRICKLE_SECONDS
 from benchmarks.rig import IN_FLIGHT
 from tests.support.project import COMMAND
-
-SMALL, LARGE = 20_000, 1_000_000
 
 
 def million_sqlite(rig):
@@ -20,9 +21,11 @@ def million_postgres(rig):
 
 
 def _million(rig, engine):
+    small, large = rig.sized(20_000), rig.sized(1_000_000)
+
     def rate_beside(db, batch):
-        rig.submit(db, SMALL, batch=batch)
-        return SMALL / rig.run(db, batch).seconds
+        rig.submit(db, small, batch=batch)
+        return small / rig.run(db, batch).seconds
 
     def against_small(db, state):
         ratios = (
@@ -30,7 +33,7 @@ def _million(rig, engine):
             for n in range(3)
         )
         return (
-            f"{engine}: rate beside {LARGE:,} {state} jobs over the rate alone",
+            f"{engine}: rate beside {large:,} {state} jobs over the rate alone",
             f"{median(ratios):.2f}",
         )
 
@@ -38,18 +41,20 @@ def _million(rig, engine):
         figures = f"{timing.megabytes:.0f} MB, {count / timing.seconds:,.0f} jobs/s"
         return f"{engine}: {step} {count:,}", figures
 
-    for count in (SMALL, LARGE):
+    for count in (small, large):
         db = rig.database(engine)
         yield timed("submit", count, rig.submit(db, count))
-        if count == LARGE:
+        if count == large:
             yield against_small(db, "queued")
         yield timed("run", count, rig.run(db))
         yield timed("export", count, rig.time(COMMAND, "export", "bench", "--db", db))
+        parquet = rig.time(COMMAND, "export", "bench", "--db", db, "-o", "out.parquet")
+        yield timed("export to Parquet", count, parquet)
     yield against_small(db, "finished")
     seconds = median(rig.time(COMMAND, "status", "--db", db).seconds for _ in range(3))
-    yield f"{engine}: status on {LARGE:,}", f"{seconds:.2f} s"
+    yield f"{engine}: status on {large:,}", f"{seconds:.2f} s"
     for name, milliseconds in page.measure(db, "bench").items():
-        yield f"{engine}: page {name} on {LARGE:,}", f"{milliseconds:.0f} ms"
+        yield f"{engine}: page {name} on {large:,}", f"{milliseconds:.0f} ms"
     ratios = []
     for n in range(3):
         with page.watching(db, "bench"):
@@ -74,7 +79,7 @@ def slow_streams(rig):
 
 def fleet(rig):
     for workers in (1, 2, 4):
-        db, count = rig.database("Postgres"), 8_000 * workers
+        db, count = rig.database("Postgres"), rig.sized(8_000) * workers
         rig.submit(db, count, "slow")
         before = _server_cpu_seconds(rig.postgres.pid)
         timing = rig.time_together([rig.worker(db)] * workers)
@@ -87,9 +92,15 @@ def fleet(rig):
         )
 
 
+def processes(rig):
+    count = rig.sized(60_000)
+    for engine, number in product(("SQLite", "Postgres"), (1, os.cpu_count())):
+        rig.submit(db := rig.database(engine), count)
+        rate = count / rig.time(*rig.worker(db), "--processes", number).seconds
+        yield f"{engine}: --processes {number}", f"{rate:,.0f} jobs/s"
+
+
 def _server_cpu_seconds(pid):
-    """The CPU time of a process and of its children, dead or alive. Linux only."""
-    with open(f"/proc/{pid}/stat") as stat, open(f"/proc/{pid}/task/{pid}/children") as children:
-        ticks = sum(map(int, stat.read().rpartition(")")[2].split()[11:15]))
-        alive = children.read().split()
-    return ticks / os.sysconf("SC_CLK_TCK") + sum(map(_server_cpu_seconds, alive))
+    """The CPU time of a process and of its children, dead or alive."""
+    process = psutil.Process(pid)
+    return sum(sum(one.cpu_times()[:4]) for one in (process, *process.children(recursive=True)))

@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+from itertools import product
 from statistics import median
 
 from benchmarks.rig import HERE, IN_FLIGHT
+from scripts import llama
 from tests.support.project import COMMAND
 
 PAIRS = 3
@@ -19,18 +21,44 @@ def throughput(rig):
         ("SQLite", "short", 10_000, 20_000),
         ("SQLite", "stream", 5_000, 0),
     ):
-        rounds = []
+        count, rounds = rig.sized(count), []
         for _ in range(PAIRS):
-            db = rig.database(engine)
-            timings = [rig.submit(db, count, route, padding=padding), rig.run(db)]
-            timings.append(rig.bare(count, route, padding=padding))
-            rounds.append([timing.seconds for timing in timings])
-        submit, run, bare = zip(*rounds, strict=True)
+            timings = {"bare": rig.bare(count, route, padding=padding)}
+            for who, command in {"": COMMAND, "other ": rig.other}.items():
+                if command:
+                    db, how = rig.database(engine), {"padding": padding, "command": command}
+                    timings[f"{who}submit"] = rig.submit(db, count, route, **how)
+                    timings[f"{who}run"] = rig.run(db, command=command)
+            rounds.append(timings)
+        wall = {name: [one[name].seconds for one in rounds] for name in timings}
+        cpu = {name: [one[name].cpu_seconds for one in rounds] for name in timings}
         work = f"{count:,} {f'{padding // 1000} KB' if padding else route} jobs, {engine}"
-        yield f"{work}: run", f"{count / median(run):,.0f} jobs/s"
-        yield f"{work}: bare loop", f"{count / median(bare):,.0f} jobs/s"
-        yield f"{work}: run over bare loop", _ratio(bare, run)
-        yield f"{work}: submit over run", _ratio(run, submit)
+        yield f"{work}: run", f"{count / median(wall['run']):,.0f} jobs/s"
+        yield f"{work}: run's CPU time", f"{median(cpu['run']) / count * 1e6:,.0f} µs a job"
+        yield f"{work}: bare loop", f"{count / median(wall['bare']):,.0f} jobs/s"
+        yield f"{work}: run over bare loop", _ratio(wall["bare"], wall["run"])
+        yield f"{work}: submit over run", _ratio(wall["run"], wall["submit"])
+        for step in ("run", "submit") if rig.other else ():
+            by_time, by_cpu = (_ratio(by[f"other {step}"], by[step]) for by in (wall, cpu))
+            yield f"{work}: {step} over the other's", f"{by_time}; by CPU time {by_cpu}"
+
+
+def llama_documents(rig):
+    """Two slots, each of which keeps one document: a quarter of them."""
+    jobs, seconds = rig.documents(8, 8, 200), []
+    for who, command in {"this checkout": COMMAND, "the other": rig.other}.items():
+        if command:
+            server = llama.Server(rig.folder / "llama.log", context=1024, slots=2)
+            rig.environment |= server.variables
+            db, flags = rig.database("SQLite"), ("--max-tokens", 2, "--run")
+            try:
+                seconds += [rig.time(command, "submit", jobs, "--db", db, *flags, ends=3).seconds]
+            finally:
+                server.kill()
+            ((read,),) = rig.sql(db, "select sum(input_tokens - cached_tokens) from calls")
+            yield f"8 questions on 8 documents, {who}", f"{seconds[-1]:.1f} s, {read:,} tokens read"
+    if rig.other:
+        yield "8 questions on 8 documents: speed over the other's", f"{seconds[1] / seconds[0]:.1f}"
 
 
 def priorities(rig):
@@ -65,24 +93,33 @@ def servers(rig):
 
 
 def peers(rig):
-    environment, count = HERE.parent / ".cache" / "peers", 5_000
+    environment = HERE.parent / ".cache" / "peers"
     python = environment / "bin" / "python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
     pins = [f"{name}=={version}" for name, version in PEERS.items()]
     subprocess.run([python, "-m", "pip", "install", "-q", *pins], check=True)
-    for name, version in PEERS.items():
+    short, documents = rig.sized(5_000), rig.sized(40)
+    works = {
+        f"{short:,} jobs": ("short", rig.jobs(short), short, IN_FLIGHT),
+        # On a server with 4 slots, whose cache holds 10 documents.
+        f"10 questions on {documents} documents": (
+            "documents",
+            rig.documents(documents, 10, 2_000),
+            10 * documents,
+            16,
+        ),
+    }
+    for (work, (route, jobs, count, at_once)), name in product(works.items(), PEERS):
         ours, theirs = [], []
-        for _ in range(3):
-            run = ("--run", "--concurrency", IN_FLIGHT)
-            ours.append(rig.submit(rig.database("SQLite"), count, "short", "bench", *run).seconds)
-            arguments = (name, rig.url("short"), rig.jobs(count), IN_FLIGHT)
+        flags = ("--endpoint", route, "--max-tokens", 500, "--run", "--concurrency", at_once)
+        for _ in range(PAIRS):
+            db = rig.database("SQLite")
+            ours.append(rig.time(COMMAND, "submit", jobs, "--db", db, *flags).seconds)
+            arguments = (name, rig.url(route), jobs, at_once)
             theirs.append(rig.time(python, HERE / "peer.py", *arguments).seconds)
         rates = f"{count / median(ours):,.0f} against {count / median(theirs):,.0f} jobs/s"
-        yield (
-            f"{count:,} jobs: submit --run over {name} {version}",
-            f"{_ratio(theirs, ours)}; {rates}",
-        )
+        yield f"{work}: submit --run over {name} {PEERS[name]}", f"{_ratio(theirs, ours)}; {rates}"
 
 
 def startup(rig):

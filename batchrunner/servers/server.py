@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from batchrunner.answer import cuts, fallbacks
 from batchrunner.config import Address
@@ -22,6 +23,7 @@ from batchrunner.protocols.limits import listing_for
 from batchrunner.servers import advice
 from batchrunner.servers.health import Health
 from batchrunner.servers.http import Client
+from batchrunner.servers.slots import Slots, slots_of
 
 RETEST_EVERY = 30.0  # seconds between the calls that ask, under --watch, if a block still stands
 _FEWEST_AHEAD = 24
@@ -53,12 +55,19 @@ class Server:
     def load(self) -> int:
         return sum(channel.load for channel in self.channels.values())
 
+    @cached_property
+    def slots(self) -> "asyncio.Task[Slots | None]":
+        """Asked for only once a job needs to know."""
+        return asyncio.create_task(slots_of(self.client, self.endpoint.base_url or ""))
+
     def listed_traits(self, model: str) -> Traits:
         listing = listing_for(model, self.health.listings or {})
         return traits_of(self.endpoint, listing, self.protocol.DEFAULT_LIMIT, model)
 
     async def close(self) -> None:
         self.health.close()
+        if "slots" in vars(self):
+            self.slots.cancel()
         await self.client.close()
 
     def _health_changed(self) -> None:

@@ -6,13 +6,14 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
 from batchrunner.protocols.caching import Start, Starts, marked
 from batchrunner.servers.server import Channel
+from batchrunner.servers.slots import Slots
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.settle import Delivery
 
@@ -51,6 +52,12 @@ class PromptCache:
         self, job: ClaimedJob, body: Object, sending: Sending, send: Send | None = None
     ) -> Delivery | Wait:
         """`sending` takes the body, and what to call at the reply's first output."""
+        if job.start and job.channel.traits.dialect == "llamacpp":
+            slots = await job.abortable("waiting", asyncio.shield(job.channel.server.slots))
+            if job.aborted:
+                return Wait()
+            if slots:
+                return await _in_a_slot(job, job.start, slots, partial(sending, body, None))
         group = self._group(job.channel, job.start)
         start = group.starts.add(job.id, body) if job.job.policy.cache_prompt else None
         if start and not await _see_what_is_shared(job, group, start):
@@ -70,6 +77,17 @@ class PromptCache:
             return await _write(entry, length, body, sending)
         entry.used_at = time.monotonic()
         return await sending(body, None)
+
+
+async def _in_a_slot(
+    job: ClaimedJob, start: int, slots: Slots, sending: Callable[[], Awaitable[Call | Wait]]
+) -> Call | Wait:
+    if not await _stand_aside(job, slots.take(start)):
+        return Wait()
+    try:
+        return await sending()
+    finally:
+        slots.leave(start)
 
 
 async def _see_what_is_shared(job: ClaimedJob, group: _Group, start: Start) -> bool:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import pytest
 
-from tests.support.provider import Say
+from tests.support.provider import Raw, Say
 from tests.worker.money.test_cache_prompt import cached_text, claude  # noqa: F401
 from tests.worker.test_servers import servers  # noqa: F401
 
@@ -76,7 +76,7 @@ def test_one_goes_first_while_other_documents_keep_the_slots_busy(queue, provide
 
 
 @pytest.mark.both_databases
-def test_groups_take_the_place_of_their_first_job_within_a_priority(project, queue):
+def test_groups_take_the_place_of_their_first_job_within_a_priority(project, queue, provider):
     prompts = ["a", text("A") + "1", text("own"), text("B") + "1", "b", text("A") + "2"]
     rows = [{"id": str(n), "prompt": prompt} for n, prompt in enumerate(prompts)]
     queue.submit([*rows, {"id": "urgent", "prompt": text("A"), "priority": 1}], batch="b")
@@ -90,7 +90,7 @@ def test_groups_take_the_place_of_their_first_job_within_a_priority(project, que
     assert {name for name, start in in_order if start} == {"1", "5", "3", "later"}
 
 
-def test_what_all_share_moves_nothing(project, queue):
+def test_what_all_share_moves_nothing(project, queue, provider):
     queue.submit([{"id": str(n), "prompt": text("rules") + text(n)} for n in range(9)])
 
     assert project.sql("select rank, start from batchrunner_queue") == [
@@ -98,7 +98,7 @@ def test_what_all_share_moves_nothing(project, queue):
     ]
 
 
-def test_starts_within_starts_stay_together(project, queue):
+def test_starts_within_starts_stay_together(project, queue, provider):
     parts = [(q, d, n) for n in "12" for q in "xyz" for d in "ABC"]
     queue.submit([{"id": d + q + n, "prompt": text(d) + text(q) + n} for q, d, n in parts])
 
@@ -107,6 +107,17 @@ def test_starts_within_starts_stay_together(project, queue):
 
     assert [key for key, _ in groupby(name[0] for name in names)] == [*"ABC"]
     assert len(list(groupby(name[:2] for name in names))) == 9
+
+
+def test_on_llama_cpp_each_slot_keeps_to_one_document_at_a_time(queue, provider):
+    """The mock gives one reply to every GET."""
+    provider.models = Raw(200, {"data": [{"id": "m", "owned_by": "llamacpp"}], "total_slots": 2})
+    provider.default = cache = BoundedCache(3)
+    queue.submit(by_question(8, 5))
+
+    queue.run()
+
+    assert (cache.reads, provider.most_in_flight) == (8, 2)
 
 
 def test_a_document_stays_on_one_server(servers, queue):  # noqa: F811
