@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,16 @@ class Plan(NamedTuple):
     expand_json: bool
     json: bool
     runs: bool = True  # or else it holds only a budget, to keep with the batch
+
+
+class _Budget(click.ParamType):  # type: ignore[type-arg]
+    """An amount, or `none` to lift the budget that a batch has."""
+
+    def __init__(self, amount: Any) -> None:
+        self.name, self._amount = amount.name, amount
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return math.inf if value.lower() == "none" else self._amount.convert(value, param, ctx)
 
 
 def _plan(
@@ -70,10 +81,10 @@ _FLAGS = [
     _flag("--max-time", type=values.DURATION, help="Stop after this long: 90s, 10m, 2h."),
     _flag(
         "--max-cost",
-        type=values.DOLLARS,
-        help="Stop short of this cost. For a named batch, it counts all that the batch has spent.",
+        type=_Budget(values.DOLLARS),
+        help="Stop short of this cost. A named batch keeps it, for all that it spends; none lifts it.",
     ),
-    _flag("--max-total-tokens", type=int, metavar="N", help="The same, in tokens."),
+    _flag("--max-total-tokens", type=_Budget(click.INT), metavar="N", help="The same, in tokens."),
     _flag("--keep-going", is_flag=True, help="Never pause a batch whose jobs all fail."),
     _flag(
         "--no-wait", is_flag=True, help="Leave while jobs are at a provider's Batch API (exit 5)."
@@ -150,7 +161,7 @@ def finish(
 def watch(shell: Shell, batches: Sequence[str], plan: Plan) -> RunReport:
     shell.run_flags = []
     for name in _BUDGETS:
-        if name in plan.options:
+        if plan.options.get(name, math.inf) < math.inf:
             shell.run_flags += [f"--{name.replace('_', '-')}", str(plan.options[name])]
     if plan.output:
         shell.run_flags += ["-o", plan.output] + ["--expand-json"] * plan.expand_json

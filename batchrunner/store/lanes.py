@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.job import Lane
-from batchrunner.store import holds, sql
+from batchrunner.store import sql
 from batchrunner.store.schema import batches, lanes, queue
 
 DESCRIPTION = (
@@ -78,13 +78,6 @@ def waiting(connection: Connection, lane_ids: Collection[int]) -> dict[int, floa
     counts = dict(connection.execute(sa.select(lane, sa.func.count()).group_by(lane)).all())
     few = sum(counts.values()) < _MOST_COUNTED
     return {each: counts.get(each, 0) if few else math.inf for each in lane_ids}
-
-
-def set_holds(connection: Connection, holds: object) -> None:
-    pass
-
-
-lift_holds = holds.lift
 
 
 @lru_cache(maxsize=16)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,13 +44,31 @@ class _Group:
         self.has_two = asyncio.Event()
 
 
+class _Openings:
+    """How many starts one channel is given to read at once.
+
+    Few at first, since a small cache would lose the earliest before its other jobs came. The bound
+    then lifts ever faster, so that it costs a large batch under twenty waits for a first output.
+    """
+
+    def __init__(self) -> None:
+        self.room = asyncio.Semaphore(8)
+        self._done = 0
+
+    def done(self) -> None:
+        self._done += 1
+        for _ in range(1 + min(4, self._done**2 // 1024 - (self._done - 1) ** 2 // 1024)):
+            self.room.release()
+
+
 class PromptCache:
     def __init__(self) -> None:
         self._group = lru_cache(_REMEMBERED)(_Group)
+        self._openings: dict[Channel, _Openings] = defaultdict(_Openings)
         self._entries: WeakKeyDictionary[Start, _Entry] = WeakKeyDictionary()
 
     async def send(
-        self, job: ClaimedJob, body: Object, sending: Sending, send: Send | None = None
+        self, job: ClaimedJob, body: Object, sending: Sending, send: Send
     ) -> Delivery | Wait:
         """`sending` takes the body, and what to call at the reply's first output."""
         if job.start and job.channel.traits.dialect == "llamacpp":
@@ -74,14 +93,16 @@ class PromptCache:
             return await sending(body, None)
         length = len(start.text) if start else 0
         if entry.length != length or time.monotonic() - entry.used_at > _KEPT_FOR:
-            return await _write(entry, length, body, sending)
+            return await _write(
+                job, self._openings[job.channel], entry, length, partial(sending, body)
+            )
         entry.used_at = time.monotonic()
         return await sending(body, None)
 
 
 async def _in_a_slot(
-    job: ClaimedJob, start: int, slots: Slots, sending: Callable[[], Awaitable[Call | Wait]]
-) -> Call | Wait:
+    job: ClaimedJob, start: int, slots: Slots, sending: Callable[[], Awaitable[Delivery | Wait]]
+) -> Delivery | Wait:
     if not await _stand_aside(job, slots.take(start)):
         return Wait()
     try:
@@ -114,9 +135,19 @@ async def _stand_aside(job: ClaimedJob, waiting: Awaitable[bool]) -> bool:
         return bool(await job.abortable("waiting", waiting))
 
 
-async def _write(entry: _Entry, length: int, body: Object, sending: Sending) -> Delivery | Wait:
+async def _write(
+    job: ClaimedJob,
+    openings: _Openings,
+    entry: _Entry,
+    length: int,
+    sending: Callable[[Callable[[], None]], Awaitable[Delivery | Wait]],
+) -> Delivery | Wait:
     """If this call is turned away, the next in line takes its place."""
     entry.writing = writing = asyncio.Event()
+    if not await _stand_aside(job, openings.room.acquire()):
+        entry.writing = None
+        writing.set()
+        return Wait()
 
     def let_others_go(*, written: bool = True) -> None:
         if writing.is_set():
@@ -125,11 +156,12 @@ async def _write(entry: _Entry, length: int, body: Object, sending: Sending) -> 
             entry.length, entry.used_at = length, time.monotonic()
         entry.writing = None
         writing.set()
+        openings.done()
 
     timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, let_others_go)
     got: Delivery | Wait = Wait()
     try:
-        got = await sending(body, let_others_go)
+        got = await sending(let_others_go)
         return got
     finally:
         timer.cancel()
