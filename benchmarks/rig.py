@@ -30,7 +30,7 @@ class Timing:
 
 class Rig:
     def __init__(self, folder, stack, scale=1.0, against=None):
-        """`against` is another checkout, installed in its own .venv, to run in turn with this one."""
+        """`against` is another checkout, with its own .venv, to run in turn with this one."""
         self.scale = scale
         self.other = against and Path(against).resolve() / ".venv" / "bin" / "batchrunner"
         self.folder = folder

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
+from batchrunner.api.budgets import BudgetReport
 from batchrunner.core.hold import Advice as Advice
 from batchrunner.core.hold import HoldKind, LiftedBy
 from batchrunner.core.job import Status
@@ -130,6 +131,7 @@ class BatchReport:
     usage_by_server: dict[str, Usage] = field(default_factory=dict)  # by URL
     # live, batch and reused. The last were never sent, so they are in none of the other sums.
     usage_by_via: dict[str, Usage] = field(default_factory=dict)
+    budget: BudgetReport | None = None
     withdrawn: int = 0  # jobs whose rows have left the input. No other count has them.
     workers: int = 0  # the live ones that cover it
     oldest_call_at: datetime | None = None  # when the oldest of its calls in flight was sent
@@ -152,6 +154,7 @@ class StatusReport:
     # What the caps count: the whole database's usage, by UTC's calendar.
     today: Usage = Usage()
     this_month: Usage = Usage()
+    caps: list[BudgetReport] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
-from batchrunner.api import uploads
+from batchrunner.api import budgets, uploads
+from batchrunner.api.budgets import BudgetReport
 from batchrunner.api.reports import (
     BatchReport,
     StatusReport,
@@ -33,8 +34,14 @@ def status_of(database: Database, names: Sequence[str]) -> StatusReport:
         waits: dict[str, dict[Wait, None]] = defaultdict(dict)
         for hold in standing_holds(connection, names):
             waits[hold.scope.batch][_wait(hold)] = None
+        limits = budgets.reports(connection)
+        budget_of = {name: limit for limit in limits for name in limit.batches}
         return StatusReport(
-            batches=[_batch_report(connection, b, live, list(waits[b.name])) for b in found],
+            batches=[
+                _batch_report(connection, b, live, list(waits[b.name]), budget_of.get(b.name))
+                for b in found
+            ],
+            caps=[limit for limit in limits if not limit.batches],
             workers=[_worker_report(peer) for peer in live],
             today=_usage([totals.usage_since(connection, today)]),
             this_month=_usage([totals.usage_since(connection, budget.first_day("month", today))]),
@@ -65,7 +72,11 @@ def by_status(
 
 
 def _batch_report(
-    connection: Connection, batch: reads.Batch, live: Sequence[workers.Peer], waits: list[Wait]
+    connection: Connection,
+    batch: reads.Batch,
+    live: Sequence[workers.Peer],
+    waits: list[Wait],
+    limit: BudgetReport | None,
 ) -> BatchReport:
     counts = totals.counts(connection, batch.id)
     statuses, reasons = by_status({key: n for key, n in counts.items() if key != _WITHDRAWN})
@@ -100,6 +111,7 @@ def _batch_report(
         holds=[wait.message for wait in waits],
         waits=waits,
         uploads=at_providers,
+        budget=limit,
         withdrawn=counts.get(_WITHDRAWN, 0),
         workers=sum(not peer.batches or batch.name in peer.batches for peer in live),
         oldest_call_at=datetime.fromtimestamp(min(sent), UTC) if sent and left else None,

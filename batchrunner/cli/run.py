@@ -82,7 +82,7 @@ _FLAGS = [
     _flag(
         "--max-cost",
         type=_Budget(values.DOLLARS),
-        help="Stop short of this cost. A named batch keeps it, for all that it spends; none lifts it.",
+        help="Stop short of this cost. A named batch keeps it, for all it spends; none lifts it.",
     ),
     _flag("--max-total-tokens", type=_Budget(click.INT), metavar="N", help="The same, in tokens."),
     _flag("--keep-going", is_flag=True, help="Never pause a batch whose jobs all fail."),

@@ -15,6 +15,7 @@ from batchrunner.cli.shell import Shell
 
 if TYPE_CHECKING:
     from batchrunner import BatchReport, StatusReport, UploadReport, Usage, WorkerReport
+    from batchrunner.api.budgets import BudgetReport
 
 _ADVISED = 3  # of many batches, the newest that need something
 _UNFINISHED_CALLS = {
@@ -55,6 +56,15 @@ def spend(batch: BatchReport) -> str:
     return "; ".join(filter(None, [spent, _assumed(batch.usage)]))
 
 
+def _against(limit: BudgetReport) -> str:
+    parts = []
+    if limit.max_cost is not None:
+        parts.append(f"{layout.money(limit.spent_usd)} of {layout.money(limit.max_cost)}")
+    if limit.max_total_tokens is not None:
+        parts.append(f"{limit.spent_tokens:,} of {count(limit.max_total_tokens, 'token')}")
+    return " and ".join(parts)
+
+
 def _assumed(used: Usage) -> str:
     if not used.assumed_tokens:
         return ""
@@ -76,6 +86,7 @@ def _lines(shell: Shell, report: StatusReport, *, named: bool) -> Iterator[Line]
     is_capped = any(wait.kind == "budget" for batch in batches for wait in batch.waits)
     if report.this_month.cost_usd and (is_capped or not named):
         yield from ["", _calendar(report)]
+    yield from (f"Cap: {_against(cap)} a {cap.scope}." for cap in report.caps)
     workers = [w for w in report.workers if not named or any(_covers(w, b) for b in batches)]
     if workers:
         yield ""
@@ -116,6 +127,9 @@ def _batch(batch: BatchReport) -> Iterator[Line]:
         yield f"  Cost: {spend(batch)}."
     elif assumed := _assumed(batch.usage):
         yield f"  {assumed.capitalize()}."
+    if budget := batch.budget:
+        others = ", ".join(repr(name) for name in budget.batches if name != batch.name)
+        yield f"  Budget: {_against(budget)}{others and f', shared with {others}'}."
     if batch.uploads:
         yield ""
         yield from indented(_uploads(batch.uploads))

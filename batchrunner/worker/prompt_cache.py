@@ -3,11 +3,10 @@
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from weakref import WeakKeyDictionary
 
 from batchrunner.core.parameters import Object
@@ -22,8 +21,27 @@ LONGEST_WAIT = 60.0  # for the first call's output, so that one that hangs holds
 _KEPT_FOR = 270.0  # providers forget a start that has gone unused for five minutes
 _FOR_A_FELLOW = 0.5  # seconds that a first job waits for a second, to see what they share
 _REMEMBERED = 1024
+_FIRST_OPENINGS = 8
 
-Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Delivery | Wait]]
+Got = Delivery | Wait
+Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Got]]
+
+
+class _Openings:
+    """Bounds the starts that a server has been given, and whose other jobs have yet to use them.
+
+    Few at first, since a small cache would lose the earliest. The bound then lifts ever faster,
+    so that it costs a batch of any size under twenty rounds.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self.room = asyncio.Semaphore(_FIRST_OPENINGS if _may_be_small(channel) else 2**20)
+        self._closed = 0
+
+    def close_one(self) -> None:
+        self._closed += 1
+        for _ in range(1 + min(4, self._closed**2 // 1024 - (self._closed - 1) ** 2 // 1024)):
+            self.room.release()
 
 
 @dataclass
@@ -33,6 +51,21 @@ class _Entry:
     length: int = 0
     used_at: float = -math.inf
     writing: asyncio.Event | None = None
+    awaited_by: set[ClaimedJob] = field(default_factory=set)  # they have had no output yet
+    opening: _Openings | None = None
+
+    def served(self, job: ClaimedJob) -> None:
+        self.awaited_by.discard(job)
+        if self.opening and not self.awaited_by:
+            self.opening.close_one()
+            self.opening = None
+
+    def let_others_go(self, writing: asyncio.Event, length: int | None) -> None:
+        if not writing.is_set():
+            if length is not None:
+                self.length, self.used_at = length, time.monotonic()
+            self.writing = None
+            writing.set()
 
 
 class _Group:
@@ -44,32 +77,13 @@ class _Group:
         self.has_two = asyncio.Event()
 
 
-class _Openings:
-    """How many starts one channel is given to read at once.
-
-    Few at first, since a small cache would lose the earliest before its other jobs came. The bound
-    then lifts ever faster, so that it costs a large batch under twenty waits for a first output.
-    """
-
-    def __init__(self) -> None:
-        self.room = asyncio.Semaphore(8)
-        self._done = 0
-
-    def done(self) -> None:
-        self._done += 1
-        for _ in range(1 + min(4, self._done**2 // 1024 - (self._done - 1) ** 2 // 1024)):
-            self.room.release()
-
-
 class PromptCache:
     def __init__(self) -> None:
         self._group = lru_cache(_REMEMBERED)(_Group)
-        self._openings: dict[Channel, _Openings] = defaultdict(_Openings)
+        self._openings = cache(_Openings)
         self._entries: WeakKeyDictionary[Start, _Entry] = WeakKeyDictionary()
 
-    async def send(
-        self, job: ClaimedJob, body: Object, sending: Sending, send: Send
-    ) -> Delivery | Wait:
+    async def send(self, job: ClaimedJob, body: Object, sending: Sending, send: Send) -> Got:
         """`sending` takes the body, and what to call at the reply's first output."""
         if job.start and job.channel.traits.dialect == "llamacpp":
             slots = await job.abortable("waiting", asyncio.shield(job.channel.server.slots))
@@ -81,28 +95,66 @@ class PromptCache:
         start = group.starts.add(job.id, body) if job.job.policy.cache_prompt else None
         if start and not await _see_what_is_shared(job, group, start):
             return Wait()
-        entry = group.entry if job.start else None
+
+        def call(on_output: Callable[[], None] | None) -> Awaitable[Got]:
+            mark = job.channel.traits.cache_mark
+            return sending(marked(body, start, mark, send) if start else body, on_output)
+
         if start and start.is_shared:
-            entry = self._entries.setdefault(start, _Entry())
-        while entry and entry.writing:
-            if not await _stand_aside(job, entry.writing.wait()):
-                return Wait()
-        if start:
-            body = marked(body, start, job.channel.traits.cache_mark, send)
-        if not entry:
-            return await sending(body, None)
-        length = len(start.text) if start else 0
-        if entry.length != length or time.monotonic() - entry.used_at > _KEPT_FOR:
-            return await _write(
-                job, self._openings[job.channel], entry, length, partial(sending, body)
-            )
-        entry.used_at = time.monotonic()
-        return await sending(body, None)
+            return await self._in_turn(job, self._entries.setdefault(start, _Entry()), start, call)
+        return await (self._in_turn(job, group.entry, None, call) if job.start else call(None))
+
+    async def _in_turn(
+        self,
+        job: ClaimedJob,
+        entry: _Entry,
+        start: Start | None,
+        call: Callable[[Callable[[], None]], Awaitable[Got]],
+    ) -> Got:
+        """If the call that goes first is turned away, the next in line takes its place."""
+        entry.awaited_by.add(job)
+        writing, length = asyncio.Event(), None
+
+        def on_output() -> None:
+            entry.let_others_go(writing, length)
+            entry.served(job)
+
+        try:
+            while entry.writing:
+                if not await _stand_aside(job, entry.writing.wait()):
+                    return Wait()
+            length = len(start.text) if start else 0
+            if entry.length == length and time.monotonic() - entry.used_at < _KEPT_FOR:
+                entry.used_at = time.monotonic()
+                writing.set()
+            else:
+                entry.writing = writing
+                if job.start and not entry.opening:
+                    openings = self._openings(job.channel)
+                    if not await _stand_aside(job, openings.room.acquire()):
+                        return Wait()
+                    entry.opening = openings
+            timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, on_output)
+            try:
+                got = await call(on_output)
+            finally:
+                timer.cancel()
+            if isinstance(got, Delivery) and not got.reply.unbilled:
+                on_output()
+            return got
+        finally:
+            if entry.writing is writing:
+                entry.let_others_go(writing, None)
+            entry.served(job)
+
+
+def _may_be_small(channel: Channel) -> bool:
+    return channel.traits.habits.self_hosted or channel.traits.dialect == "generic"
 
 
 async def _in_a_slot(
-    job: ClaimedJob, start: int, slots: Slots, sending: Callable[[], Awaitable[Delivery | Wait]]
-) -> Delivery | Wait:
+    job: ClaimedJob, start: int, slots: Slots, sending: Callable[[], Awaitable[Got]]
+) -> Got:
     if not await _stand_aside(job, slots.take(start)):
         return Wait()
     try:
@@ -133,36 +185,3 @@ async def _stand_aside(job: ClaimedJob, waiting: Awaitable[bool]) -> bool:
         return bool(await job.abortable("waiting", waiting))
     with job.channel.standing_aside():
         return bool(await job.abortable("waiting", waiting))
-
-
-async def _write(
-    job: ClaimedJob,
-    openings: _Openings,
-    entry: _Entry,
-    length: int,
-    sending: Callable[[Callable[[], None]], Awaitable[Delivery | Wait]],
-) -> Delivery | Wait:
-    """If this call is turned away, the next in line takes its place."""
-    entry.writing = writing = asyncio.Event()
-    if not await _stand_aside(job, openings.room.acquire()):
-        entry.writing = None
-        writing.set()
-        return Wait()
-
-    def let_others_go(*, written: bool = True) -> None:
-        if writing.is_set():
-            return
-        if written:
-            entry.length, entry.used_at = length, time.monotonic()
-        entry.writing = None
-        writing.set()
-        openings.done()
-
-    timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, let_others_go)
-    got: Delivery | Wait = Wait()
-    try:
-        got = await sending(let_others_go)
-        return got
-    finally:
-        timer.cancel()
-        let_others_go(written=isinstance(got, Delivery) and not got.reply.unbilled)
