@@ -51,7 +51,7 @@ class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
     tokens_per_minute: Positive | None = None
     max_concurrency: Count | None = None
     batch_poll_interval: Positive | None = None  # seconds
-    batch_discount: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share off
+    batch_discount: Annotated[float, Meta(ge=0, le=1)] | None = None  # the share off
     batch_only: bool = False
 
 

@@ -78,12 +78,6 @@ class Prices:
         price = self._price(endpoint, traits, model, reply.input_tokens, variant)
         return cost_of(reply, price) if price else None
 
-    def charged(self, endpoint: Endpoint, traits: Traits, model: str, reply: Reply) -> Price | None:
-        if reply.input_tokens is None:
-            return None
-        variant = _variant(reply.extra or {}, traits, "live")
-        return self._price(endpoint, traits, model, reply.input_tokens, variant)
-
     def highest(
         self,
         endpoint: Endpoint,
@@ -111,7 +105,7 @@ class Prices:
         variant: _Variant | None,
         later: float = 0,
     ) -> Price | None:
-        if variant == _BATCH and endpoint.batch_discount != 0.5:
+        if variant == _BATCH and endpoint.batch_discount is not None:
             usual = self._price(endpoint, traits, model, input_tokens, None, later)
             return usual and usual.times(1 - endpoint.batch_discount)
         if (own := self._configured.get(model)) and not variant:

@@ -73,7 +73,7 @@ def marked(
     body: Object,
     start: Start,
     mark: CacheMark | None,
-    send: Send | None = None,
+    send: Send,
     *,
     batch: bool = False,
 ) -> Object:
@@ -82,7 +82,6 @@ def marked(
     Claude signs its thinking for the blocks that came before it, so a job's later calls part the
     prompt where its first did. That place is noted on `send`, to be kept with the reply.
     """
-    send = send or Send()
     if before := send.partial or (send.turns and send.turns[-1]):
         send.cache_at = (before.reply.extra or {}).get("cache_at", 0)
     elif mark and start.is_shared:

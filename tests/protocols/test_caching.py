@@ -35,7 +35,7 @@ def sent(protocol, *requests):
     for number, request in enumerate(requests):
         _, body = protocol_named(protocol).encode(request, Send(max_tokens=5), Traits(stream=False))
         start, before = starts.add(number, body), copy.deepcopy(body)
-    result = marked(body, start, MARKS[protocol]) if start else body
+    result = marked(body, start, MARKS[protocol], Send()) if start else body
     assert body == before
     return result
 
@@ -138,7 +138,7 @@ def test_which_models_take_marks_and_tokens(endpoint, model, mark, resumption):
 def test_an_upload_caches_for_an_hour_where_that_pays(jobs, batch, ttl):
     starts, body = Starts(), {"system": RULES, "messages": []}
     *_, start = (starts.add(number, body) for number in range(jobs))
-    (part,) = marked_parts(marked(body, start, "cache_control", batch=batch))
+    (part,) = marked_parts(marked(body, start, "cache_control", Send(), batch=batch))
     assert part["cache_control"].get("ttl") == ttl
 
 
@@ -156,3 +156,13 @@ def test_later_turns_part_the_prompt_where_the_first_did():
         body = body_of(f"{long}a", later := Send(turns=(Turn("A", reply, said="B"),)))
         assert marked(body, seen_by.add(2, body), "cache_control", later)["messages"][0] == was
     assert [part["text"] for part in was["content"]] == [RULES + long, "a"]
+
+
+def test_the_split_is_kept_with_the_reply(queue, provider, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "k")
+    provider.default = lambda seen: "1" if len(seen.body["messages"]) > 1 else "One."
+    asked = {"schema": {"type": "integer"}, "on_check_failed": "reask", "cache_prompt": True}
+    queue.submit([{"prompt": RULES + end} for end in "ab"], endpoint="anthropic", **asked)
+    assert queue.run().statuses == {"succeeded": 2}
+    assert [marked_parts(seen.body)[0]["text"] for seen in provider.seen] == [RULES] * 4

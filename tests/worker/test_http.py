@@ -141,7 +141,7 @@ def test_an_error_that_is_cut_inside_the_key_keeps_none_of_it(queue, provider):
 
 
 def test_a_fault_of_our_own_keeps_the_paid_call(queue, provider, monkeypatch):
-    monkeypatch.setattr("batchrunner.money.prices.Prices._price", lambda *_: 1 / 0)
+    monkeypatch.setattr("batchrunner.money.prices.Prices.cost", lambda *_: 1 / 0)
     queue.submit([{"id": "a", "prompt": "p"}])
     queue.run()
     job = queue.job("a")
