@@ -50,6 +50,7 @@ def charts(scope: Scope) -> Charts:
     (batch,) = scope.batches
     with scope.database.read() as connection:
         share, calls = store.sample(connection, batch.id, SAMPLE)
+    calls = [call for call in calls if call.reason != "withdrawn"]
     answers = [_answer(list(its)) for _, its in groupby(calls, lambda call: call.job_id)]
     limits = Counter(answer.limit for answer in answers if answer.limit)
     limit = limits.most_common(1)[0][0] if limits else None

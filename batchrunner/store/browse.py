@@ -1,7 +1,7 @@
 """Reads for a person who is looking around: each follows an index, however large the batch.
 
-A whole batch is listed by position. A filtered list follows its index, by job id, which is input
-order too, except that the jobs of a sample come first.
+A whole batch is listed by position. A filtered list follows its index, by job id, which is the
+order in which the jobs were first queued.
 """
 
 from collections.abc import Iterator, Sequence

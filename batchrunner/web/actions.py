@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from batchrunner import RetryReport
+from batchrunner import RetryReport, UsageError
 from batchrunner.api.terms import CUT
 from batchrunner.web.links import url
 from batchrunner.web.site import Form, Notice, Site
@@ -27,6 +27,20 @@ def cancel(site: Site, fields: Form) -> web.Response:
     count = site.queue.cancel(fields["batch"])
     notice = Notice(f"Cancelled {counted(count, 'job')}.")
     return site.changed(notice, url("/batch", name=fields["batch"]))
+
+
+def set_budget(site: Site, fields: Form) -> web.Response:
+    """A limit that is left blank stays as it is, and so do the batches that share the budget."""
+    name = fields["batch"]
+    usd, tokens = (fields.get(key, "").strip() for key in ("max_cost", "max_total_tokens"))
+    try:
+        limits = {"max_cost": float(usd)} if usd else {}
+        limits |= {"max_total_tokens": int(tokens)} if tokens else {}
+    except ValueError:
+        raise UsageError("A budget is a number: of dollars, or of whole tokens.") from None
+    budget = site.queue.status(name).batches[0].budget
+    site.queue.set_budget(budget.batches if budget else name, **limits)
+    return site.changed(Notice("Changed the budget."), url("/batch", name=name))
 
 
 def _which(fields: Form) -> dict[str, str | None]:

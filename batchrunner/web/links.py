@@ -36,9 +36,9 @@ def job_url(result: Result, path: str = "/job", /, **query: object) -> str:
 
 
 def command(
-    words: Sequence[str], address: Sequence[str], batch: str | None, job: Result | None
+    words: Sequence[str], address: Sequence[str], batches: Sequence[str], job: Result | None
 ) -> str:
-    """Narrowed to the batch, or the job, in the database at `address`."""
+    """Narrowed to the batches, or the job, in the database at `address`."""
     flags, last = [], []
     if job and words[0] in (*_TAKE_AN_ID, "review"):
         name = job["custom_id"]
@@ -49,6 +49,6 @@ def command(
         else:
             flags = [name]
         flags += ["--variant", job["variant"]] if job["variant"] else []
-    if batch and words[0] in _TAKE_A_BATCH:
+    for batch in batches if words[0] in _TAKE_A_BATCH else ():
         flags += ["--batch", batch]
     return shlex.join(["batchrunner", *words, *flags, *address, *last])

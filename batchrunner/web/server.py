@@ -69,6 +69,7 @@ def application(queue: Queue, token: str | None = None, is_made: bool = False) -
             web.post("/continue", _threaded(site, actions.continue_cut)),
             web.post("/retry", _threaded(site, actions.retry)),
             web.post("/cancel", _threaded(site, actions.cancel)),
+            web.post("/budget", _threaded(site, actions.set_budget)),
             web.get("/download", Downloads(site).send, allow_head=False),
             web.get("/metrics", _threaded(site, metrics.metrics)),
             web.get("/healthz", _threaded(site, metrics.health)),

@@ -106,9 +106,9 @@ class Site:
         )
 
     def command(
-        self, words: Sequence[str], batch: str | None = None, job: Result | None = None
+        self, words: Sequence[str], batches: Sequence[str] = (), job: Result | None = None
     ) -> str:
-        return command(words, address(self.queue), batch, job)
+        return command(words, address(self.queue), batches, job)
 
     def render(self, template: str, /, status: int = 200, **values: Any) -> web.Response:
         html = self._templates.get_template(template).render(values, http_status=status)

@@ -44,6 +44,7 @@ def test_a_withdrawn_job_is_counted_apart_and_cannot_be_resumed(server, queue, p
     assert "1 succeeded 1 withdrawn" in page
     assert "gone withdrawn gone Answer to gone" in page
     assert "Resume" not in page
+    assert sum(one.whole + one.other for one in queue.charts("b").tokens) == 1
     page = words(server.get("/job", id="gone"))
     assert "Withdrawn. The input no longer has" in page
     assert not any(label in page for label in ("Retry", "Answer it yourself", "Text so far"))

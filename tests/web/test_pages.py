@@ -270,3 +270,16 @@ def test_a_batchs_row_gives_the_age_of_a_call_that_hangs(server, queue, provider
     finally:
         go.set()
         run.wait()
+
+
+def test_a_shared_budget_is_changed_for_all_or_refused_in_a_sentence(server, queue, provider):
+    for batch in "ab":
+        queue.submit([{"prompt": "p"}], batch=batch, max_tokens=10)
+    queue.run(["a", "b"], max_total_tokens=1)
+    page = words(server.get("/batch", name="a"))
+    assert "Budget: 0 of 1 token spent It is shared with b." in page
+    assert re.search(r"run --max-total-tokens \S+ --batch a --batch b", page)
+    for typed in ("", "lots", "-1", "nan", "1.5"):
+        assert server.post("/budget", batch="a", max_total_tokens=typed).status == 400
+    server.post("/budget", batch="a", max_total_tokens="900", max_cost="")
+    assert "of 900 tokens spent It is shared with a." in words(server.get("/batch", name="b"))

@@ -152,3 +152,27 @@ def test_cancel_reaches_the_provider(page, uploaded):
     expect(page.get_by_role("link", name="3 cancelled")).to_be_visible()
     expect(page.get_by_text("No worker is on this batch, to collect")).to_be_visible()
     assert [batch.state for batch in uploaded.batches.values()] == ["cancelling"]
+
+
+@pytest.mark.both_databases
+def test_a_budget_binds_a_watching_worker_until_the_page_raises_it(page, project, queue, provider):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 100000\n")
+    provider.default = lambda seen: Say(output_tokens=9)
+    submit(queue, 3, max_tokens=10)
+    queue.run("a b", max_cost=1.5)
+    watching = queue.start(watch=True)
+    try:
+        page.goto("/")
+        page.get_by_role("link", name="Raise the budget").click()
+        expect(page.locator("#budget")).to_contain_text("$0.90 of $1.50 spent")
+        page.get_by_label("Dollars in all").fill("5")
+        refresh(page)
+        assert len(provider.seen) == 1
+        page.get_by_role("button", name="Set the budget").click()
+        project.wait_for("select count(output) from results", [(3,)])
+        refresh(page)
+        expect(page.locator("#budget")).to_contain_text("$2.70 of $5.00 spent")
+        expect(page.locator(".wait")).to_have_count(0)
+    finally:
+        watching.stop()
+        watching.wait()
