@@ -3,7 +3,7 @@
 import time
 from itertools import pairwise
 
-from batchrunner.answer.chain import replay as replay_calls
+from batchrunner.answer.history import replay as replay_calls
 from batchrunner.answer.seams import stem
 from batchrunner.answer.wordings import choose_anchor
 from batchrunner.core.call import Call, Reply
