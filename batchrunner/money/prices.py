@@ -155,12 +155,12 @@ def _tiers(
 ) -> _Tiers:
     usual = _tiers_in(vars(listed.get_prices(when))) if listed else []
     factor = _USUALLY[variant[1]] if variant else 1.0
-    if variant and listed and usual:
-        varied = _tiers_in(vars(listed.get_prices(when, dict([variant]))))
-        if varied != usual:
-            if not own:
-                return varied
-            factor = varied[-1][1].output / (usual[-1][1].output or 1)
+    context = dict([variant] if variant else [])
+    if listed and usual and any(one.when == context for one in listed.price_variants or ()):
+        varied = _tiers_in(vars(listed.get_prices(when, context)))
+        if not own:
+            return varied
+        factor = varied[-1][1].output / (usual[-1][1].output or 1)
     return [(above, price.times(factor)) for above, price in ([(-1, own)] if own else usual)]
 
 
