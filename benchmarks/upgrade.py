@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from benchmarks.scale import LARGE
 from tests.guards.releases import FIXTURES, restore
 from tests.support.project import COMMAND, Project
 
@@ -16,7 +15,7 @@ _COPIES = {
 }
 
 
-def upgrade(rig, count=LARGE):
+def upgrade(rig, count=1_000_000):
     for engine in ("SQLite", "Postgres"):
         project = Project(rig.folder, rig.database(engine))
         restore(project, FIRST_RELEASE)
