@@ -30,7 +30,7 @@ from batchrunner.worker.stop import Stop
 
 MAX_SET_ASIDE = 100  # then it is the budget that is too small
 _SET_ASIDE_FOR = 0.25
-_RETEST_AFTER = 60.0  # by then, under --watch, there may be cheaper jobs, or an upload collected
+_RETEST_AFTER = 300.0  # by then, under --watch, there may be cheaper jobs, or money given back
 _USUAL_LIMIT = 4096  # for a send that has none, and so is under no budget
 
 
@@ -58,6 +58,8 @@ class Budgeter:
         self._table = table
         self._database = database
         self._naming = options.batches * ((usd, tokens) != (None, None))  # until it is stored
+        self._retest_after = _RETEST_AFTER if options.watch else math.inf
+        self._day = ledger.today().isoformat()
         self._budgets: list[Budget] = []
         self._unbound: dict[int, OpenLane] = {}
         self._short_since: dict[Lane, float] = {}
@@ -162,7 +164,7 @@ class Budgeter:
             trouble = max(self.idle_uploads[upload_id] for upload_id in short.uploads)
             if trouble or lane.via == "live":
                 hold = advice.held_by_uploads(short.budget, trouble)
-                self._table.impose(lane, hold, _RETEST_AFTER if self._options.watch else math.inf)
+                self._table.impose(lane, hold, self._retest_after)
                 return False
         self.was_short, self.short_at[lane] = True, time.monotonic()
         self._short_since.setdefault(lane, time.monotonic())
@@ -184,8 +186,7 @@ class Budgeter:
     def _hold(self, short: Shortfall, entry: Entry) -> None:
         """A limit that this run was given ends it. Any other holds only the jobs that it binds."""
         hold = advice.no_room(short, entry, ledger.today())
-        retest = self._options.watch and short.why == "too_dear"
-        self._table.impose(entry.lane, hold, 10 * _RETEST_AFTER if retest else math.inf)
+        self._table.impose(entry.lane, hold, self._retest_after)
         if self._has_limit and short.budget.scope in ("run", "batch"):
             self._stop.ask("budget")
 

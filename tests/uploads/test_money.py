@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support.provider import Say
 from tests.uploads.helpers import configure, leave_at_provider, submit
 
 CAP = "[budget]\nmax_cost_per_month = 12"
@@ -87,3 +88,12 @@ def test_what_a_dead_worker_had_yet_to_upload_costs_nothing(server, queue):
 
     assert queue.run().statuses == {"succeeded": 1}
     assert queue.status().this_month.assumed_usd == 0
+
+
+def test_one_line_shows_what_a_providers_tool_costs(server, queue):
+    server.default = Say(input_tokens=5990, output_tokens=10)  # $3
+    submit(queue, 9, max_tokens=10, body={"web_search_options": {}})
+
+    report = queue.run("b", max_cost=10)
+
+    assert (server.sizes, report.usage.cost_usd) == ([1, 2], pytest.approx(9))

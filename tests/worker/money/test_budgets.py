@@ -328,3 +328,31 @@ def test_a_providers_tool_shows_its_cost_before_more_are_sent(project, provider,
         assert queue.run("b", max_cost=100).exit_status == 4
 
     assert spent(project) == pytest.approx(90)
+
+
+@both
+def test_a_budget_given_to_submit_binds_a_watching_worker_until_it_is_raised(project, queue):
+    with queue.start(watch=True) as run:
+        submit(queue, 20, max_cost=20)
+        while not (report := run.wait(0.05)).holds:
+            pass
+        assert (report.exit_status, report.usage.cost_usd) == (None, 12)
+
+        queue.set_budget("b", max_cost=200)
+
+        project.wait_for("select count(*) from results where status = 'succeeded'", [(20,)])
+
+
+@pytest.mark.parametrize(
+    ("batch", "limit", "said"),
+    [
+        ("b", -1, "0 or more"),
+        ("b", math.nan, "0 or more"),
+        ("b", "5", "a number"),
+        ("c", 5, "no batch"),
+    ],
+)
+def test_a_bad_budget_is_refused(queue, batch, limit, said):
+    submit(queue, 1)
+    with pytest.raises(UsageError, match=said):
+        queue.set_budget(batch, max_cost=limit)
