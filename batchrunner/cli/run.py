@@ -162,9 +162,9 @@ def watch(shell: Shell, batches: Sequence[str], plan: Plan) -> RunReport:
     shell.run_flags = []
     for name in _BUDGETS:
         if plan.options.get(name, math.inf) < math.inf:
-            shell.run_flags += [f"--{name.replace('_', '-')}", str(plan.options[name])]
+            shell.run_flags.append([f"--{name.replace('_', '-')}", str(plan.options[name])])
     if plan.output:
-        shell.run_flags += ["-o", plan.output] + ["--expand-json"] * plan.expand_json
+        shell.run_flags.append(["-o", plan.output] + ["--expand-json"] * plan.expand_json)
     progress = RunProgress(shell.console, plan.options.get("limit"))
     with _stopped_by_signals(shell, batches, plan) as started:
         while (report := started.wait(progress.interval)).exit_status is None:

@@ -18,7 +18,7 @@ class Shell:
     def __init__(self) -> None:
         self.db: str | None = None
         self.config: str | None = None
-        self.run_flags: list[str] = []  # those that no advice to run again may drop
+        self.run_flags: list[list[str]] = []  # those that no advice to run again may drop
         self.rerun: str | None = None  # what to advise in place of `run`
         self.console = Console(self.spell)
 
@@ -37,7 +37,7 @@ class Shell:
             parts += ["--batch", batch]
         parts += more
         if words == "run" or "--run" in more:
-            parts += self.run_flags
+            parts += (word for flag in self.run_flags if flag[0] not in more for word in flag)
         if self.db:
             parts += ["--db", str(self.queue) if _PASSWORD.search(self.db) else self.db]
         if self.config:

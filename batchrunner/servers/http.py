@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import aiohttp
@@ -23,6 +23,7 @@ from batchrunner.protocols.reader import Reader
 from batchrunner.protocols.streams import Leash
 from batchrunner.servers.keys import Headers, KeyCommand
 from batchrunner.servers.network import is_loopback, proxy_for, trusted
+from batchrunner.servers.post import MAX_HEADER_BYTES, NotHttp, Post
 
 CONNECT_TIMEOUT = 30
 LISTING_TIMEOUT = 5
@@ -30,7 +31,6 @@ MAX_LISTING_BYTES = 16 * 2**20
 # Under the 5 s after which uvicorn closes an idle connection, so that we never race it.
 _KEEP_ALIVE = 3
 _SHORTEST_SECRET = 6
-_MAX_HEADER_BYTES = 2**18  # gateways' cookies outgrow aiohttp's 8 KB
 
 T = TypeVar("T")
 
@@ -92,6 +92,7 @@ class Client:
             word.lower(): outcome for word, outcome in endpoint.finish_reasons.items()
         }
         self._session = self._new_session()
+        self._post_to = lru_cache(16)(self._new_post)
 
     @property
     def proxied_loopback(self) -> bool:
@@ -154,13 +155,7 @@ class Client:
             betas = [*signed.getall("anthropic-beta", ()), RESUMPTION_BETA]
             signed["anthropic-beta"] = ",".join(betas)
         try:
-            response = await self._session.post(
-                self._url(path),
-                # Bare bytes would have their type looked up and guessed for every call.
-                data=aiohttp.BytesPayload(body, content_type="application/json"),
-                headers=signed,
-                allow_redirects=False,
-            )
+            response = await self._post_to(path, tuple(signed.items())).send(body)
             try:
                 transfer.headers = headers = response.headers
                 streamed = response.status < 300 and "event-stream" in headers.get(
@@ -238,9 +233,12 @@ class Client:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy,
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
         )
+
+    def _new_post(self, path: str, headers: tuple[tuple[str, str], ...]) -> Post:
+        return Post(self._session, proxy_for(self._url("")), self._url(path), headers)
 
     def _url(self, path: str) -> URL:
         if (url := self._urls.get(path)) is None:
@@ -282,7 +280,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = getattr(error, "certificate_error", None) or error.os_error
         return one_line(f"cannot connect to {error.host}:{error.port}: {cause}")
-    if isinstance(error, aiohttp.ClientResponseError):
+    if isinstance(error, aiohttp.ClientResponseError | NotHttp):
         return "the response is not HTTP"
     if isinstance(error, TimeoutError):
         return "timed out"
