@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -148,8 +149,8 @@ def submit(
     If a row is bad, nothing is queued. Submitting again is safe: only new rows are added. A
     row's own settings beat these flags.
     """
-    if plan.output and os.path.realpath(plan.output) in map(os.path.realpath, files):
-        raise click.UsageError(f"-o would overwrite the input {plan.output}: choose another name.")
+    if plan.output:
+        _keep_apart(plan.output, files)
     console = shell.console
     progress = RowProgress(console, "Submitting")
     how |= {"progress": progress, "track": bool(plan.output)}
@@ -173,6 +174,20 @@ def submit(
         console.json(report.first_request)
     if plan.runs and not how["dry_run"]:
         run.work(shell, report.batches, plan, report.job_ids if plan.output else None)
+
+
+def _keep_apart(output: str, files: Sequence[str]) -> None:
+    written = Path(os.path.realpath(os.path.expanduser(output)))
+    for name in files:
+        read = Path(os.path.realpath(os.path.expanduser(name)))
+        if written == read:
+            raise click.UsageError(f"-o would overwrite the input {output}: choose another name.")
+        within = written.relative_to(read).parts if written.is_relative_to(read) else ()
+        if within and not any(part.startswith(".") for part in within):  # those are never read
+            raise click.UsageError(
+                f"-o {output} is inside {name}, so the next submit would ask about the answers: "
+                "choose a place outside it."
+            )
 
 
 def _skipped(report: SubmitReport) -> list[Line]:

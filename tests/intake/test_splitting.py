@@ -130,7 +130,9 @@ def test_a_file_comes_back_with_its_line_ends(project, echo):
     text = "\r\n\r\n".join(paragraphs(12)).encode() + b"\r\n"
     (project.folder / "manual").mkdir()
     (project.folder / "manual/a.md").write_bytes(text)
-    project.cli("submit", "manual/", "--split", 300, "--run", "-o", "out/")
+    submit = ["submit", "manual/", "--split", 300, "--run", "-o"]
+    assert "outside it" in project.cli(*submit, "manual/fr/", status=2).stderr
+    project.cli(*submit, "out/")
     assert [path.read_bytes() for path in (project.folder / "out").iterdir()] == [text]
 
 
