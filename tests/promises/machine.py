@@ -47,6 +47,7 @@ class User(RuleBasedStateMachine):
         self.owners = Counter()  # by prompt: the jobs that may each buy its answer
         self.afresh = Counter()  # by prompt and turn: how often a person asked for another answer
         self.in_flight_at_kills = Counter()
+        self.discarded = set()
         self.written = defaultdict(set)  # by prompt: what a person has approved or typed
 
     @initialize(
@@ -161,8 +162,10 @@ class User(RuleBasedStateMachine):
         text = f"A person's answer {next(self.numbers)}." if kind == "correct" else None
         if kind == "discard":
             passed = self.queue.discard(id, batch=batch)
-            for turn in range(1, self.market.turns + 1):
-                self.afresh[prompt, turn] += passed
+            # The model says the same again, so no later answer to this prompt is reused either.
+            if passed:
+                self.discarded.add(prompt)
+                self.owners[prompt] += [*self.prompts.values()].count(prompt)
         elif passed := self.queue.approve(id, batch=batch, text=text):
             self.written[prompt].add(text or before["partial_output"])
         if passed and undo:
@@ -251,7 +254,7 @@ class User(RuleBasedStateMachine):
             **how,
         )
         is_free = "reuse" in self.features and self.owners[prompt] and "rejected" not in prompt
-        self.owners[prompt] += not is_free
+        self.owners[prompt] += not is_free or prompt in self.discarded
         self.prompts[job] = prompt
 
     def _job(self, pick, among=()):
