@@ -1,4 +1,4 @@
-"""`make demo`: run jobs/examples.jsonl, and show whole, cut and continued answers."""
+"""`make demo` shows whole, cut and continued answers. `make tutorial` is a shell on its model."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -34,11 +35,11 @@ _CANNED = {
 }
 
 
-def main() -> None:
+def demo() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
     with ExitStack() as servers:
-        model, variables = choose_model(servers)
+        model, variables = choose_model(servers, FOLDER)
         # The user's own database and config have no part in the demo.
         os.environ.update(variables, BATCHRUNNER_DB=str(DATABASE), BATCHRUNNER_CONFIG=os.devnull)
         click.secho(f"Model: {model}", bold=True)
@@ -55,17 +56,39 @@ def main() -> None:
 
     heading(f"Those answers came from {model}")
     click.echo(f'See them again: sqlite3 {DATABASE} "select custom_id, output from results"')
+    click.echo("To try it yourself: make tutorial, and follow docs/tutorial.md")
     sys.exit(status)
 
 
-def choose_model(servers: ExitStack) -> tuple[str, dict[str, str]]:
+def tutorial() -> None:
+    """A shell in a new folder, with the model up for as long as the shell lasts."""
+    (parent := FOLDER.parent.absolute()).mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="tutorial-", dir=parent))
+    shutil.copytree(JOBS.parent, folder / "jobs")
+    with ExitStack() as servers:
+        model, variables = choose_model(servers, folder)
+        own = {k: v for k, v in os.environ.items() if not k.startswith("BATCHRUNNER_")}
+        path = f"{_COMMAND.parent}{os.pathsep}{os.environ['PATH']}"
+        click.secho(f"Model: {model}", bold=True)
+        click.echo(
+            f"You are in {folder}. Follow docs/tutorial.md, and type exit when you are done."
+        )
+        # A start-up file could name the user's own database again.
+        subprocess.run(
+            ["bash", "--norc"] if shutil.which("bash") else ["sh"],
+            cwd=folder,
+            env=own | variables | {"PATH": path, "PS1": "(tutorial) $ "},
+        )
+
+
+def choose_model(servers: ExitStack, folder: Path) -> tuple[str, dict[str, str]]:
     """The best model to be had, in words, and the variables that point batchrunner at it."""
     if os.environ.get("LLM_BASE_URL", "").strip():
         return "the server that LLM_BASE_URL names.", {}
     no_proxy = {"no_proxy": "127.0.0.1"}
     try:
         llama.download()
-        server = llama.Server(FOLDER / "llama-server.log")
+        server = llama.Server(folder / "llama-server.log")
     except llama.Unavailable as why:
         click.echo(f"No real model can be had: {why}. Set LLM_BASE_URL to use one of yours.")
         return "the tests' scripted provider: canned text, NOT A REAL MODEL.", (
@@ -119,4 +142,4 @@ if __name__ == "__main__":
     # Leaving by an exception is what stops the server.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    main()
+    tutorial() if sys.argv[1:] == ["tutorial"] else demo()

@@ -6,5 +6,5 @@ from datetime import date
 
 def real_date(text: str) -> bool:
     """An exception fails the answer too, and its message goes into `detail`."""
-    fields = json.loads(text[text.index("{") : text.rindex("}") + 1])  # it may be in a code fence
+    fields = json.loads(text)
     return fields["date"] is None or date.fromisoformat(fields["date"]) <= date.today()

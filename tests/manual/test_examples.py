@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.provider import Say
 
-JOBS = Path(__file__).parents[3] / "jobs"
+JOBS = Path(__file__).parents[2] / "jobs"
 
 
 def copy(name, project):
