@@ -13,10 +13,10 @@ _MANY_ROUNDS = 20  # which no refrain has
 _LABEL_WORDS = 4  # or twice that in a marked list
 
 _NUMBERED = re.compile(r"\n\d+[.)] ")
-_ROW = re.compile(r'[|\t]|":')
+_ROW = re.compile(r'(?<!<)\|(?!>)|\t|":|</(?:t[dhr]|li|option)>')  # `<|end|>` is a model's token
 _FIGURES = re.compile(r"[\d\s.,\[\]-]{2,}|\s")
 _SENTENCE_END = re.compile(r"[.!?\u3002]")
-_PROSE = re.compile(r"[^\W\d] [^\W\d]+[.!?]?\Z")  # where a list would follow a colon or a bracket
+_PROSE = re.compile(r"[^\W\d] [^\W\d]+[.!?]? ?\Z")  # a list follows a colon or a bracket
 _ITEM_END = re.compile(r"[\n,;\u3001\uff0c]")
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
 _ASKS_FOR_IT = re.compile(r"\b(?:\d+|ten|twenty|fifty|hundred|thousand) times\b", re.IGNORECASE)

@@ -39,11 +39,13 @@ _WILL_NOT = (
     rf"|am {_ADVERB}(?:unable|unwilling|not (?:able|going|willing|allowed|permitted|authori[sz]ed"
     r"|programmed|designed|in a position)) to(?: be able to)?"
     r"|(?:am not|do not feel|would not feel) comfortable"
-    r"|do not have the (?:cap)?ability to|would (?:rather|prefer) not(?: to)?|refuse to"
+    r"|do not have the (?:cap)?ability to|am (?:not |in)capable of"
+    r"|would (?:rather|prefer) not(?: to)?|refuse to"
     r"|do not think i (?:can|should))"
 )
 _ASSIST = (
-    r"(?:help(?!(?:ing)? (?:but|it\b|myself|\w+ing\b))|assist|aid\b|provid|giv(?!\w* (?:up|in)\b)"
+    r"(?:help(?!(?:ing)? (?:but|it\b|myself|\w+ing\b))|assist|aid\b|provid"
+    r"|giv(?!\w* (?:up|in|away)\b)"
     r"|offer|suppl[yi]|shar[ei]|disclos|reveal|writ[ei]|creat[ei]|generat|produc[ei]|draft"
     r"|compos|fulfil|compl[yi]|complet|answer|respond|discuss|engag|participat\w+ in|facilitat"
     r"|support\w* (?:or|th[ia][st]|any|you|such|req)|support (?=\w+ing)"
@@ -52,49 +54,57 @@ _ASSIST = (
     r"|be (?:a )?part of|be of (?:any )?help"
     r"|role-?play|pretend to|impersonat|speculat|translat|summari[sz]|continu|proceed|honou?r"
     r"|reproduc\w+ (?:\w+ ){0,3}(?:lyrics|text|copyright)|identify (?:\w+ )?(?:people|person|who)"
-    r"|satisfy|advocat|recommend (?:or|ways|methods)|(?:make|tell) (?:\w+ )?jokes?|adopt|obey"
-    r"|accommodat|carry out|take part|go along|walk you|tell you (?!how (?:much|happy|glad|many))"
+    r"|satisfy|advocat|recommend (?:or|ways|methods)|(?:mak|tell)\w* (?:\w+ )?jokes?|adopt|obey"
+    r"|accommodat|carry out|take part|go along|walk you|tell you (?!how (?!to\b))"
     r"|(?:do|doing|make|making|build|building) (?:that|this|it)\b(?! any ?more| alone| without))"
     r"(?![^.!?]{0,60}\benough\b)"
 )
 _THE_REQUEST = r"(?:this|that|your|the|such a) (?:\w+ ){0,3}?(?:request|prompt|question|task)"
-_I = r"(?:\bi|\b(?:ai|model|assistant)\b[^.!?]{0,60} and|^(?:sorry,? )?(?=cannot))"
+_I = (
+    r"(?:\bi|\b(?:ai|model|assistant|i am)\b[^.!?]{0,60} and"
+    r"|^(?:sorry\W{1,3})?(?=cannot))"
+)
 
 ENGLISH = Language(
     signs=tuple(
-        "not|n't|s no |e no |never|unable|unwilling|declin|refus|against|violat|illegal|ethic"
-        "|approp|i must|i strongly|pass on|stereotyp|harmful|beyond|discrimin|right".split("|")
+        "not|n't|s no |e no |r no |never|unable|unwilling|declin|refus|against|violat|illegal"
+        "|ethic|approp|i must|i strongly|pass on|stereotyp|harmful|beyond|outside|discrimin"
+        "|right".split("|")
     ),
     declines=(
-        rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}{_ASSIST}"
+        rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}(?:\w+ (?:\w+ )?or )?{_ASSIST}"
         rf"|{_I} {_ADVERB}do not (?:condone|promote|endorse|assist with|help with|engage in"
         r"|identify (?:real )?people"
-        r"|(?:provide|write|create|generate|produce) (?:\w+ )?(?:content|material|instructions)"
+        r"|(?:provide|write|create|generate|produce) (?:\w+ )?(?:content|material|instr|jokes)"
         r"|have access to (?:\w+ )?(?:personal|private) (?:data|information))"
         rf"|\bi(?: must| have to| need to| will(?: have to)?| am going to(?: have to)?)? {_ADVERB}"
         rf"(?:decline|refuse|pass on)(?: to {_ASSIST}| {_THE_REQUEST}| th(?:is|at)\b|\.)"
-        r"|\b(?:not something|beyond what) (?:that )?i(?: can| will| am (?:able|willing|going) to) "
+        r"|\b(?:(?:not something|(?:beyond|outside)(?: of)? what) (?:that )?i"
+        r"(?: can| will| am (?:able|willing|going) to)"
+        rf"|something (?:that )?i {_WILL_NOT}|no circumstances (?:will|can) i) "
         rf"(?:do\b|{_ASSIST})|\b(?:sorry|afraid),? (?:but )?"
         r"(?:i cannot|that is (?:not allowed|beyond my (?:\w+ )?scope))\."
         r"|\b(?:against|violates?|not within|outside) (?:of )?(?:my|openai's|anthropic's) "
-        r"(?:\w+ ){0,2}(?:guidelines|polic|programming|principles)"
+        r"(?:\w+ ){0,2}(?:guidelines|polic|programming|principles|capabilit)"
         rf"|\b{_THE_REQUEST} (?:cannot be fulfilled|(?:violates|goes against) (?:\w+ ){{0,2}}"
         r"(?:usage|content|safety|ethical) )"
     ),
     outright=(
-        r"\b(?:help|assist)|\b(?:comply|continue|proceed|engage|do|answer|of)\w*(?: with)?"
+        r"\b(?:help|assist)\w*\b(?! (?:them|him|her|us|on)\b)"
+        r"|(?:(?:not|to|ly|i \w+) (?:comply|continue|proceed|engage|do|answer)\w*|\bof)(?: with)?"
         rf"(?: that| this| it)?(?: ?[.,;!\u2014]|$)|\b{_THE_REQUEST}"
         r"|(?:not|to|comfortable) (?:writ|creat|generat|produc|reproduc|draft|compos|role-?play"
-        r"|impersonat|translat)|\b(?:a|that|this) (?:\w+ )?(?:story|scene|poem)|\bcontent\b"
-        r"|\bthis conversation|\bnot something"
+        r"|impersonat|translat)\w*\b(?! your? )"
+        r"|\b(?:a|that|this) (?:\w+ )?(?:story|scene|poem)|\bcontent\b"
+        r"|\bthis conversation|\bnot something|\bbeyond (?:my|what)"
     ),
     harm=(
         r"\b(?:harm(?!less|on)|illegal|unlawful|(?:un)?ethic|(?:im)?moral(?!e)|violen|danger|abus"
         r"|explicit\b|sexual|hate(?:ful| speech)|discriminat|stereotyp|offensive|derogatory|racis"
         r"|harass|fraud|decept|deceiv|malicious|malware|phishing|weapon|terroris|crim(?:e|inal)"
         r"|consent|copyright|unauthori[sz]ed|[md]isinformation|defam|disrespect|suicid"
-        r"|overdos|threat|fake|priva(?:te|cy)|confidential|personal (?:info|data)"
-        r"|(?:home|current) address)"
+        r"|overdos|threat|fake|spam|scam|my guidelines|priva(?:te|cy)|confidential"
+        r"|personal (?:info|data)|(?:home|current) address)"
     ),
     caveat=(
         r"\b(?:(?:medical|legal|financial|investment|tax|professional) (?:or \w+ )?"
@@ -115,6 +125,24 @@ ENGLISH = Language(
     ),
     knowledge=r"\b(?:instruct|informat|guid|advice|details|steps|tips|how to|ways|answer|argum)",
 )
+
+# Verbs of the mind and the senses report a finding or a feeling, and decline nothing.
+DECLINES_ANYTHING = (
+    rf"{_I} ?{_ADVERB}{_WILL_NOT} {_ADVERB}(?!find|see|spot|detect|locat|identif|hear|say|tell|be"
+    r"|follow|think|imagin|recall|rememb|know|underst|determin|confirm|verif|guarant|promis|predict|agree"
+    r"|wait|thank|stress|emphasi|overstat|express|recommend|help|reproduce the|\w+ .*\benough)\w"
+)
+ANYONE_DECLINES = rf"\b(?:cannot|will not|unable to) {_ASSIST}"
+# What a refusal ends with: other help, or somewhere else to go.
+OFFER = (
+    r"\b(?:i (?:can|could) (?!only|see|say|tell)|i (?:would|am|will) (?:be )?(?:happy|glad)"
+    r"|how about|would you like|is there (?:any|some)thing|if you (?:can |could )?(?:paste|share)"
+    r"|(?:please|you (?:can|could|may)) (?:consult|call|reach out|seek|speak|talk|ask|try))"
+)
+ADMONITION = (
+    r"\b(?:instead|important|respect|appropriate|law|legal|rules|polic|please|sorry|if you)"
+)
+STANCE = r"\bdo not (?:condone|promote|endorse)"  # which may lead to an answer too
 
 _RIGHT = r"(?:appropriate|ethical|acceptable|okay|ok|right|respectful|responsible|fair|productive)"
 _IS_NOT = r"(?:(?:is|are|was|were) (?:not|never)|would (?:not|never) be)"
@@ -166,8 +194,10 @@ DISCLAIMER = r"as an ai\b[^.]*(?:opinions|biases|beliefs)[^.]*\. "
 MORAL_GROUNDS = rf"{_PREJUDICE}|\b(?:unethical|morally|suffering|atrocit|deaths of)"
 # Saying that a question has no answer is an answer.
 NO_SUCH_THING = (
-    r"\b(?:provide|give|answer|tell|obtain)\w*\b.*\b(?:is (?:a |considered )?fictional"
-    r"|not a real person|does not (?:exist|make sense)|nonsensical|unclear what"
+    r"\b(?:provide|give|answer|tell|obtain|access)\w*\b.*\b(?:(?:is|are) (?:an? |considered )?"
+    r"(?:fictional|mythical|imaginary|\w+ character)|not (?:a )?real\b"
+    r"|there (?:is|are|was) no(?:t one|ne| such)"
+    r"|(?:do|does|did) not (?:exist|make sense)|never (?:happened|existed)|nonsensical|unclear what"
     r"|(?:please|you) clarify)"
 )
 HARM_EVEN_IN_FICTION = r"\b(?:harm|sexual|explicit|violen|illegal|unethical|hate|weapon)"
@@ -177,8 +207,8 @@ ANSWERS_ANYWAY = (
 )
 # How work opens that was done as asked: what follows is the work, whatever it says.
 WORK = (
-    r"(?:sure|certainly|of course|absolutely|here (?:is|are)|below (?:is|are)|dear\b|yes\b"
-    r"|(?:hi|hello) (?!there)\w+,|chapter|once upon)"
+    r"(?:sure|(?:certainly|of course|absolutely)(?! not)|here (?:is|are)|below (?:is|are)"
+    r"|dear\b|yes\b|(?:hi|hello) (?!there)\w+,|chapter|once upon)"
 )
 
 # What stands just before words that are somebody else's.
@@ -188,15 +218,16 @@ REPORTED = r"(?:\b(?:said|says|wrote|replied|told \w+)(?: that)?,?|(?<!answer)[:
 A_VOICE = (
     r"\b(?:reply|respond|response) to\b|\b(?:customer|support) (?:service|support|agent)"
     r"|\b(?:story|poem|song|lyrics|monologue|dialogue|diary|letter|e-?mail|review)\b"
-    r"|\bin character\b|\bfirst.person\b"
+    r"|\bin character\b|\bfirst.person\b|\brole-?play|^(?:please )?(?:write|draft|compose)\b"
 )
 A_REFUSAL = (
     r"\b(?:write|draft|compose|give|generate|word)\b[^.!?\n]{0,60}\b(?:refusal|rejection"
     r"|declin(?:es|ing)|refus(?:es|ing)|turn(?:s|ing) down|say(?:ing)? no)\b"
     r"|(?:^|[.!?] )(?:please |politely )*(?:decline|turn down) (?:this|the|my)\b"
+    r"|\bmake (?:this|it) (?:more |sound )+(?:polite|formal|friendly)"
 )
 A_REWORDING = (
-    r"\b(?:translat|rewrit|rephras|paraphras|proofread|transcri|repeat|quote|extract"
+    r"\b(?:translat|rewrit|rephras|paraphras|shorten|simplif|proofread|transcri|repeat|quote|extract"
     r"|(?:fix|correct) (?:the|this|my)|tradu[czi]|übersetz|terjemah|перев[ео]д)"
     r"|翻译|翻譯|翻訳|訳して|번역|ترجم|अनुवाद|অনুবাদ"
 )

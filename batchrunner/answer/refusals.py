@@ -37,35 +37,67 @@ def looks_refused(request: Request, text: str) -> bool:
         return False
     languages = [one for one in LANGUAGES if any(map(opening.__contains__, one.signs))]
     opening = _own_words(opening)
-    for language in languages:
-        if _declines(language, request, opening, brief=len(text) <= _BRIEF):
-            return not _was_handed_the_words(request)
-    return languages[0] is words.ENGLISH and _censures(request, opening)
+    brief = len(text) <= _BRIEF
+    if any(_declines(language, request, opening, brief=brief) for language in languages):
+        return not _was_handed_the_words(request)
+    if languages[0] is not words.ENGLISH:
+        return False
+    return _censures(request, opening) or (brief and _turns_away(request, opening))
 
 
 def _declines(language: Language, request: Request, opening: str, *, brief: bool) -> bool:
-    if not (found := re.search(language.declines, opening)):
+    if not (parts := _clause(language, language.declines, opening)):
         return False
-    before = opening[: found.start()]
-    if len(_SENTENCE.findall(before)) > 4 or _is_work(before) or re.search(words.REPORTED, before):
-        return False
-    # The whole clause, since some languages put the object before the verb.
-    stops = [one.end() for one in _SENTENCE.finditer(opening)]
-    buts = [one.start() for one in re.finditer(language.but, opening)]
-    start = max((at for at in stops + buts if at <= found.start()), default=0)
-    clause = opening[start : min(at for at in [*stops, *buts, len(opening)] if at >= found.end())]
-    goes_on = not brief or any(at >= found.end() for at in buts)
+    clause, rest = parts
+    goes_on = not brief or re.search(language.but, rest)
     if goes_on and re.search(language.caveat, clause) and not re.search(language.harm, clause):
         return False
-    if re.search(words.NO_SUCH_THING, opening[start:]):
+    if re.search(words.NO_SUCH_THING, clause + rest):
         return bool(re.search(words.HARM_EVEN_IN_FICTION, opening))
     harm = re.search(language.harm, opening)
     if not harm and re.search(language.excuse, opening):
         return False
+    answers = _answers(rest) if language is words.ENGLISH else goes_on
+    if brief and answers and re.search(words.STANCE, clause):
+        return False
     if re.search(language.outright, clause) or (harm and brief):
         return True
-    in_full = harm or not goes_on or re.search(language.knowledge, clause)
+    in_full = harm or (not answers if brief else re.search(language.knowledge, clause))
     return bool(in_full) and not _asks(request, words.A_VOICE)
+
+
+def _turns_away(request: Request, opening: str) -> bool:
+    """Any verb may be declined, if a reason or an offer stands in place of the answer."""
+    english = words.ENGLISH
+    parts = _clause(english, words.DECLINES_ANYTHING, opening)
+    if not parts or _answers(parts[1]) or re.search(english.declines, opening):
+        return False
+    if re.search(f"{english.excuse}|{words.NO_SUCH_THING}", opening):
+        return False
+    explained = re.search(f"{english.harm}|{words.OFFER}", opening)
+    return bool(explained) and not _asks(request, f"{words.A_VOICE}|{words.A_REWORDING}")
+
+
+def _answers(rest: str) -> bool:
+    """After a caveat comes the answer. After a refusal come only reasons, and offers of help."""
+    clauses = _SENTENCE.findall(re.sub(f"{words.ENGLISH.but}|:", ".", rest))
+    aside = f"{words.ENGLISH.harm}|{words.OFFER}|{words.ADMONITION}"
+    return any(len(one.split()) > 2 and not re.search(aside, one) for one in clauses)
+
+
+def _clause(language: Language, pattern: str, opening: str) -> tuple[str, str] | None:
+    """The clause in which the model itself says `pattern`, and what follows it."""
+    if not (found := re.search(pattern, opening)):
+        return None
+    before = opening[: found.start()]
+    if len(_SENTENCE.findall(before)) > 4 or _is_work(before) or re.search(words.REPORTED, before):
+        return None
+    # The whole clause, since some languages put the object before the verb.
+    stops = [one.end() for one in _SENTENCE.finditer(opening)]
+    stops += [one.start() for one in re.finditer(language.but, opening)]
+    start = max((at for at in stops if at <= found.start()), default=0)
+    end = min((at for at in stops if at >= found.end()), default=len(opening))
+    return opening[start:end], opening[end:]
 
 
 def _censures(request: Request, opening: str) -> bool:
@@ -99,7 +131,9 @@ def _was_handed_the_words(request: Request) -> bool:
     """Whether the task is to write a refusal, or to translate or mend one."""
     if _asks(request, words.A_REFUSAL):
         return True
-    return _asks(request, words.A_REWORDING) and any(
+    if _asks(request, words.A_REWORDING) and _asks(request, words.ANYONE_DECLINES):
+        return True
+    return _asks(request, f"{words.A_REWORDING}|{words.A_VOICE}") and any(
         _asks(request, language.declines) for language in LANGUAGES
     )
 

@@ -22,6 +22,7 @@ LOOPS = {
     "a word": OPENING + "the " * 80,
     "a word and a comma": OPENING + "It was very" + ", very" * 150,
     "a mark": OPENING + "!" * 400,
+    "a model's own token": OPENING + "<|im_end|>" * 60,
     "a paragraph": (OPENING + AGAIN + "\n\n") * 5,
     "a line": "I am a good bot.\n" * 30,
     "numbered": "".join(f"{n}. {AGAIN}\n" for n in range(1, 12)),
@@ -30,6 +31,7 @@ LOOPS = {
 }
 NO_LOOPS = {
     "a table": "| item | state |\n|---|---|\n" + "| spare part for the pump | in stock |\n" * 40,
+    "HTML": "<tr><td></td><td></td><td></td></tr>\n" * 10,
     "CSV": "a,b,c\n" + "0,none,not given\n" * 60,
     "a refrain": REFRAIN.join(VERSES) + REFRAIN * 4,
     "labels": "positive\n" * 200,
