@@ -8,7 +8,7 @@ import pytest
 from batchrunner.store import reuse, transitions
 from batchrunner.store.database import Database, locate
 from tests.answer.test_resumption import BEGUN, WHOLE, gemini
-from tests.support.provider import Say, error
+from tests.support.provider import Raw, Say, error
 from tests.uploads.helpers import configure, endings, leave_at_provider, once_each, submit
 
 on_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
@@ -67,8 +67,14 @@ def test_the_reply_to_a_replaced_request_counts_toward_usage_only(cancelled, ser
     assert queue.status().batches[0].usage.calls == answer[1]
 
 
-@pytest.mark.parametrize("reply", [Say("a\ud83d"), error(400, "a\ud83d")])
-@pytest.mark.parametrize("name", ["openai", "anthropic"])
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("anthropic", Say("a\ud83d")),
+        ("gemini", error(400, "a\ud83d")),
+        ("mistral", Raw(400, "a\ud83d")),  # a body that is only text
+    ],
+)
 def test_half_a_surrogate_pair_spoils_no_line(name, reply, server, queue):
     configure(server, name)
     server.script("p1", reply)
