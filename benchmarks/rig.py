@@ -16,7 +16,7 @@ from tests.support.project import COMMAND, Project
 
 HERE = Path(__file__).parent
 IN_FLIGHT = 256
-WORDS = "river market garden window letter winter doctor island bridge forest".split()
+WORDS = "information environment development international understanding relationship".split()
 # Whether each streams.
 ROUTES = {"short": False, "slow": False, "documents": False, "stream": True, "trickle": True}
 

@@ -45,7 +45,7 @@ def throughput(rig):
 
 def llama_documents(rig):
     """Two slots, each of which keeps one document: a quarter of them."""
-    jobs, seconds = rig.documents(8, 8, 200), []
+    jobs, seconds = rig.documents(8, 8, 100), []
     for who, command in {"this checkout": COMMAND, "the other": rig.other}.items():
         if command:
             server = llama.Server(rig.folder / "llama.log", context=1024, slots=2)
@@ -105,7 +105,7 @@ def peers(rig):
         # On a server with 4 slots, whose cache holds 10 documents.
         f"10 questions on {documents} documents": (
             "documents",
-            rig.documents(documents, 10, 2_000),
+            rig.documents(documents, 10, 1_000),
             10 * documents,
             16,
         ),

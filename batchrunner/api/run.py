@@ -193,9 +193,9 @@ class Run:
             left_queued = self._options.no_wait and not uploaded  # for want of money, or of room
             exit_status = 4 if remaining and (stopped_by or left_queued) else exit_status
             exit_status = 0 if stopped_by == "exclusive" else exit_status
-            if wrong := [hold.message for hold in holds if hold.kind == "config"]:
-                if len(wrong) == len(holds) and not (now.calls or statuses):
-                    raise UsageError(wrong[0])  # there is nothing else to report
+            if now.is_in_vain(holds):
+                raise UsageError("\n".join(hold.message for hold in holds))
+            if any(hold.kind == "config" for hold in holds):
                 exit_status = 2
         return RunReport(
             statuses=dict(statuses),

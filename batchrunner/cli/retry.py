@@ -38,7 +38,7 @@ def retry(
     id: tuple[str, ...],
     variant: str | None,
     settings: dict[str, Any],
-    plan: run.Plan | None,
+    plan: run.Plan,
 ) -> None:
     """Queue a new attempt for failed jobs. Settings given here beat the job's own.
 
@@ -64,10 +64,10 @@ def retry(
     # Never every batch: others may be held back on purpose.
     batches = batches or list(dict.fromkeys(report.batches + report.resumed))
     lines = _lines(report)
-    if (report.queued or report.resumed) and not plan:
+    if (report.queued or report.resumed) and not plan.runs:
         lines += advice.lines([advice.to_run(shell, batches)])
     shell.console.note("retried", lines, **vars(report))
-    if plan and batches:
+    if plan.runs and batches:
         run.work(shell, batches, plan)
 
 

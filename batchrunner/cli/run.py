@@ -6,6 +6,7 @@ import math
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -58,14 +59,10 @@ def _plan(
     return Plan(options, output, expand_json, json)
 
 
-def _plan_if_asked(run: bool = False, **given: Any) -> Plan | None:
-    if given and not run:
-        raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} needs --run.")
-    return _plan(**given) if run else None
-
-
-def _plan_or_budget(run: bool = False, **given: Any) -> Plan:
-    _plan_if_asked(run, **{name: value for name, value in given.items() if name not in _BUDGETS})
+def _plan_if_asked(run: bool = False, *, free: Sequence[str] = (), **given: Any) -> Plan:
+    """The `free` flags mean something without --run."""
+    if not run and (idle := [name for name in given if name not in free]):
+        raise click.UsageError(f"--{idle[0].replace('_', '-')} needs --run.")
     return _plan(**given)._replace(runs=run)
 
 
@@ -112,7 +109,7 @@ _FLAGS = [
 run_flags = flags.gathered("plan", _plan, *_FLAGS)
 _RUN = _flag("--run", is_flag=True, help="Then run the batch.")
 then_run = flags.gathered("plan", _plan_if_asked, _RUN, *_FLAGS)
-then_run_or_not = flags.gathered("plan", _plan_or_budget, _RUN, *_FLAGS)
+then_run_or_not = flags.gathered("plan", partial(_plan_if_asked, free=_BUDGETS), _RUN, *_FLAGS)
 
 
 @click.command(

@@ -224,7 +224,10 @@ def _advice(shell: Shell, batches: Sequence[BatchReport], *, named: bool) -> lis
         own = [step for wait in batch.waits for step in advice.on_wait(shell, wait, batch.name)]
         own += [advice.Step(upload.warning) for upload in batch.uploads if upload.warning]
         own += advice.on_endings(shell, batch, [batch.name], left=_left(batch), cut_at=batch.cut_at)
-        is_capped = any(wait.kind == "budget" and wait.until for wait in batch.waits)
+        is_capped = any(
+            wait.kind == "budget" and (wait.until or wait.lifted_by != "time")
+            for wait in batch.waits
+        )
         if _left(batch) and not is_capped and not batch.workers:
             why = f"{count(_left(batch), 'job has', 'jobs have')} no worker. Start one:"
             why = "Only a worker polls and collects uploads. Start one:" if batch.uploads else why

@@ -5,13 +5,12 @@ import random
 
 from batchrunner.core.call import PASSED, Reply
 from batchrunner.core.endpoint import Endpoint
-from batchrunner.pacing.allowances import Announced, Quota, Ticket
+from batchrunner.pacing.allowances import Announced, Quota, Size, Ticket, TokenEstimate
 from batchrunner.pacing.configured import Configured
 from batchrunner.pacing.hidden_limits.busy_spells import BusySpells
 from batchrunner.pacing.hidden_limits.signs import BusyJobs, EarlierPace, FirstCalls, LimitKind
 from batchrunner.pacing.hidden_limits.throttle import Throttle
 from batchrunner.pacing.hidden_limits.window import Window
-from batchrunner.pacing.size import Size, TokenEstimate
 
 _SOON = 0.5  # a job that cannot go by then is left in the queue, for any worker
 _RECHECK = 0.02

@@ -13,11 +13,10 @@ from batchrunner.core.call import BROKEN_OFF, PASSED, TURNED_AWAY, Call, Reply
 from batchrunner.core.endpoint import Traits, traits_of
 from batchrunner.core.hold import Hold
 from batchrunner.core.options import Options
-from batchrunner.pacing.allowances import Ticket
+from batchrunner.pacing.allowances import Size, Ticket
 from batchrunner.pacing.balance import AnswerRate, Rest
 from batchrunner.pacing.evidence import Streak, Witnesses
 from batchrunner.pacing.pacer import Pacers
-from batchrunner.pacing.size import Size
 from batchrunner.protocols import protocol_named
 from batchrunner.protocols.limits import listing_for
 from batchrunner.servers import advice

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal, TypeVar
 
 from batchrunner import log
@@ -24,6 +25,10 @@ Pending = tuple["ClaimedJob", Write, "asyncio.Future[WriteResult]"]
 
 _GROUP_CHARACTERS = 16_000_000
 _SMALL_GROUP = 64  # not worth two commits
+
+# To await between a call's stages, so that every other job that is ready runs first. A whole call's
+# code outgrows the CPU's caches, where one stage's stays in them from job to job.
+next_stage = partial(asyncio.sleep, 0)
 
 
 class Outbox:

@@ -263,7 +263,11 @@ class Pool:
         new, over, urgent = scheduler.holds.changes(scheduler.lanes.values(), me, self._peers)
         if new or over:
             await self._thread.write(holds.write, me, new, over)
-        scheduler.holds.say(urgent)  # only now: the `retry` that one advises must find it stored
+        is_ending = urgent and not (self._options.watch or scheduler.has_work())
+        if is_ending and self._tally.progress().is_in_vain(urgent):
+            scheduler.holds.said = urgent  # the run raises them as its error
+        else:
+            scheduler.holds.say(urgent)  # only now, as a `retry` must find them stored
 
     def _drop_lost_jobs(self, snapshot: Snapshot) -> None:
         for job_id in snapshot.ended:

@@ -36,6 +36,10 @@ class Progress:
     stopped_by: StoppedBy | None = None
     has_joined: bool = False  # the database knows its worker
 
+    def is_in_vain(self, holds: Sequence[Hold]) -> bool:
+        """Whether a wrong config is all that there is to report."""
+        return {hold.kind for hold in holds} == {"config"} and not (self.calls or self.endings)
+
     @staticmethod
     def of(parts: Sequence["Progress"]) -> "Progress":
         """Several workers' as one."""

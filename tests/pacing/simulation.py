@@ -11,9 +11,9 @@ from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint, Traits
 from batchrunner.core.job import Job
 from batchrunner.core.steps import Send, Wait
+from batchrunner.pacing.allowances import Size
 from batchrunner.pacing.evidence import Witnesses
 from batchrunner.pacing.pacer import Pacers
-from batchrunner.pacing.size import Size
 from tests.pacing.servers import RETRY_AFTER
 
 NETWORK = 0.003  # each way

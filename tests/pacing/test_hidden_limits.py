@@ -6,8 +6,8 @@ import pytest
 
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint
+from batchrunner.pacing.allowances import Size
 from batchrunner.pacing.pacer import Pacers
-from batchrunner.pacing.size import Size
 from tests.pacing.servers import (
     RETRY_AFTER,
     Bucket,

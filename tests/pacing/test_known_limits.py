@@ -7,9 +7,8 @@ import pytest
 
 from batchrunner.core.call import Reply
 from batchrunner.core.endpoint import Endpoint
-from batchrunner.pacing.allowances import Quota, Remaining
+from batchrunner.pacing.allowances import Quota, Remaining, Size, size_of
 from batchrunner.pacing.pacer import Pacers
-from batchrunner.pacing.size import Size, size_of
 from batchrunner.protocols.limits import quota_in, retry_after
 from tests.pacing.servers import Announcing, Bucket, Slots, Unlimited
 from tests.pacing.simulation import Simulation

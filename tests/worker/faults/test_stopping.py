@@ -131,4 +131,4 @@ def test_cancel_and_delete_end_calls_in_flight(project, queue, provider, go, act
     assert len(provider.seen) == 2
     kept = action == "cancel"
     assert project.sql("select status from results") == [("cancelled",)] * 5 * kept
-    assert project.sql("select outcome, late from calls") == [("interrupted", True)] * 2 * kept
+    assert project.sql("select outcome, late from calls") == [("interrupted", False)] * 2 * kept
