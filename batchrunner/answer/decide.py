@@ -49,7 +49,7 @@ def _set_aside(job: Job, chain: Chain, step: Step, why: GivenUp) -> Ending:
     """It keeps the text and the doubts. A cancel must not hide a refusal from a later `retry`."""
     ending = _end(chain, why.reason, None, why.note)
     if not isinstance(step, Ending):
-        ending.doubts = chain.all_doubts(job)
+        ending.doubts = tuple(dict.fromkeys(ending.doubts + chain.all_doubts(job)))
     elif step.status == "refused" and why.reason == "cancelled":
         return step
     else:
@@ -114,7 +114,7 @@ def _cut_refusal(job: Job, chain: Chain) -> Ending | None:
         ending = _end(chain, "looks_refused", None, "it was also cut")
     else:
         ending = _end(chain, "refused", None, "in prose, and then it was cut")
-    ending.doubts += ("looks_refused",)
+    _doubt(job, ending, "looks_refused", waived=True)
     return ending
 
 
@@ -180,5 +180,7 @@ def _end(chain: Chain, reason: Reason, call: Call | None, note: str = "") -> End
     status, text = REASONS[reason].status, chain.answer
     if status in ("failed", "cancelled"):
         text = max(text, chain.given_way, key=len)
-    ending = Ending(status, reason, text, None, "".join(chain.reasoning), chain.doubts)
+    open_doubts = [doubt for one in chain.earlier if not one.approval for doubt in one.doubts]
+    doubts = tuple(dict.fromkeys([*open_doubts, *chain.doubts]))
+    ending = Ending(status, reason, text, None, "".join(chain.reasoning), doubts)
     return give_reason(ending, reason, call, note)

@@ -66,6 +66,10 @@ def standing(history: History) -> list[Event]:
     return kept
 
 
+def has_verdict(history: History) -> bool:
+    return any(map(_is_in_force, standing(history)))
+
+
 def _is_in_force(event: Event) -> bool:
     return isinstance(event, Verdict) and event.kind != "undo"
 

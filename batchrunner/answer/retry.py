@@ -88,7 +88,7 @@ def keeps(reason: str | None, old: Job, new: Job, *, asked_again: bool = False) 
 
 def repeats_a_refusal(reason: str | None, doubts: Collection[str], kept: Keeps) -> bool:
     """What reads like a refusal is asked afresh only once a person has discarded it."""
-    return "looks_refused" in doubts and kept != "pieces" and reason != "discarded"
+    return "looks_refused" in doubts and kept == "nothing" and reason != "discarded"
 
 
 def starts_again(reason: Reason | None, new: Job) -> bool:

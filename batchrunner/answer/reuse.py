@@ -80,9 +80,12 @@ def marks_for(job: Job, history: History, ending: Step, now: float) -> tuple[Mar
     """For the job's calls after a verdict: the mark on its last, and that on the others."""
     reason = ending.reason if isinstance(ending, Ending) else None
     mark = last = Mark(_MARKS.get(reason, "undo"), now)
+    chain = replay(job, history)
     if isinstance(ending, Ending) and reason == "approved":
-        approval = replay(job, history).approval
-        last = replace(mark, text=ending.text, miss=approval.miss if approval else None)
+        last = replace(mark, text=ending.text, miss=chain.approval and chain.approval.miss)
+    elif mark.kind == "refuse":  # the other turns of a conversation may be good answers
+        mark = Mark("undo", now)
+        last = mark if chain.earlier and not chain.looks_refused(job) else last
     return last, mark
 
 

@@ -24,20 +24,27 @@ def text_of(result: Row) -> str:
     return result["output"] or result["partial_output"] or ""
 
 
-def obstacle(result: Row, verdict: Verdict) -> str | None:
-    """Why the job cannot take this verdict, as a clause; None if it can."""
+def obstacle(result: Row, verdict: Verdict, *, has_verdict: bool = False) -> str | None:
+    """Why the job cannot take this verdict, as a clause; None if it can.
+
+    `has_verdict` says that one stands which the reason does not show, as on an earlier turn.
+    """
     status, reason = result["status"], result["reason"]
     if verdict.seen is not None and verdict.seen != stamp(result):
         return f"it has changed since it was read, and is now {_standing(result)}"
     if verdict.kind == "undo":
-        return None if reason in DECIDED else f"it is {_standing(result)}, with no verdict to undo"
+        stands = reason in DECIDED or (
+            has_verdict and status != "running" and reason != "withdrawn"
+        )
+        return None if stands else f"it is {_standing(result)}, with no verdict to undo"
     if reason in DECIDED:
         if verdict.seen and verdict.text is not None:  # the person has read that verdict too
             return None
         done = reason.replace("_", " ")
         return f"it was already {done}, which `batchrunner review undo` takes back"
-    # A refusal is not overruled, but a conversation can go on from a person's answer.
-    stopped = status == "failed" or (status == "refused" and "turns" in result["request"])
+    # A provider's refusal stands, but a conversation can go on from a person's answer.
+    answerable = "turns" in result["request"] or "looks_refused" in result["doubts"]
+    stopped = status == "failed" or (status == "refused" and answerable)
     if stopped and verdict.kind == "approve":
         if verdict.text is not None or (reason == "check_failed" and text_of(result)):
             return None

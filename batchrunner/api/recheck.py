@@ -142,20 +142,27 @@ def _rechecked(
     """Each page's size, and its endings before and after. No check runs in a transaction."""
     database = scope.database
     with closing(Judges(toolbox)) as judges:
-        for _, page in scope.pages(reasons=_JUDGED):
+        for _, page in scope.pages(reasons=[*_JUDGED, "refused"]):
             for few in reads.pages_by_size(database, page):
                 with database.read() as connection:
                     records = history.read(connection, few)
-                records = [one for one in records if one.ending and one.ending.reason in _JUDGED]
-                for record in records:
+                judged = [one for one in records if one.ending and _is_judged(one.ending)]
+                for record in judged:
                     record.job.policy, record.new = revise(record.job.policy), [Recheck()]
-                judges.judge(records)
-                moves = {record.id: move for record in records if (move := _move(record))}
-                records = [record for record in records if record.id in moves]
+                judges.judge(judged)
+                moves = {record.id: move for record in judged if (move := _move(record))}
+                records = [record for record in judged if record.id in moves]
                 if not dry_run:
                     with database.write() as connection:
                         records = history.write_if_unchanged(connection, records)
-                yield len(few), [moves[record.id] for record in records]
+                yield len(judged), [moves[record.id] for record in records]
+
+
+def _is_judged(ending: Ending) -> bool:
+    """It may have been a check that made a refusal of a doubt."""
+    return ending.reason in _JUDGED or (
+        ending.reason == "refused" and "looks_refused" in ending.doubts
+    )
 
 
 def _move(record: Record) -> tuple[Ending, Ending] | None:

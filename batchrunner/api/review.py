@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
-from batchrunner.answer.history import replay
+from batchrunner.answer.history import has_verdict, replay
 from batchrunner.answer.verdicts import DECIDED, Kind, Verdict, obstacle, stamp
 from batchrunner.api.judges import Judges
 from batchrunner.api.scope import Scope
@@ -35,8 +35,14 @@ class Reviewer:
         # Before the results, so that a change between the two reads stops the write.
         with self._database.read() as connection:
             records = history.read(connection, wanted)
-        results = reads.results_of(self._database, list(wanted))
-        free = {r["job_id"] for r in results if not obstacle(r, wanted[r["job_id"]])}
+        judged = {record.id for record in records if has_verdict(record.history)}
+        free = {
+            job_id
+            for result in reads.results_of(self._database, list(wanted))
+            if not obstacle(
+                result, wanted[job_id := result["job_id"]], has_verdict=job_id in judged
+            )
+        }
         records = [record for record in records if record.id in free]
         for record in records:
             record.new = [_for(record, wanted[record.id])]
@@ -98,13 +104,16 @@ def pass_verdict(scope: Scope, config: Config, verdict: Verdict, *, overrule: bo
 
 
 def _for(record: Record, verdict: Verdict) -> Verdict:
-    if verdict.turn is not None:
+    """A correction is of one answer, by default the last, and waives no other turn's doubt."""
+    turn, text = verdict.turn, verdict.text and storable(verdict.text)
+    if turn is not None or text:
         reached = len(replay(record.job, record.history).earlier) + 1
-        if not 1 <= verdict.turn <= reached:
-            raise UsageError(
-                f"There is no answer to turn {verdict.turn}: it got to turn {reached}."
-            )
-    return msgspec.structs.replace(verdict, text=verdict.text and storable(verdict.text), seen=None)
+        if not 1 <= (turn := reached if turn is None else turn) <= reached:
+            raise UsageError(f"There is no answer to turn {turn}: it got to turn {reached}.")
+    is_conversation = "turns" in record.job.request
+    return msgspec.structs.replace(
+        verdict, text=text, turn=turn if is_conversation else None, seen=None
+    )
 
 
 def _is_corrected(record: Record) -> bool:

@@ -184,3 +184,30 @@ def test_a_full_context_says_how_to_split(queue, provider):
     queue.submit([{"id": "p", "prompt": "word " * 5000}], max_tokens=100)
     queue.run()
     assert "submit with --split " in queue.job("p").result["detail"]
+
+
+def test_a_refusal_at_an_earlier_turn_is_neither_sent_on_nor_waived(queue, provider):
+    talk(queue, provider, Say(SORRY), Say(" "), Say("3"))
+    assert queue.retry(id="c", model="large").queued == 0
+
+    queue.approve("c", text="Mine")
+    queue.run()
+
+    assert (ending(queue, "c"), queue.job("c").turn) == (("review", "looks_refused", "3"), 1)
+    assert queue.undo("c") == 1
+    assert ending(queue, "c")[:2] == ("failed", "empty")
+
+
+def test_a_marked_refusal_leaves_the_other_turns_to_be_reused(queue, provider):
+    talk(queue, provider, Say("1"), Say("2"), Say(SORRY))
+    queue.refuse("c")
+    ask(queue, "one", reuse=True)
+    assert ending(queue, "one") == ("succeeded", "finished", "1")
+
+
+def test_a_refusal_that_a_wrong_check_made_is_mended_with_the_check(queue, provider):
+    provider.script("p", SORRY)
+    ask(queue, "p", checks=[{"pattern": "wrong"}], review_on=[])
+    assert ending(queue, "p")[0] == "refused"
+    queue.recheck(checks=[])
+    assert ending(queue, "p") == ("succeeded", "finished", SORRY)
