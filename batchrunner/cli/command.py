@@ -83,10 +83,8 @@ class _Common(click.Command):
 
 class Command(_Common):
     def invoke(self, ctx: click.Context) -> Any:
-        from batchrunner.cli import events
-
         shell: Shell = ctx.obj
-        events.send_to(shell.console)
+        shell.console.take_logs()
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
