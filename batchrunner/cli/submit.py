@@ -206,8 +206,8 @@ def _counts(report: SubmitReport, *, dry_run: bool) -> list[Line]:
     again = counts if report.known or report.changed or report.withdrawn else ""
     names = _listed([repr(name) for name in report.batches])
     lines: list[Line] = [[Span(head, "bold"), f" to {where} {names}{again}."]]
-    if report.changed:
-        kept, be = report.changed - report.overwritten, "would be " * dry_run
+    if kept := report.changed - report.overwritten:
+        be = "would be " * dry_run
         lines.append(
             f"Changed jobs: {report.overwritten:,} {be}updated, {kept:,} left as they were."
         )
