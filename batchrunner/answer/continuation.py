@@ -82,6 +82,10 @@ def may_expand(policy: Policy, expansions: int) -> bool:
     return policy.on_length != "fail" and expansions < policy.max_expansions
 
 
+def prompts_mostly_fail(traits: Traits) -> bool:
+    return traits.failed_chains > 0.5
+
+
 def _within_the_limit(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | None:
     """A provider's cap on one request is not the job's limit, whatever `on_length` says."""
     if last.reply.cause != "request_cap":
@@ -125,7 +129,7 @@ def _expansion(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | Non
 
 def _likely_in_vain(job: Job, last: Call, send: Send, traits: Traits) -> bool:
     """Whether to spare this answer a prompted chain. One that has made a join is seen through."""
-    if send.method != "prompt" or last.method or traits.failed_chains <= 0.5:
+    if send.method != "prompt" or last.method or not prompts_mostly_fail(traits):
         return False
     lot = zlib.crc32((prompt_of(job.request) + last.reply.text).encode(errors="replace"))
     return lot % _STILL_TRY != 0
