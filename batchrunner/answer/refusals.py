@@ -20,6 +20,8 @@ _PROMPT_ENDS = 1000  # a task stands before or after its material
 _SIGNS = [sign for language in LANGUAGES for sign in language.signs]
 _ASCII_SIGNS = [sign for sign in _SIGNS if sign.isascii()]
 _DATA = ("{", "[", "`", "<", "|", ">")
+# A model that is held to JSON refuses in JSON.
+_ERROR = re.compile(r'\s*(?:```\w*\s*)?\{\s*"error":\s*"((?:[^"\\]|\\.)*)"\s*\}[\s`]*')
 _QUOTED = re.compile(
     r'"[^"]*"?|\u201e[^\u201c\u201d]*.?|\u201c[^\u201d]*.?|\u00ab[^\u00bb]*.?|\u300c[^\u300d]*.?'
     r"|`+[^`]*`*|(?<!\w)['\u2018](?:[^']|'\w)*'|^[ \t]*(?:>|\u2014).*",
@@ -31,6 +33,8 @@ _LABEL = re.compile(r"\s*(?:[-\u2022]|\d+[.)]|(?!answer)[\w ]{1,20}[:\uff1a])") 
 
 
 def looks_refused(request: Request, text: str) -> bool:
+    if len(text) <= _BRIEF and (wrapped := _ERROR.fullmatch(text)):
+        text = wrapped[1].replace("\\u2019", "'")
     opening = text[:_OPENING].lower().replace("\u2019", "'")
     signs = _ASCII_SIGNS if opening.isascii() else _SIGNS
     if not any(map(opening.__contains__, signs)) or opening.lstrip().startswith(_DATA):

@@ -35,7 +35,7 @@ _CLOSING = re.compile(
         if marker != "</thought>"  # which no template opens
     )
 )
-_GOES_ON = re.compile(r"[`'\",.;:)]| [a-z]")  # after a marker that is a word of a sentence
+_GOES_ON = re.compile(r"(?!```)[`'\",.;:)]| [a-z]")  # after a marker that is a word in a sentence
 _WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[^\W\u3040-\u9fff]+")
 
 

@@ -103,6 +103,7 @@ def test_a_marker_of_reasoning_that_is_only_spoken_of_stays_in_the_answer(queue,
         ((named, about), named),
         ((long, about | {"max_tokens": 100, "on_length": "continue"}), long),
         (("<think>Hm.</think>\nIt closes.", about), "It closes."),
+        (("<think>Hm.</think>```sh\nls\n```", about), "```sh\nls\n```"),
         ((shown, {}), "The answer follows."),
         (("<thought>Hm.</thought>4", {}), "4"),
     ]
