@@ -199,17 +199,18 @@ def test_when_the_input_changes(read, provider):
     assert len(provider.seen) == 6 + 1 + 5
 
 
-def test_spend_less(read, provider, project):
-    # Each answer costs $0.50 and may cost $2.50, so the budget of $5 has just enough room.
-    project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 50000\n")
-    provider.default = Say("Good.", output_tokens=10)
+def test_spend_less(read, provider, project, queue):
     page = read("docs/guides/spend-less.md")
-    assert "$15.00" in page.type(0)
+    page.swaps["SmolLM2-135M-Instruct"] = "m"
+    dry_run = page.take("sh")
+    project.write("batchrunner.toml", page.take("toml"))
+    assert "at most $0.0" in page.run(dry_run, 0)
     assert provider.seen == []
 
     page.type(0)
     page.type(0)
     assert len(provider.seen) == 6
+    assert queue.status("priced").batches[0].budget
 
     provider.default = route
     page.type(0, 0)
