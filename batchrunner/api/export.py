@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from itertools import groupby, takewhile
+from itertools import chain, groupby, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, TypeVar
@@ -94,6 +94,15 @@ class Rows:
             chosen = reads.Selection(withdrawn=which.withdrawn) if join else which
             results = self._results(reads.pages_of_ids(database, batch.id, chosen), join=join)
             yield from filter(which.holds, results) if join else results
+
+    def withdrawn(self, *, parts: bool) -> Iterator[dict[str, Any]]:
+        """Unless `parts` are wanted, each has the id of its document."""
+        database = self.scope.database
+        for _, page in self.scope.pages(reasons=["withdrawn"]):
+            with database.read() as connection:
+                parents = {} if parts else input_rows.split_from(connection, page)
+            for result in reads.results_of(database, page):
+                yield result | {"custom_id": parents.get(result["job_id"], result["custom_id"])}
 
     def _results(self, pages: Iterable[Sequence[int]], *, join: bool) -> Iterator[dict[str, Any]]:
         database, batches = self.scope.database, self.scope.batches
@@ -196,10 +205,10 @@ class Export:
         return self._for_review and format in ("csv", "xlsx")
 
     def _to_path(self, path: Path, format: str) -> list[str]:
-        batches = self._scope.batches
         if format == "files":
-            answers = self._counted(self._answers())
-            warnings = files.write(path, answers, by_batch=len(batches) > 1)
+            results = chain(self._answers(or_none=True), self._source.withdrawn(parts=self._parts))
+            begun = {batch.name: batch.created_at for batch in self._scope.batches}
+            warnings = files.write(path, self._counted(results), begun)
             self._progress(self._rows)
             return warnings
         with destination.to_file(path) as stream:
@@ -274,12 +283,13 @@ class Export:
                     result.pop(name, None)
             yield result
 
-    def _answers(self) -> Iterator[Row]:
+    def _answers(self, *, or_none: bool = False) -> Iterator[Row]:
         for result in self._source.read(parts=self._parts):
             if result["output"] is None:
                 self._noted["Jobs that are left out, as they have no whole answer"] += 1
             else:
                 self._rows += 1
+            if or_none or result["output"] is not None:
                 yield result
 
     def _counted(self, rows: Iterable[T], passes: int = 1) -> Iterator[T]:

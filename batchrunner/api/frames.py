@@ -20,6 +20,7 @@ from batchrunner.core.errors import RunStopped, UsageError
 from batchrunner.core.parameters import key_for
 from batchrunner.exports.columns import Row
 from batchrunner.intake.columns import column_named
+from batchrunner.intake.formats.frames import is_frame, records
 from batchrunner.intake.report import SubmitReport
 from batchrunner.store import input_rows
 from batchrunner.store.database import Database
@@ -87,12 +88,16 @@ class Column:
     def __init__(self, data: Any, *, templated: bool) -> None:
         if isinstance(data, str | bytes | Mapping):
             raise UsageError("map takes a list, a Series or a DataFrame. For files, use submit.")
-        self._given = nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
+        self._given = nw.from_native(data, allow_series=True, pass_through=True)
+        if isinstance(self._given, nw.LazyFrame):
+            self._given = self._given.collect()
         if isinstance(self._given, nw.DataFrame):
-            self.rows, self.length = data, len(self._given)
+            self.rows, self.length = self._given.to_native(), len(self._given)
             return
         if isinstance(self._given, nw.Series):
             values, name = self._given.to_list(), self._given.name
+        elif is_frame(data):
+            values, name = list(records(data)), None
         elif isinstance(data, Iterable):
             values, name = list(data), None
         else:
@@ -127,8 +132,13 @@ class Column:
         library: Any = nw.get_native_namespace(self._given)
         if (index := nw.maybe_get_index(self._given)) is not None:
             return library.Series(values, index, object, "output")  # a text type has no None
-        dtype = nw.String if schema is None else nw.Object if isinstance(schema, type) else None
-        return nw.new_series("output", values, dtype, backend=library).to_native()
+        # Answers that fit a schema may still fit no one type of column.
+        for dtype in (nw.String if schema is None else None, nw.Object):
+            with suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+                series = nw.new_series("output", values, dtype, backend=library)
+                if all(map(_is_kept, values, series.to_list())):
+                    return series.to_native()
+        return values
 
 
 def to_its_end(run: "Run") -> None:
@@ -143,10 +153,9 @@ def to_its_end(run: "Run") -> None:
             if is_over:
                 break
     if report.remaining:
-        cause = " ".join([report.stopped_by or "jobs are at a provider", *report.holds])
-        stop = RunStopped(
-            f"The run stopped with {report.remaining:,} to go ({cause}). The same call goes on."
-        )
+        cause = report.stopped_by or "jobs are at a provider"
+        head = f"The run stopped with {report.remaining:,} to go ({cause}). The same call goes on."
+        stop = RunStopped(" ".join([head, *report.holds]))
         stop.report = report
         raise stop
 
@@ -167,6 +176,15 @@ def _parsed(output: str, schema: Any, split: bool) -> Any:
         return value
     # As JSON, where even a strict model takes a string for a date.
     return [validate(_encode(part)) for part in value] if split else validate(_encode(value))
+
+
+def _is_kept(value: Any, stored: Any) -> bool:
+    """But for fields that it lacked, which a column of structs has as None."""
+    if isinstance(value, dict) and isinstance(stored, dict):
+        return all(_is_kept(one, stored.get(key)) for key, one in value.items())
+    if isinstance(value, list) and isinstance(stored, list):
+        return len(value) == len(stored) and all(map(_is_kept, value, stored))
+    return bool(value == stored)
 
 
 def _kind_of(values: Sequence[Any]) -> str | None:

@@ -4,7 +4,8 @@ import filecmp
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,7 @@ from batchrunner.exports.columns import Row
 
 _MAX_NAME = 200  # bytes, of the 255 that file systems allow
 _MAX_PATH = 600
+_LISTED = 20
 # Dots that lead up or hide a file, and what Windows or a shell would trip over.
 _UNSAFE = re.compile(r'^[.\s-]+|[.\s]+$|[\x00-\x1f\x7f-\x9f<>:"\\|?*\u202a-\u202e\u2066-\u2069]|^$')
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,9}")
@@ -23,26 +25,68 @@ _NOT_TEXT = (
 ).split()
 
 
-def write(folder: Path, answers: Iterable[Row], *, by_batch: bool) -> list[str]:
-    """No file takes its place until all are written. Return the warnings."""
+def write(folder: Path, results: Iterable[Row], begun: Mapping[str, datetime]) -> list[str]:
+    """No file takes its place until all are written. Return the warnings.
+
+    A result with no `output` may have had one, whose file must not pass for current. `begun` has
+    each batch, and when it was made.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     root, renamed = folder.resolve(), 0
+    outdated: dict[str, bool] = {}  # and whether an export can have written it
     with TemporaryDirectory(prefix=".batchrunner-", dir=root) as scratch:
         drafts = Path(scratch)
-        for result in answers:
-            parts = [result["batch"]] * by_batch + [result["variant"]] * bool(result["variant"])
-            folders = [part.replace(":", "_") for part in parts]  # as in llama3:8b
-            wanted = "/".join([*folders, result["custom_id"] + _added_suffix(result)])
-            text = result["output"].encode()
-            if not (_is_safe(wanted) and _fits(root, wanted) and _create(drafts / wanted, text)):
-                (drafts / _safe_name(wanted, [*parts, result["custom_id"]])).write_bytes(text)
+        for result in results:
+            wanted, spare = _names(result, by_batch=len(begun) > 1)
+            is_usable = _is_safe(wanted) and _fits(root, wanted)
+            if result["output"] is None:
+                name = wanted if is_usable else spare
+                if (ours := _is_ours(root / name, result, begun[result["batch"]])) is not None:
+                    outdated[name] = ours
+            elif not (is_usable and _create(drafts / wanted, result["output"].encode())):
+                (drafts / spare).write_bytes(result["output"].encode())
                 renamed += 1
+        outdated = {name: ours for name, ours in outdated.items() if not (drafts / name).exists()}
         kept = _move(drafts, root)
+    for name in filter(outdated.get, outdated):
+        destination.keep(root / name)
+        (root / name).unlink()
     warnings = {
         "Ids that are unsafe as paths, or taken, have safe names with a hash": renamed,
         "Files that may have been the input are kept beside the new ones, as .bak": kept,
     }
-    return [f"{what}: {number:,}." for what, number in warnings.items() if number]
+    lists = {
+        "Files whose rows are gone or have no whole answer now end in .bak": True,
+        "Files that are no current answer, but may be your own, are left as they were": False,
+    }
+    return [f"{what}: {number:,}." for what, number in warnings.items() if number] + [
+        f"{what}: {_listed(names)}."
+        for what, moved in lists.items()
+        if (names := [name for name, ours in outdated.items() if ours is moved])
+    ]
+
+
+def _names(result: Row, *, by_batch: bool) -> tuple[str, str]:
+    """That of its file, and one that is safe and nobody else's."""
+    parts = [result["batch"]] * by_batch + [result["variant"]] * bool(result["variant"])
+    folders = [part.replace(":", "_") for part in parts]  # as in llama3:8b
+    wanted = "/".join([*folders, result["custom_id"] + _added_suffix(result)])
+    return wanted, _safe_name(wanted, [*parts, result["custom_id"]])
+
+
+def _is_ours(path: Path, result: Row, begun: datetime) -> bool | None:
+    """Whether the file dates from when its row can have had an answer. None if it is no concern."""
+    if not path.is_file():
+        return None
+    written = datetime.fromtimestamp(path.lstat().st_mtime, UTC)
+    if result["finished_at"] and written > result["finished_at"]:
+        return None if result["reason"] == "withdrawn" else False
+    return written >= begun and not path.is_symlink()
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+    return ", ".join(names[:_LISTED]) + more
 
 
 def _added_suffix(result: Row) -> str:

@@ -47,6 +47,14 @@ def documents_of(connection: Connection, job_ids: Sequence[int]) -> dict[int, Do
     return found
 
 
+def split_from(connection: Connection, job_ids: Sequence[int]) -> dict[int, str]:
+    """The id of the document that each job is or was a part of, if any."""
+    query = sa.select(jobs.c.id, jobs.c.parts).where(jobs.c.id.in_(job_ids))
+    rows = connection.execute(query.where(jobs.c.parent.is_not(None)))
+    lasts = ((job_id, _decode_parts(parts)[-1]) for job_id, parts in rows)
+    return {job_id: part.parent for job_id, part in lasts if part.split is not None}
+
+
 def label(database: Database, batch: str, layout: str, labels: Iterable[tuple[int, str]]) -> None:
     new = sql.records(database.postgres, id=sa.BigInteger(), label=sa.Text())
     changed = jobs.c.id == new.c.id, jobs.c.label.is_distinct_from(new.c.label)

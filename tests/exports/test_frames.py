@@ -5,6 +5,7 @@ import uuid
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from pydantic import BaseModel
 
@@ -63,6 +64,31 @@ def test_a_schema_gives_parsed_values(queue, provider):
         [Team(name="one"), Team(name="two")],
         [Team(name="3")],
     ]
+
+
+@pytest.mark.parametrize(
+    "answers", [[{"a": 1}, {"a": "x"}], [{"a": []}, {"a": [{"b": 2**70}]}], [{}, {"a": 1}, [2]]]
+)
+def test_answers_that_fit_no_one_type_of_column_are_all_kept(queue, provider, answers):
+    provider.default = lambda seen: seen.prompt
+    prompts, schema = list(map(json.dumps, answers)), {"type": ["object", "array"]}
+    assert queue.map(pl.Series(prompts), schema=schema).to_list() == answers
+    assert queue.map(pa.table({"prompt": prompts}), schema=schema) == answers
+
+
+def test_map_takes_lazy_frames_and_arrow_streams(queue, provider):
+    frame, answers = pl.DataFrame({"text": ["a", "b"]}), ["Answer to a", "Answer to b"]
+    assert queue.map(frame.lazy(), **ASK).to_list() == answers
+    assert queue.map(frame.to_arrow().to_reader(), **ASK) == answers
+    assert len(provider.seen) == 2
+
+
+@pytest.mark.parametrize(("reuse", "bought"), [(False, 2), (True, 1)])
+def test_equal_rows_are_separate_draws_unless_they_may_share(queue, provider, reuse, bought):
+    provider.default = lambda seen: f"Joke {len(provider.seen)}"
+    jokes = queue.map(["Tell a joke."] * 2, reuse=reuse)
+    assert queue.map(["Tell a joke."] * 2, reuse=reuse) == jokes
+    assert len(set(jokes)) == len(provider.seen) == bought
 
 
 def test_a_run_that_stops_early_raises_and_the_same_call_goes_on(

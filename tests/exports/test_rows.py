@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,33 @@ def test_withdrawn_jobs_are_left_out_unless_they_are_asked_for(queue, provider):
     assert list(queue.frame()["custom_id"]) == [r["custom_id"] for r in queue.results()]
     assert queue.compare("default").rows == 2
     assert [row["reason"] for row in lines(queue, status="cancelled")] == ["withdrawn"] * 2
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("split", [None, 4])
+def test_an_old_file_does_not_pass_for_a_current_answer(queue, provider, split):
+    def export(**texts):
+        rows = [{"id": id, "text": text} for id, text in texts.items()]
+        report = queue.submit(rows, template="{{ text }}", split=split, sync=True, track=True)
+        queue.run()
+        return queue.export("out/", job_ids=report.job_ids).warnings
+
+    provider.default = lambda seen: Say("", refusal="No.") if "no" in seen.prompt else seen.prompt
+    Path("out").mkdir()
+    Path("out/old.txt").write_text("Older than the batch")
+    os.utime("out/old.txt", (0, 0))
+    export(same="one\n\ntwo", edited="3\n\nfour", gone="five\n\nsix", old="no 1")
+    now = {"same": "one\n\ntwo", "edited": "3\n\nno 2", "old": "no 1"}
+    *_, moved, left = export(**now)[:2]
+    assert moved.endswith("now end in .bak: edited.txt, gone.txt.")
+    assert left.endswith("left as they were: old.txt.")
+    assert sorted(os.listdir("out")) == ["edited.txt.bak", "gone.txt.bak", "old.txt", "same.txt"]
+    assert Path("out/gone.txt.bak").read_text() == "five\n\nsix"
+
+    for name in ("edited.txt", "gone.txt"):
+        Path("out", name).write_text("Written by hand since")
+    assert export(**now)[0].endswith("left as they were: edited.txt, old.txt.")
+    assert len(os.listdir("out")) == 6
 
 
 def test_confidence_comes_last_and_only_where_there_is_one(queue, provider):
