@@ -55,13 +55,16 @@ class Escalator:
             raise UsageError("--sample must be a number of rows, 1 or more.")
         self._database, (self._batch,) = scope.database, scope.batches
         self._config, self._wanted = config, wanted
-        self._drafter = Drafter(config, wanted.settings)
         self._target = rule.Target(wanted.agreement, wanted.risk)
         self._has_drawn = False
         with self._database.read() as connection:
             if not self._draws(connection) and not store.has_a_rule(connection, self._batch.id):
                 raise UsageError(f"{self._batch.name!r} has no confidence rule. {_HOW_TO_SCORE}")
             self._open(self._draws(connection))
+            if store.has_variants(connection, self._batch.id):
+                # Once they are at one model, a row's variants ask the same.
+                wanted.settings = {"reuse": True} | wanted.settings
+        self._drafter = Drafter(config, wanted.settings)
 
     def run(self, work: Work, options: dict[str, Any]) -> EscalateReport:
         if options.get("watch"):

@@ -72,6 +72,8 @@ def escalate(
         return
     if report.finished:
         shell.console.note("escalated", _outcome(report, settings["model"]), **vars(report))
+    else:  # `run`, which other advice may name, would only finish this stage
+        shell.console.warn("Nothing is guaranteed yet: escalate again, with the same target.")
     run.finish(shell, report.run, [batch], plan._replace(json=False))
 
 

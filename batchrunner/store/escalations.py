@@ -75,6 +75,12 @@ def has_a_rule(connection: Connection, batch_id: int) -> bool:
     return bool(connection.scalar(sa.select(sa.exists().where(_of(batch_id), with_one))))
 
 
+def has_variants(connection: Connection, batch_id: int) -> bool:
+    return bool(
+        connection.scalar(sa.select(sa.exists().where(_of(batch_id), jobs.c.variant != "")))
+    )
+
+
 def unsettled(
     connection: Connection, batch_id: int, to: Settings, settled_by: Collection[int], after: int
 ) -> Sequence[Any]:

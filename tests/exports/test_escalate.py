@@ -152,6 +152,15 @@ def test_failures_and_doubts_go_on_but_refusals_and_verdicts_stay(queue, provide
     assert (asked(provider), found.unanswered, found.ranked) == ([0, 1], 2, 0)
 
 
+@pytest.mark.parametrize("other", ["tiny", "large"])
+def test_the_large_model_is_asked_once_about_a_row_with_several_variants(queue, provider, other):
+    provider.default = answer
+    rows = [{"prompt": str(n)} for n in range(4)]
+    queue.submit(rows, batch="tickets", model=["small", other], confidence={"field": "sure"})
+    assert queue.escalate("tickets", **TARGET).answered_by == {"large": 8}
+    assert asked(provider) == [0, 1, 2, 3]
+
+
 def test_a_stop_anywhere_keeps_the_sample(tickets, provider):
     tickets.run()
     reports = [tickets.escalate("tickets", limit=12, **TARGET)]
@@ -226,7 +235,7 @@ def test_the_command_is_priced_first_and_goes_on_after_a_kill(queue, provider, p
     never.set()
     provider.default = answer
     assert queue.escalate("tickets", max_cost=0, **TARGET).run.stopped_by == "budget"
-    said = project.cli(*command).stderr
+    said = project.cli(*command, "--max-cost", 100).stderr
     assert "With probability 90%, at least 80% of 60 answers agree on team" in said
     assert "large alone would have cost about $2." in said
     assert len(asked(provider)) == len(set(asked(provider))) + 1  # the one that was in flight
