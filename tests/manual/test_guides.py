@@ -88,6 +88,9 @@ def test_readme(read, provider):
     page.type(3, 0, 0)
     assert ("sky", "".join(SKY)) in table("answers.csv", "custom_id", "output")
 
+    page.type(0)
+    assert table("summaries.csv", "product", "status")[0] == ("kettle", "succeeded")
+
 
 def test_tutorial(read, provider):
     provider.pose_as("llamacpp")
