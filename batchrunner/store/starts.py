@@ -23,6 +23,8 @@ SHORTEST = 1024  # characters of a start that is worth keeping warm
 
 _STEP, _SUM = 256, 4  # characters, and the bytes of their checksum
 _LONG = SHORTEST // _STEP * _SUM  # of a path
+_MESSAGES = '"messages":'
+_GLIMPSE = 64  # characters that differ between most requests that share no start
 _READ = 200_000  # characters of each request
 _PAGE, _WRITTEN = 100, 5000
 # Earlier jobs are looked at again, but not so many that small submits to a long queue are slow.
@@ -98,13 +100,18 @@ def _reorder(database: Database, paths: Iterable[tuple[int, int, bytes]]) -> Non
 
 
 def _worth_a_look(connection: Connection, lane_id: int, count: int) -> int | None:
-    """The rank before the lane's last `count` jobs, unless their starts are plainly all alike."""
-    parts = sql.Bytes(jobs.c.request).label("own"), sa.func.coalesce(jobs.c.prefix_id, 0)
-    last = _waiting(lane_id, *parts).order_by(queue.c.rank.desc()).limit(count).subquery()
-    _, rank, own, prefix = last.c
-    figures = sa.select(sa.func.min(rank), sa.func.max(own), sa.func.count(prefix.distinct()))
-    first, longest, prefixes = connection.execute(figures).one()
-    return first - 1 if prefixes > 1 or (longest or 0) >= SHORTEST else None
+    """The rank before the lane's last `count` jobs, unless a glance shows that none will move."""
+    find = sa.func.strpos if sql.is_postgres(connection) else sa.func.instr
+    request, prefix = jobs.c.request, jobs.c.prefix_id
+    glimpse = sa.func.substr(request, find(request, _MESSAGES) + SHORTEST - _GLIMPSE, _GLIMPSE)
+    parts = sa.func.nullif(glimpse, "").label("glimpse"), prefix
+    last = _waiting(lane_id, *parts).order_by(queue.c.rank.desc()).limit(count).subquery().c
+    tallies = (sa.func.count(one) for column in last[2:] for one in (column, column.distinct()))
+    figures = sa.select(sa.func.min(last.rank), sa.func.count(), *tallies)
+    first, every, long, glimpses, prefixed, stored = connection.execute(figures).one()
+    none_share = not prefixed and glimpses == long
+    all_share = prefixed == every and stored == 1 and not long
+    return None if none_share or all_share else int(first) - 1
 
 
 def _paths(database: Database, lane_id: int, after: int) -> Iterator[tuple[int, int, bytes]]:
@@ -121,7 +128,7 @@ def _paths(database: Database, lane_id: int, after: int) -> Iterator[tuple[int, 
 
 def _path(request: str) -> bytes:
     """From the messages on, since the settings before them may differ from row to row."""
-    text = request[max(0, request.find('"messages":')) :].encode()
+    text = request[max(0, request.find(_MESSAGES)) :].encode()
     steps = pairwise(range(0, len(text) + 1, _STEP))
     return array("I", [crc32(text[start:end]) for start, end in steps]).tobytes()
 

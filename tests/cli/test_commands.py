@@ -32,7 +32,9 @@ def test_following_the_advice_finishes_the_batch(project, mixed):
     assert ran.stdout == ""
     assert "1 succeeded, 3 failed, 1 refused, 1 in review." in ran.stderr
     assert "1 answer was cut at 20 tokens." in ran.stderr
-    finish, again, show, review, export = advised(ran.stderr)
+    finish, again, show, review, escalate, refusals, export = advised(ran.stderr)
+    assert escalate[3:7] == ["--reason", "stop_at_limit", "--model", "NAME"]
+    assert json.loads(project.cli(*refusals).stdout)["custom_id"] == "no"
 
     project.cli(*finish, status=3)
     project.cli(*again, status=3)

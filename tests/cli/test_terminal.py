@@ -96,9 +96,9 @@ def test_delete_asks_first(queue, provider, answer, status, left):
 
 
 def test_a_program_that_sets_up_no_logging_gets_readable_warnings():
-    script = r"from batchrunner import log; log.event(30, 'waiting', cause='100% \x1b[2J')"
+    script = r"from batchrunner import log; log.event(30, 'waiting', error='100% \x1b[2J')"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stderr == "waiting (cause=100% \\x1b[2J)\n"
+    assert done.stderr == "waiting (error=100% \\x1b[2J)\n"
 
 
 def test_columns_line_up_whatever_the_script():
