@@ -43,6 +43,7 @@ def doubts(connection: Connection, batch_id: int) -> Counter[str]:
         sa.select(listed, sa.func.count())
         .where(endings.c.batch_id == batch_id, endings.c.doubts.is_not(None))
         .where(endings.c.status + "" == "succeeded")  # + "": prefer the small index of doubts
+        .where(endings.c.reason != "approved")
         .group_by(listed)
     )
     counts: Counter[str] = Counter()

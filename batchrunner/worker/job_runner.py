@@ -17,6 +17,7 @@ from batchrunner.store.writes import Write
 from batchrunner.worker.budget import Budgeter
 from batchrunner.worker.claimed import ClaimedJob
 from batchrunner.worker.live import LiveCalls
+from batchrunner.worker.scouts import Scouts
 from batchrunner.worker.settle import Delivery, leading_to, settle
 from batchrunner.worker.stop import Stop
 from batchrunner.worker.stored import StoredReplies
@@ -45,11 +46,14 @@ class JobRunner:
         self._judging = judging
         self._stop = stop
         self._running = running
+        self._scouts = Scouts(self._send)
 
     async def run(self, job: ClaimedJob) -> None:
         step = await self._pick_up(job) if job.history or job.orphaned else job.decide()
         while step is not None:
-            if isinstance(step, Send):
+            if isinstance(step, Send) and self._scouts.are_needed(job, step):
+                step = await self._scouts.go(job)
+            elif isinstance(step, Send):
                 step = await self._send(job, step)
             elif isinstance(step, UseTools):
                 step = await self._use_tools(job, step)

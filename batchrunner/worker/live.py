@@ -11,16 +11,14 @@ from batchrunner.answer.conclude import Evidence
 from batchrunner.core.call import Call, Reply
 from batchrunner.core.parameters import Object
 from batchrunner.core.steps import Send, Wait
-from batchrunner.pacing.allowances import Ticket
-from batchrunner.pacing.size import Size, size_of
+from batchrunner.pacing.allowances import Size, Ticket, size_of
 from batchrunner.protocols.limits import quota_in
 from batchrunner.servers.http import Transfer
-from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.claimed import ClaimedJob, next_stage
 from batchrunner.worker.database_thread import Lease
 from batchrunner.worker.prompt_cache import PromptCache
 from batchrunner.worker.reply_room import ReplyRoom
 from batchrunner.worker.settle import Delivery
-from batchrunner.worker.stages import next_stage
 from batchrunner.worker.stop import Stop
 
 _encode = msgspec.json.Encoder().encode
