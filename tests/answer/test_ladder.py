@@ -244,11 +244,11 @@ def test_an_expansion_leaves_room_for_the_prompt():
 LONG = " ".join(f"Sentence {n:03} of a story." for n in range(112)).ljust(2799, "x")  # 700 tokens
 
 
-def bought(queue, provider, model, **settings):
+def bought(queue, provider, model, concurrency=None, **settings):
     """The tokens bought for 200 answers, against the least: the cut piece, and then the whole."""
     provider.default = model
     queue.submit([{"id": n, "prompt": f"p{n}"} for n in range(200)], max_tokens=200, **settings)
-    queue.run()
+    queue.run(concurrency=concurrency)
     results = list(queue.results())
     assert {result["output"] for result in results} == {LONG}
     return sum(result["output_tokens"] for result in results) / (200 * 900)
@@ -271,6 +271,10 @@ def test_a_batch_learns_that_its_model_cannot_continue_and_a_few_jobs_still_try(
         )
         < 20
     )
+
+
+def test_jobs_in_flight_together_leave_it_to_a_few_to_find_out(queue, provider):
+    assert bought(queue, provider, starts_over, 200, on_length="continue") <= 1.15
 
 
 def test_a_model_that_can_continue_is_never_made_to_start_again(queue, provider):
