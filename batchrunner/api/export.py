@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from itertools import chain, groupby, takewhile
 from pathlib import Path
@@ -24,6 +25,7 @@ from batchrunner.exports.table import Table
 from batchrunner.intake.rows import Reading
 from batchrunner.intake.sources import sources_of
 from batchrunner.store import events, input_rows, reads, totals
+from batchrunner.store.input_rows import Document
 
 T = TypeVar("T")
 
@@ -111,16 +113,19 @@ class Rows:
             with database.read() as connection:
                 fresh = [job_id for job_id in page if job_id not in joined]
                 found = input_rows.documents_of(connection, fresh) if join else {}
-            for document, ids in groupby(fresh, found.get):
+            order: list[int] = []
+            for job_id in fresh:
+                if job_id not in found:
+                    order.append(job_id)
+                elif job_id not in joined:
+                    joined.update(found[job_id])
+                    order += found[job_id]
+            results = reads.results_of(database, order, batches)
+            for document, its in groupby(results, partial(_document_of, found)):
                 if document is None:
-                    yield from reads.results_of(database, list(ids), batches)
-                elif next(ids) not in joined:
-                    joined.update(document.job_ids)
-                    parts = dict(zip(*document, strict=True))
-                    if row := documents.joined(
-                        parts, reads.results_of(database, list(parts), batches)
-                    ):
-                        yield row
+                    yield from its
+                else:
+                    yield documents.joined(document, its)
             joined.difference_update(page)
 
 
@@ -299,6 +304,10 @@ class Export:
             self._steps += 1
             if self._steps % _PROGRESS_EVERY == 0:
                 self._progress(self._steps // passes)
+
+
+def _document_of(found: dict[int, Document], result: Row) -> Document | None:
+    return found.get(result["job_id"])
 
 
 def _library(format: str) -> Any:

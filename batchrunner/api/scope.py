@@ -29,10 +29,12 @@ class Scope:
     def check_ids(self) -> None:
         """An id must name jobs in exactly one batch."""
         for custom_id in self.ids:
-            which = Selection(ids=[custom_id], variant=self.variant)
-            names = [
-                b.name for b in self.batches if any(reads.pages_of_ids(self.database, b.id, which))
-            ]
+            names = self._holding(custom_id)
+            if not names and self._holding(first := f"{custom_id}/1"):
+                raise UsageError(
+                    f"{custom_id!r} is in parts, each a job of its own: name one, such as "
+                    f"{first!r}. `batchrunner export --parts` lists them all."
+                )
             if not names:
                 job = repr(custom_id) + (
                     f" with the variant {self.variant!r}" if self.variant else ""
@@ -43,3 +45,7 @@ class Scope:
                     f"Several batches have a job {custom_id!r} ({', '.join(names[-5:])}): "
                     "name one with --batch."
                 )
+
+    def _holding(self, custom_id: str) -> list[str]:
+        which = Selection(ids=[custom_id], variant=self.variant)
+        return [b.name for b in self.batches if any(reads.pages_of_ids(self.database, b.id, which))]

@@ -18,13 +18,12 @@ _SUMMED = (
 _OF_ONE_PART = ("output", "partial_output", "reasoning", "reused_from")
 
 
-def joined(by_job: Mapping[int, Part], results: Iterable[Row]) -> dict[str, Any] | None:
-    """None if its jobs have just been deleted. Its request is that of the first."""
+def joined(by_job: Mapping[int, Part], results: Iterable[Row]) -> dict[str, Any]:
+    """Its request is that of the first."""
     rows: list[Row] = []
     for result in results:
         rows.append({**result, "request": None} if rows else result)
-    if not (parts := [by_job[row["job_id"]] for row in rows]):
-        return None
+    parts = [by_job[row["job_id"]] for row in rows]
     places = origin.lined_up(parts)
     present = [at for at in places if at is not None]
     own, lined = [parts[at] for at in present], [rows[at] for at in present]

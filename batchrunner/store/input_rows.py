@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from operator import eq
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -18,12 +18,7 @@ from batchrunner.store.schema import batches, jobs
 _PAGE = 5000
 _decode_parts = msgspec.json.Decoder(list[Part]).decode
 
-
-class Document(NamedTuple):
-    """The current jobs that are the parts of one row."""
-
-    job_ids: list[int]
-    parts: list[Part]
+Document = dict[int, Part]  # the current jobs that are the parts of one row, in order
 
 
 def has_parts(connection: Connection, batch_id: int) -> bool:
@@ -35,15 +30,15 @@ def documents_of(connection: Connection, job_ids: Sequence[int]) -> dict[int, Do
     """The document that each job is a part of, if it is."""
     key = jobs.c.batch_id, jobs.c.parent, jobs.c.variant
     theirs = sa.select(*key).where(jobs.c.id.in_(job_ids), jobs.c.parent.is_not(None))
-    found = {}
-    for values in connection.execute(theirs.distinct()).all():
-        fellows = sa.select(jobs.c.id, jobs.c.parts).where(*map(eq, key, values), is_current(jobs))
-        document = Document([], [])
-        for job_id, parts in connection.execute(fellows.order_by(jobs.c.position + 0)):
-            if (part := _decode_parts(parts)[-1]).split is not None:
-                document.job_ids.append(job_id)
-                document.parts.append(part)
-                found[job_id] = document
+    parents = theirs.distinct().subquery()
+    fellows = sa.select(jobs.c.id, jobs.c.parts, *key).where(is_current(jobs))
+    fellows = fellows.join_from(parents, jobs, sa.and_(*map(eq, key, parents.c)))
+    found: dict[int, Document] = {}
+    documents: dict[tuple[Any, ...], Document] = {}
+    for job_id, parts, *values in connection.execute(fellows.order_by(jobs.c.position + 0)):
+        if (part := _decode_parts(parts)[-1]).split is not None:
+            found[job_id] = documents.setdefault(tuple(values), {})
+            found[job_id][job_id] = part
     return found
 
 

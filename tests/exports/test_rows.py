@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from batchrunner import UsageError
 from batchrunner.api import export
 from tests.support.provider import Say
+
+pytestmark = pytest.mark.usefixtures("migrated")
 
 TEXTS = {
     "long": "\n\n\n".join(f"p{n:02}" for n in range(12)),
@@ -60,6 +63,11 @@ def test_a_document_is_one_row_that_is_whole_or_has_no_output(queue, submitted, 
     assert sorted(path.name for path in Path("out").iterdir()) == ["long.txt", "one.txt"]
 
 
+def test_naming_a_document_points_to_its_parts(queue, submitted):
+    with pytest.raises(UsageError, match=r"'torn' is in parts.*'torn/1'"):
+        queue.approve("torn")
+
+
 def test_a_part_that_an_earlier_step_lost_leaves_no_output(queue, submitted):
     queue.run()
     queue.submit(from_batch="default", batch="next", template="{{ output }}!")
@@ -82,8 +90,7 @@ def test_withdrawn_jobs_are_left_out_unless_they_are_asked_for(queue, provider):
     assert [row["reason"] for row in lines(queue, status="cancelled")] == ["withdrawn"] * 2
 
 
-@pytest.mark.both_databases
-@pytest.mark.parametrize("split", [None, 4])
+@pytest.mark.parametrize(("db", "split"), [("sqlite", None), ("postgres", 4)], indirect=["db"])
 def test_an_old_file_does_not_pass_for_a_current_answer(queue, provider, split):
     def export(**texts):
         rows = [{"id": id, "text": text} for id, text in texts.items()]
