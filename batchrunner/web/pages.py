@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from aiohttp import web
 
-from batchrunner import BatchReport, Result
-from batchrunner.api.browse import turn_at_issue
+from batchrunner import BatchReport, Result, UsageError
+from batchrunner.api.browse import results_of, turn_at_issue
 from batchrunner.api.lineage import has_parts, lineage, parts_of
 from batchrunner.api.reports import Usage
 from batchrunner.api.review import Verdict, obstacle, stamp
@@ -15,10 +15,13 @@ from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.web import attachments
 from batchrunner.web.download import formats
 from batchrunner.web.links import job_url, own, url
-from batchrunner.web.site import Form, Notice, Site, pending
+from batchrunner.web.site import Compared, Form, Notice, Site, pending
 
 BATCHES_A_PAGE = 50
+ROWS_A_PAGE = 25
 FILTERS = ("status", "reason", "search")
+
+_EXACT = {"yes": True, "no": False}
 
 
 def batches(site: Site, fields: Form) -> web.Response:
@@ -90,6 +93,37 @@ def job(site: Site, fields: Form) -> web.Response:
         is_retryable=result["reason"] in RETRYABLE,
         standing=site.batch(result["batch"]) if is_pending else None,
         live=job_url(result, back=back) if is_pending else None,
+    )
+
+
+def compare(site: Site, fields: Form) -> web.Response:
+    """A batch's variants, or several batches, side by side."""
+    a, others = fields["a"], [name for name in dict.fromkeys(fields.every("b")) if name]
+    view = {key: fields.get(key) or None for key in ("a", "truth", "field", "exact", "differing")}
+    cursor = fields.get("cursor") or None
+    what = Compared(a, tuple(others), view["truth"], view["field"], _EXACT.get(view["exact"] or ""))
+    site.status(a)  # an unknown batch is a missing page, and any other mistake is for the form
+    comparison, rows, problem = None, None, None
+    try:
+        comparison = site.comparisons(what)
+        rows = site.queue.side_by_side(
+            **what._asdict(), differing=bool(view["differing"]), cursor=cursor, size=ROWS_A_PAGE
+        )
+    except UsageError as error:
+        problem = str(error)
+    job_ids = [answer.job_id for row in (rows.rows if rows else ()) for answer in row.answers]
+    return site.page(
+        "compare.html",
+        fields,
+        view=view | {"b": others},
+        batches=[one.name for one in reversed(site.status(None).batches) if one.name != a],
+        comparison=comparison,
+        page=rows,
+        results={result["job_id"]: result for result in results_of(site.queue, job_ids)},
+        portions=parts_of(site.queue, job_ids),
+        escalated=site.queue.escalated(job_ids),
+        problem=problem,
+        back=url("/compare", **view, b=others, cursor=cursor),
     )
 
 

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from batchrunner import DatabaseError, Queue, UsageError
 from batchrunner.api.terms import storable
-from batchrunner.web import actions, compare, guards, metrics, pages, review
+from batchrunner.web import actions, guards, metrics, pages, review
 from batchrunner.web.download import Downloads
 from batchrunner.web.site import Form, Site
 
@@ -65,7 +65,7 @@ def application(queue: Queue, token: str | None = None, is_made: bool = False) -
             web.get("/attachment", _threaded(site, pages.attachment)),
             web.get("/review", _threaded(site, review.page)),
             web.post("/review", _threaded(site, review.verdict)),
-            web.get("/compare", _threaded(site, compare.page)),
+            web.get("/compare", _threaded(site, pages.compare)),
             web.post("/continue", _threaded(site, actions.continue_cut)),
             web.post("/retry", _threaded(site, actions.retry)),
             web.post("/cancel", _threaded(site, actions.cancel)),

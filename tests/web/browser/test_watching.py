@@ -123,7 +123,7 @@ def test_a_refusal_names_the_signal_that_marked_it(page, queue, provider):
     queue.run()
     for signal in signals:
         page.goto(f"/job?{urlencode({'id': signal})}")
-        expect(page.locator("#ending")).to_contain_text(f"refused {signal};")
+        expect(page.locator("#ending")).to_contain_text(f"refused {signal}.")
 
 
 def test_a_server_that_hangs_is_not_taken_for_live(page, mixed):
