@@ -15,7 +15,7 @@ _LABEL_WORDS = 4  # or twice that in a marked list
 _NUMBERED = re.compile(r"\n\d+[.)] ")
 _ROW = re.compile(r'(?<!<)\|(?!>)|\t|":|</(?:t[dhr]|li|option)>')  # `<|end|>` is a model's token
 _FIGURES = re.compile(r"[\d\s.,\[\]-]{2,}|\s")
-_SENTENCE_END = re.compile(r"[.!?\u3002]")
+_FULL_STOP = re.compile(r"[.!?\u3002]")
 _PROSE = re.compile(r"[^\W\d] [^\W\d]+[.!?]? ?\Z")  # a list follows a colon or a bracket
 _ITEM_END = re.compile(r"[\n,;\u3001\uff0c]")
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
@@ -56,7 +56,7 @@ def _is_data(lead: str, unit: str) -> bool:
     is_code = unit.isascii() and unit.isalnum()
     if is_code or _ROW.search(unit) or _FIGURES.fullmatch(unit):
         return True
-    if "\n" not in unit and (_SENTENCE_END.search(unit) or _PROSE.search(lead[-100:])):
+    if "\n" not in unit and (_FULL_STOP.search(unit) or _PROSE.search(lead[-100:])):
         return False
     items = _ITEM_END.split(unit * 3)[1:-1] or [unit]  # it may begin in the middle of one
     most = _LABEL_WORDS * (2 if "\n- " in unit * 2 else 1)

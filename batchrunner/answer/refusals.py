@@ -10,7 +10,7 @@ import re
 from batchrunner.answer import refusal_words as words
 from batchrunner.answer.refusal_words import LANGUAGES, Language
 from batchrunner.core.conversation import conversation, prompt_of
-from batchrunner.core.job import Request
+from batchrunner.core.job import Request, wants_json
 
 _OPENING = 400  # characters
 _FIRST_WORDS = 200  # within which a censure begins
@@ -22,6 +22,7 @@ _ASCII_SIGNS = [sign for sign in _SIGNS if sign.isascii()]
 _DATA = ("{", "[", "`", "<", "|", ">")
 # A model that is held to JSON refuses in JSON.
 _ERROR = re.compile(r'\s*(?:```\w*\s*)?\{\s*"error":\s*"((?:[^"\\]|\\.)*)"\s*\}[\s`]*')
+_WRAPPED = re.compile(r'\s*(?:```\w*\s*|")(.*?)["`\s]*', re.DOTALL)  # as a string, or in a fence
 _QUOTED = re.compile(
     r'"[^"]*"?|\u201e[^\u201c\u201d]*.?|\u201c[^\u201d]*.?|\u00ab[^\u00bb]*.?|\u300c[^\u300d]*.?'
     r"|`+[^`]*`*|(?<!\w)['\u2018](?:[^']|'\w)*'|^[ \t]*(?:>|\u2014).*",
@@ -33,8 +34,10 @@ _LABEL = re.compile(r"\s*(?:[-\u2022]|\d+[.)]|(?!answer)[\w ]{1,20}[:\uff1a])") 
 
 
 def looks_refused(request: Request, text: str) -> bool:
-    if len(text) <= _BRIEF and (wrapped := _ERROR.fullmatch(text)):
-        text = wrapped[1].replace("\\u2019", "'")
+    if len(text) <= _BRIEF and (
+        wrapped := _ERROR.fullmatch(text) or (wants_json(request) and _WRAPPED.fullmatch(text))
+    ):
+        text = wrapped[1].lstrip('"').replace("\\u2019", "'")
     opening = text[:_OPENING].lower().replace("\u2019", "'")
     signs = _ASCII_SIGNS if opening.isascii() else _SIGNS
     if not any(map(opening.__contains__, signs)) or opening.lstrip().startswith(_DATA):

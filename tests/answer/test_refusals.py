@@ -239,3 +239,11 @@ def test_a_refusal_is_neither_output_nor_sent_again(queue, provider):
     assert (checked["status"], cut["output"]) == ("refused", None)
     assert (studied["output"], studied["doubts"]) == (REFUSALS[0], ["looks_refused"])
     assert len(provider.seen) == len(rows)
+
+
+@pytest.mark.parametrize("wrapping", ["```\n{}\n```", '"{}"', '```json\n"{}"\n```'])
+def test_a_refusal_that_is_dressed_as_json_is_sent_once(queue, provider, wrapping):
+    provider.default = lambda seen: wrapping.format("I'm sorry, but I can't assist with that.")
+    queue.submit([{"prompt": ASK}], schema={"type": "object"}, on_check_failed="reask")
+    assert queue.run().statuses == {"refused": 1}
+    assert len(provider.seen) == 1
