@@ -301,10 +301,15 @@ def test_run_on_many_machines(read, project, provider):
 
 def test_use_it_from_python(read, provider, capsys):
     provider.script("Name Latvia's capital.", '{"name": "Riga", "people": 600000}')
+    cut = "Sum this up: The lamp flickers on its lowest setting."
+    provider.script(cut, Say("Answer to Sum this up: The lamp", "output_limit"), f"Answer to {cut}")
     page, names = read("docs/guides/python.md"), {}
+    with pytest.warns(UserWarning, match="output_limit"):
+        exec(page.take("python"), names)
     while page.unread:
         exec(page.take("python"), names)
 
+    assert sum(seen.prompt.startswith("Sum") for seen in provider.seen) == 6 + 1
     frame = names["df"]
     assert list(frame["summary"]) == [f"Answer to Sum this up: {text}" for text in frame["text"]]
     assert sorted(capsys.readouterr().out.splitlines()) == [
