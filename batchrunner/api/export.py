@@ -97,6 +97,17 @@ class Rows:
             results = self._results(reads.pages_of_ids(database, batch.id, chosen), join=join)
             yield from filter(which.holds, results) if join else results
 
+    def are_all(self) -> bool:
+        """Whether no current job of the batches is left out."""
+        if self.which.statuses or self.which.since:
+            return False
+        if self.job_ids is None:
+            return True
+        with self.scope.database.read() as connection:
+            counts = [totals.counts(connection, batch.id) for batch in self.scope.batches]
+        current = (n for one in counts for (_, why), n in one.items() if why != "withdrawn")
+        return len(self.job_ids) >= sum(current)
+
     def withdrawn(self, *, parts: bool) -> Iterator[dict[str, Any]]:
         """Unless `parts` are wanted, each has the id of its document."""
         database = self.scope.database
@@ -212,8 +223,9 @@ class Export:
     def _to_path(self, path: Path, format: str) -> list[str]:
         if format == "files":
             results = chain(self._answers(or_none=True), self._source.withdrawn(parts=self._parts))
+            whole = self._source.are_all()
             begun = {batch.name: batch.created_at for batch in self._scope.batches}
-            warnings = files.write(path, self._counted(results), begun)
+            warnings = files.write(path, self._counted(results), begun, whole=whole)
             self._progress(self._rows)
             return warnings
         with destination.to_file(path) as stream:

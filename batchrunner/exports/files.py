@@ -4,7 +4,7 @@ import filecmp
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -25,11 +25,13 @@ _NOT_TEXT = (
 ).split()
 
 
-def write(folder: Path, results: Iterable[Row], begun: Mapping[str, datetime]) -> list[str]:
+def write(
+    folder: Path, results: Iterable[Row], begun: Mapping[str, datetime], *, whole: bool
+) -> list[str]:
     """No file takes its place until all are written. Return the warnings.
 
     A result with no `output` may have had one, whose file must not pass for current. `begun` has
-    each batch, and when it was made.
+    each batch, and when it was made; `whole` is whether these are all of their rows.
     """
     folder.mkdir(parents=True, exist_ok=True)
     root, renamed = folder.resolve(), 0
@@ -46,6 +48,8 @@ def write(folder: Path, results: Iterable[Row], begun: Mapping[str, datetime]) -
             elif not (is_usable and _create(drafts / wanted, result["output"].encode())):
                 (drafts / spare).write_bytes(result["output"].encode())
                 renamed += 1
+        if whole and begun:
+            outdated = dict.fromkeys(_strays(root, drafts, min(begun.values())), False) | outdated
         outdated = {name: ours for name, ours in outdated.items() if not (drafts / name).exists()}
         kept = _move(drafts, root)
     for name in filter(outdated.get, outdated):
@@ -57,7 +61,7 @@ def write(folder: Path, results: Iterable[Row], begun: Mapping[str, datetime]) -
     }
     lists = {
         "Files whose rows are gone or have no whole answer now end in .bak": True,
-        "Files that are no current answer, but may be your own, are left as they were": False,
+        "Files that may be old answers or your own are left as they were": False,
     }
     return [f"{what}: {number:,}." for what, number in warnings.items() if number] + [
         f"{what}: {_listed(names)}."
@@ -82,6 +86,21 @@ def _is_ours(path: Path, result: Row, begun: datetime) -> bool | None:
     if result["finished_at"] and written > result["finished_at"]:
         return None if result["reason"] == "withdrawn" else False
     return written >= begun and not path.is_symlink()
+
+
+def _strays(root: Path, drafts: Path, since: datetime) -> list[str]:
+    """Files that look like answers, but are no row's: it may have been renamed, or deleted."""
+    suffixes = {path.suffix for path in _files_in(drafts)}
+    alike = (path for path in _files_in(root) if path.suffix in suffixes)
+    recent = (path for path in alike if path.lstat().st_mtime >= since.timestamp())
+    names = (str(path.relative_to(root)) for path in recent)
+    return sorted(name for name in names if not (drafts / name).exists())
+
+
+def _files_in(top: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 
 def _listed(names: Sequence[str]) -> str:

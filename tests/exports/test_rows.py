@@ -112,8 +112,17 @@ def test_an_old_file_does_not_pass_for_a_current_answer(queue, provider, split):
 
     for name in ("edited.txt", "gone.txt"):
         Path("out", name).write_text("Written by hand since")
-    assert export(**now)[0].endswith("left as they were: edited.txt, old.txt.")
-    assert len(os.listdir("out")) == 6
+    now["renamed"] = now.pop("same")
+    assert export(**now)[0].endswith("as they were: edited.txt, gone.txt, same.txt, old.txt.")
+    assert len(os.listdir("out")) == 7
+
+
+def test_the_files_of_rows_that_a_batch_collected_earlier_are_current(queue, provider):
+    for day in ("monday", "tuesday"):
+        report = queue.submit([{"id": day, "prompt": day}], track=True)
+        queue.run()
+        assert queue.export("out/", job_ids=report.job_ids).warnings == []
+    assert sorted(os.listdir("out")) == ["monday.txt", "tuesday.txt"]
 
 
 def test_confidence_comes_last_and_only_where_there_is_one(queue, provider):
