@@ -45,12 +45,12 @@ def throughput(rig):
 
 def llama_documents(rig):
     """Two slots, each of which keeps one document: a quarter of them."""
-    jobs, seconds = rig.documents(8, 8, 100), []
+    jobs, seconds = rig.documents(8, 8, 400), []
     for who, command in {"this checkout": COMMAND, "the other": rig.other}.items():
         if command:
-            server = llama.Server(rig.folder / "llama.log", context=1024, slots=2)
+            server = llama.Server(rig.folder / "llama.log", context=2048, slots=2)
             rig.environment |= server.variables
-            db, flags = rig.database("SQLite"), ("--max-tokens", 2, "--run")
+            db, flags = rig.database("SQLite"), ("--max-tokens", 1, "--run")
             try:
                 seconds += [rig.time(command, "submit", jobs, "--db", db, *flags, ends=3).seconds]
             finally:

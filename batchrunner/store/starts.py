@@ -108,10 +108,11 @@ def _worth_a_look(connection: Connection, lane_id: int, count: int) -> int | Non
     last = _waiting(lane_id, *parts).order_by(queue.c.rank.desc()).limit(count).subquery().c
     tallies = (sa.func.count(one) for column in last[2:] for one in (column, column.distinct()))
     figures = sa.select(sa.func.min(last.rank), sa.func.count(), *tallies)
-    first, every, long, glimpses, prefixed, stored = connection.execute(figures).one()
+    counted: Iterable[int] = connection.execute(figures).one()
+    first, every, long, glimpses, prefixed, stored = counted
     none_share = not prefixed and glimpses == long
     all_share = prefixed == every and stored == 1 and not long
-    return None if none_share or all_share else int(first) - 1
+    return None if none_share or all_share else first - 1
 
 
 def _paths(database: Database, lane_id: int, after: int) -> Iterator[tuple[int, int, bytes]]:

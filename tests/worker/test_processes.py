@@ -58,3 +58,13 @@ def test_a_hold_is_told_once(queue, provider, caplog):
 
     assert (report.exit_status, len(report.holds), endings(queue)) == (4, 1, {QUEUED: 30})
     assert caplog.text.count("did not accept the key") == 1
+
+
+def test_a_runs_budget_binds_them_together(queue, provider):
+    provider.default = Say(input_tokens=10, output_tokens=90)
+    queue.submit(jobs(100), max_tokens=100)
+
+    report = queue.run(processes=2, max_total_tokens=2000)
+
+    assert report.stopped_by == "budget"
+    assert 0 < 100 * len(provider.seen) <= 2000
