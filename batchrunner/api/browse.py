@@ -8,10 +8,9 @@ from typing import Literal, cast
 
 import msgspec
 
-from batchrunner.api.base import Base
 from batchrunner.api.job_report import job_report
 from batchrunner.api.reports import Result
-from batchrunner.api.scope import Scope
+from batchrunner.api.scope import Base, Scope
 from batchrunner.core.conversation import messages_of, prompt_at, turn_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Request

@@ -122,7 +122,7 @@ class Column:
             except ValueError:  # a person overruled the check
                 lacking["not in the schema"] += 1
         if counts := ", ".join(f"{count:,} {why}" for why, count in (+lacking).most_common()):
-            where = f"`batchrunner status {report.batches[0]}` says more"
+            where = f"`queue.status({report.batches[0]!r})` says more"
             warnings.warn(f"Rows with no whole answer are None: {counts}. {where}.", stacklevel=3)
         return self.like_the_input(values, schema)
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batchrunner.api.base import Base
 from batchrunner.api.browse import results_of
 from batchrunner.api.reports import Result
+from batchrunner.api.scope import Base
 from batchrunner.core.origin import Part, lined_up
 from batchrunner.store import escalations, input_rows, origins, reads
 

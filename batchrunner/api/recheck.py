@@ -13,17 +13,17 @@ from batchrunner.answer import checks
 from batchrunner.answer.reasons import REASONS
 from batchrunner.answer.verdicts import DECIDED
 from batchrunner.api.arguments import Names, settings_in
-from batchrunner.api.base import Base
 from batchrunner.api.judges import Judges
-from batchrunner.api.scope import Scope
+from batchrunner.api.scope import Base, Scope
 from batchrunner.core.errors import UsageError
 from batchrunner.core.events import Recheck
 from batchrunner.core.job import Policy
 from batchrunner.core.steps import Ending
 from batchrunner.core.text import split_thinking
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.store import history, holds, reads, recheck
+from batchrunner.store import history, holds, reads
 from batchrunner.store.history import Record
+from batchrunner.store.recheck import policies, revise_queued
 
 _SETTINGS = ("schema", "checks", "confidence", "review_on")
 # The endings of a whole answer on which no person has passed a verdict.
@@ -58,58 +58,57 @@ class RecheckReport:
     running: int  # jobs that keep their old settings, as a worker or an upload holds them
 
 
-class Rechecking(Base):
-    def recheck(
-        self,
-        batch: Names = None,
-        *,
-        id: Names = None,
-        variant: str | None = None,
-        dry_run: bool = False,
-        progress: Callable[[int], None] | None = None,
-        **settings: Any,
-    ) -> RecheckReport:
-        """Judge whole answers again, by the check functions as they are now. No call is made.
+def recheck(
+    queue: Base,
+    batch: Names = None,
+    *,
+    id: Names = None,
+    variant: str | None = None,
+    dry_run: bool = False,
+    progress: Callable[[int], None] | None = None,
+    **settings: Any,
+) -> RecheckReport:
+    """Judge whole answers again, by the check functions as they are now. No call is made.
 
-        `schema`, `checks`, `confidence` and `review_on` replace the jobs' own, in queued jobs too.
-        """
-        given = _given(settings)
-        scope, revise = self._scope(batch, id, variant), partial(_revised, given=given)
-        toolbox = Toolbox(self._config)
-        # First, so that a function which cannot be loaded changes no job.
-        for _, page in scope.pages(reasons=_JUDGED):
-            with scope.database.read() as connection:
-                for policy in recheck.policies(connection, page):
-                    _vet(revise(policy), toolbox)
-        _vet(revise(Policy()), toolbox)
+    `schema`, `checks`, `confidence` and `review_on` replace the jobs' own, in queued jobs too.
+    """
+    given = _given(settings)
+    scope, revise = queue._scope(batch, id, variant), partial(_revised, given=given)
+    toolbox = Toolbox(queue._config)
+    # First, so that a function which cannot be loaded changes no job.
+    for _, page in scope.pages(reasons=_JUDGED):
+        with scope.database.read() as connection:
+            for policy in policies(connection, page):
+                _vet(revise(policy), toolbox)
+    _vet(revise(Policy()), toolbox)
 
-        counts: Counter[tuple[str, str]] = Counter()
-        examples: dict[tuple[str, str], str | None] = {}
-        seen = 0
-        for size, judged in _rechecked(scope, revise, toolbox, dry_run):
-            seen += size
-            for was, now in judged:
-                counts[move := (was.status, now.status)] += 1
-                if move not in examples:
-                    examples[move] = _example(now)
-            if progress:
-                progress(seen)
-        statuses: Counter[str] = Counter()
-        for (_, after), count in counts.items():
-            statuses[after] += count
-        return RecheckReport(
-            checked=counts.total(),
-            statuses=dict(statuses),
-            moves=[
-                Move(before=before, after=after, count=count, example=examples[before, after])
-                for (before, after), count in counts.most_common()
-                if before != after
-            ],
-            skipped=seen - counts.total(),
-            verdicts=_count(scope.pages(reasons=DECIDED)),
-            queued=_revise_queued(scope, revise, dry_run) if given else 0,
-            running=_count(scope.pages(["running"])) if given else 0,
-        )
+    counts: Counter[tuple[str, str]] = Counter()
+    examples: dict[tuple[str, str], str | None] = {}
+    seen = 0
+    for size, judged in _rechecked(scope, revise, toolbox, dry_run):
+        seen += size
+        for was, now in judged:
+            counts[move := (was.status, now.status)] += 1
+            if move not in examples:
+                examples[move] = _example(now)
+        if progress:
+            progress(seen)
+    statuses: Counter[str] = Counter()
+    for (_, after), count in counts.items():
+        statuses[after] += count
+    return RecheckReport(
+        checked=counts.total(),
+        statuses=dict(statuses),
+        moves=[
+            Move(before=before, after=after, count=count, example=examples[before, after])
+            for (before, after), count in counts.most_common()
+            if before != after
+        ],
+        skipped=seen - counts.total(),
+        verdicts=_count(scope.pages(reasons=DECIDED)),
+        queued=_revise_queued(scope, revise, dry_run) if given else 0,
+        running=_count(scope.pages(["running"])) if given else 0,
+    )
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
@@ -181,7 +180,7 @@ def _revise_queued(scope: Scope, revise: Revise, dry_run: bool) -> int:
     count = 0
     for batch_id, page in scope.pages(["queued"]):
         with scope.database.read() if dry_run else scope.database.write() as connection:
-            changed = recheck.revise_queued(connection, page, revise, dry_run=dry_run)
+            changed = revise_queued(connection, page, revise, dry_run=dry_run)
             if changed and not dry_run:
                 holds.lift(connection, batch_id)
         count += changed

@@ -1,11 +1,16 @@
-"""Which jobs a command is about."""
+"""Which database and jobs a command is about, to be taken a page at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
 
+from batchrunner.api.arguments import Names, Path, batch_names, listed
+from batchrunner.config import Config, load_config
 from batchrunner.core.errors import UsageError
-from batchrunner.store import reads
-from batchrunner.store.database import Database
+from batchrunner.core.settings import id_from
+from batchrunner.store import history, migrate, reads, transitions
+from batchrunner.store.database import Database, locate
 from batchrunner.store.reads import Selection
 
 
@@ -49,3 +54,44 @@ class Scope:
     def _holding(self, custom_id: str) -> list[str]:
         which = Selection(ids=[custom_id], variant=self.variant)
         return [b.name for b in self.batches if any(reads.pages_of_ids(self.database, b.id, which))]
+
+    def cancel(self) -> int:
+        count = 0
+        for _, page in self.pages(["queued", "running"]):
+            with self.database.write() as connection:
+                count += history.cancel(connection, page)
+        return count
+
+    def delete(self, before: datetime | None, *, dry_run: bool) -> int:
+        count = 0
+        transaction = self.database.read if dry_run else self.database.write
+        for _, page in self.pages():
+            with transaction() as connection:
+                doomed = transitions.ended_before(connection, page, before) if before else page
+                count += len(doomed) if dry_run else transitions.delete(connection, doomed)
+        for batch in () if dry_run else self.batches:
+            with transaction() as connection:
+                transitions.delete_batch_if_empty(connection, batch.id)
+        return count
+
+
+class Base:
+    """What `Queue` stands on: the database, the config, and naming jobs."""
+
+    def __init__(self, db: Path | None = None, *, config: Path | None = None) -> None:
+        self._database = Database(locate(db))
+        self._database.config = self._config_path = config
+
+    @cached_property
+    def _config(self) -> Config:
+        return load_config(self._config_path)
+
+    def _scope(self, batch: Names, id: Names = None, variant: str | None = None) -> Scope:
+        migrate.prepare(self._database, create=False)
+        with self._database.read() as connection:
+            batches = reads.batches_named(connection, batch_names(batch))
+        if id is not None and not listed(id):
+            batches = []  # an empty list of ids names no job, not every job
+        scope = Scope(self._database, batches, [id_from(one) for one in listed(id)], variant)
+        scope.check_ids()
+        return scope

@@ -9,7 +9,7 @@ from batchrunner.answer.reasons import (
     REASONS,
     RETRYABLE,
 )
-from batchrunner.api.base import Base
+from batchrunner.api.scope import Base
 from batchrunner.core.conversation import (
     attachments_of,
     conversation,

@@ -103,11 +103,18 @@ def _answer(result: dict[str, Any], columns: Sequence[str], parts: Sequence[Part
 
 
 def _gathered(database: Database, batch: reads.Batch, source: Source) -> Iterator[Derived]:
+    incomplete = "with a part that has no answer"
     for families in origins.families(database, batch.id):
-        whole = [members for family in families if (members := _if_whole(family))]
-        source.left_out[incomplete := "with a part that has no answer"] += len(families) - len(
-            whole
-        )
+        whole = []
+        for family in families:
+            if members := _if_whole(family):
+                whole.append(members)
+                continue
+            if not source.left_out[incomplete]:
+                source.notes.append(
+                    f"The first with a part missing is {family[0].parts[-1].parent!r}."
+                )
+            source.left_out[incomplete] += 1
         family_of = {member.job_id: members for members in whole for member in members}
         results = ((family_of[r["job_id"]], r) for r in reads.results_of(database, [*family_of]))
         for members, its in groupby(results, itemgetter(0)):
