@@ -194,7 +194,10 @@ def test_gathering_goes_through_steps_and_leaves_out_what_lacks_a_part(
 
     assert stored("custom_id", "all") == ["long/1", "long/2", "short/1", "short/2"]
     assert stored("prompt", "all")[0] == f"long 7 12 {long.upper()} {long}"
-    assert report.notes[0] == "Left out of batch 'loud': 2 with a part that has no answer."
+    assert report.notes[:2] == [
+        "The first with a part missing is 'spoilt'.",
+        "Left out of batch 'loud': 2 with a part that has no answer.",
+    ]
 
 
 def test_long_notes_are_reduced_in_rounds(split, queue, provider, stored):
