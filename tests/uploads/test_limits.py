@@ -278,6 +278,19 @@ def test_workers_share_one_trial(reply, tried, server, queue):
     assert len(server.seen) == tried
 
 
+@pytest.mark.both_databases
+def test_reused_answers_do_not_use_up_the_trial(server, queue):
+    submit(queue, [p for n, p in enumerate(prompts(250)) if n % 7 != 3], "earlier", via="live")
+    stored = queue.run().usage.calls
+    server.default = error(400)
+    submit(queue, 250, reuse=True)
+
+    report = queue.run()
+
+    assert (report.exit_status, server.sizes) == (4, [])
+    assert 20 <= len(server.seen) - stored < 30
+
+
 def test_a_bad_setting_pauses_the_batch_before_any_upload_and_one_retry_mends_it(server, queue):
     server.default = lambda seen: error(400, "Too hot.") if seen.body["temperature"] > 1 else "OK"
     submit(queue, 101, temperature=2)

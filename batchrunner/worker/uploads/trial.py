@@ -52,7 +52,8 @@ class Trials:
         if context.options.keep_going or 0 < (context.options.limit or 0) <= SMALL_BATCH:
             return True
         key = trial_key(lane)
-        got = await context.database.write(trials.advance, where, self._ended_before.get(key))
+        before = self._ended_before.get(key)
+        got = await context.database.write(trials.advance, where, before)
         self._ended_before.setdefault(key, got.ended)
         if got.state == "under_way":
             twins = (w for w in scheduler.lanes.values() if trial_key(w.lane) == key)
@@ -65,7 +66,8 @@ class Trials:
                 "bad setting does not cost a whole upload. --keep-going skips this."
             )
             named = {"batch": lane.batch, "endpoint": lane.endpoint}
-            log.event(logging.INFO, "trying jobs live", **named, jobs=AT_A_TIME, cause=cause)
+            level = logging.INFO if before is None else logging.DEBUG
+            log.event(level, "trying jobs live", **named, jobs=AT_A_TIME, cause=cause)
             context.changed(where.id)
         elif got.state == "over":
             del self._ended_before[key]
