@@ -91,12 +91,12 @@ def store(
     events.append(connection, happened)
     end(connection, ended)
     while unclaimed:
-        unclaimed = _store_unclaimed(connection, unclaimed)
+        unclaimed = _store_unclaimed(connection, holder, unclaimed)
     return results
 
 
 def _store_unclaimed(
-    connection: Connection, made: Sequence[tuple[Write, Call]]
+    connection: Connection, holder: int, made: Sequence[tuple[Write, Call]]
 ) -> list[tuple[Write, Call]]:
     """One call of each job, which was cancelled, withdrawn, replaced or taken. Return the rest."""
     first = {write.job_id: (write, call) for write, call in reversed(made)}
@@ -112,7 +112,8 @@ def _store_unclaimed(
         write, call = first[record.id]
         is_next = write.follows == len(calls_in(record.history))
         set_aside = not record.ending or record.ending.status == "cancelled"
-        is_wanted = call.attempt >= inherits_from[record.id] and not holders.get(record.id)
+        is_free = holders.get(record.id) in (None, holder)  # its own new claim waits for the call
+        is_wanted = is_free and call.attempt >= inherits_from[record.id]
         if in_time := is_next and set_aside and is_wanted:
             joined.append(record.id)
         rows.append(row_for(record.id, write.lane, call, late=not in_time))

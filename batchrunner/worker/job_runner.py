@@ -1,5 +1,6 @@
 """A claimed job's life: decide, do the step, store what came of it, and decide again."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 
@@ -7,6 +8,7 @@ from batchrunner.answer.conclude import Evidence, conclude
 from batchrunner.answer.history import replay
 from batchrunner.answer.waits import MAX_WORKERS_LOST
 from batchrunner.core.call import Reply
+from batchrunner.core.conversation import prompt_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.events import GivenUp, ToolResults
 from batchrunner.core.parameters import Object
@@ -47,8 +49,24 @@ class JobRunner:
         self._stop = stop
         self._running = running
         self._scouts = Scouts(self._send)
+        self._at_work: dict[int, ClaimedJob] = {}
 
     async def run(self, job: ClaimedJob) -> None:
+        earlier = self._at_work.get(job.id)
+        if earlier and prompt_of(earlier.job.request) == prompt_of(job.job.request):
+            # The job has come round again while its call is in flight. That may be its answer,
+            # which only the next claim can read.
+            await job.abortable("waiting", asyncio.wait([earlier.task]))
+            await _store(job, job.write(), Wait())
+            return
+        self._at_work[job.id] = job
+        try:
+            await self._work(job)
+        finally:
+            if self._at_work.get(job.id) is job:
+                del self._at_work[job.id]
+
+    async def _work(self, job: ClaimedJob) -> None:
         step = await self._pick_up(job) if job.history or job.orphaned else job.decide()
         while step is not None:
             if isinstance(step, Send) and self._scouts.are_needed(job, step):

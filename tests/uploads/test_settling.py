@@ -2,11 +2,13 @@
 
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from batchrunner.store import reuse, transitions
 from batchrunner.store.database import Database, locate
+from batchrunner.worker.pool import Pool
 from tests.answer.test_resumption import BEGUN, WHOLE, gemini
 from tests.support.provider import Raw, Say, error
 from tests.uploads.helpers import configure, endings, leave_at_provider, once_each, submit
@@ -100,6 +102,31 @@ def test_a_refusal_that_streams_through_a_cancel_is_not_sent_again(server, queue
     queue.run()
 
     assert (endings(queue), len(server.seen)) == ({"a": ("refused", "refused")}, 1)
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize(
+    ("reply", "ending"),
+    [(Say("", refusal="I will not."), "refused"), (Say("Done."), "succeeded")],
+)
+def test_a_job_that_is_claimed_again_waits_for_its_call_in_flight(
+    reply, ending, server, queue, project, monkeypatch
+):
+    go = threading.Event()
+    server.script("a", replace(reply, hold=go))
+    submit(queue, ["a"], via="live")
+    monkeypatch.setattr(Pool, "_drop_lost_jobs", lambda *_: None)  # as if between two looks
+    run = queue.start(watch=True)
+    server.wait_until(lambda: server.in_flight)
+    queue.cancel("b")
+    queue.retry("b", reason="cancelled")
+    project.wait_for("select count(worker_id) from batchrunner_queue", [(1,)])
+    go.set()
+
+    project.wait_for("select status from results", [(ending,)])
+    run.stop()
+    run.wait()
+    assert len(server.seen) == 1
 
 
 def test_a_retry_with_other_settings_buys_no_line_of_a_cancelled_upload_again(server, queue):
