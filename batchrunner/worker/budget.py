@@ -101,7 +101,8 @@ class Budgeter:
     def foresee(self, claim: Claim) -> Entry | None:
         """A new job that no budget binds is entered as it is claimed, which saves a commit."""
         where = self._unbound.get(claim.lane_id)
-        if claim.history or not where or not (tariff := self._tariffs.get(where.lane)):
+        is_new = not (claim.history or claim.orphaned)  # an orphan's lost call has its own entry
+        if not (is_new and where and (tariff := self._tariffs.get(where.lane))):
             return None
         (price, limit), request = tariff, claim.job.request
         tokens = claim.size if _is_text(request) else costs.most_input_tokens(request)
@@ -187,7 +188,7 @@ class Budgeter:
         """A limit that this run was given ends it. Any other holds only the jobs that it binds."""
         hold = advice.no_room(short, entry, ledger.today())
         self._table.impose(entry.lane, hold, self._retest_after)
-        if self._has_limit and short.budget.scope in ("run", "batch"):
+        if self._has_limit and short.budget.scope == ("run" if self.own else "batch"):
             self._stop.ask("budget")
 
 

@@ -281,6 +281,16 @@ def test_a_batchs_budget_binds_every_later_run_until_it_is_changed(project, prov
     assert queue.run("b", max_cost=math.inf).exit_status == 0
 
 
+def test_a_batchs_spent_budget_does_not_end_a_run_that_has_its_own(queue):
+    submit(queue, 3)
+    queue.run("b", max_cost=12)
+    submit(queue, 9, batch="other")
+
+    report = queue.run(max_cost=1000, concurrency=1)
+
+    assert (report.exit_status, report.statuses) == (4, {"succeeded": 9})
+
+
 def test_batches_that_are_named_together_share_a_budget(project, queue):
     submit(queue, 10)
     submit(queue, 10, batch="c")
@@ -307,6 +317,18 @@ def test_the_calls_of_a_worker_killed_under_no_budget_count_against_a_later_one(
 
     assert queue.run("b", max_cost=39).exit_status == 4
     assert (len(provider.seen), queue.status().batches[0].usage.assumed_usd) == (3, 30)
+
+
+def test_a_call_that_died_with_its_worker_is_assumed_once(project, provider, queue):
+    provider.script("job 0", Say(drop="silence"), "OK")
+    submit(queue, 1)
+    worker = project.spawn("run")
+    provider.wait_until(lambda: provider.in_flight)
+    worker.kill()
+    worker.wait()
+
+    assert queue.run().statuses == {"succeeded": 1}
+    assert queue.status().batches[0].usage.assumed_usd == 10
 
 
 def test_a_short_job_under_no_budget_is_entered_with_no_commit_of_its_own(
