@@ -61,6 +61,11 @@ def on_endings(
             f"{count(cut, 'answer was', 'answers were')} cut at {limit}. Finish {_them(cut)}:",
             shell.command("retry", batches, "--on-length", "continue", *run),
         )
+    if failed.get("continuation_limit"):
+        yield Step(
+            "Some were continued or expanded already. If that falls short again, raise the limit:",
+            shell.command("retry", batches, "--max-tokens", "N", *run),
+        )
     if passing := {reason: n for reason, n in failed.items() if reason in MAY_PASS_UNCHANGED}:
         jobs = count(sum(passing.values()), "job")
         yield Step(
