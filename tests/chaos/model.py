@@ -39,6 +39,9 @@ class Model:
         answer, worker = self.answers[seen.prompt], key_in(seen.headers)
         say = write(answer, seen) if answer else Say("", "refused")
         echo = len(seen.anchor or "")
+        if say.ending == "output_limit" and seen.so_far + say.text[echo:] == answer:
+            # Nothing could prove that answer whole, so it would rightly be bought again.
+            say = replace(say, text=say.text[:-3])
         cut = self._cuts < self.cuts_ordered and len(say.text) > echo + 1
         if cut:
             self._cuts += 1
