@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from batchrunner import UsageError
-from batchrunner.config import Caps, FunctionEntry, load_config
+from batchrunner.config import FunctionEntry, _Caps, load_config
 from batchrunner.core.endpoint import Endpoint
 from batchrunner.core.money import Price
 
@@ -109,7 +109,7 @@ def test_an_endpoints_model_beats_the_variable():
 def test_the_manual_names_every_key_and_its_example_loads():
     page = PAGE.read_text()
     keys = [
-        key for kind in (Endpoint, Price, FunctionEntry, Caps) for key in kind.__struct_fields__
+        key for kind in (Endpoint, Price, FunctionEntry, _Caps) for key in kind.__struct_fields__
     ]
     assert [key for key in keys if f"`{key}`" not in page] == []
     assert config(page.split("```toml")[1].split("```")[0]).defaults["endpoint"] == "local"

@@ -152,7 +152,7 @@ def test_a_review_is_decided_once(queue, provider):
         ("failed", "discarded", None, "Maybe"),
     ]
     assert queue.job("b").calls[0].text == "Maybe"
-    assert queue.status().batches[0].doubts == {"stop_at_limit": 2}
+    assert queue.status().batches[0].doubts == {}  # a person has dealt with them
 
 
 def test_cancelled_jobs_can_be_retried(queue, provider):
