@@ -15,7 +15,7 @@ from batchrunner.store.database import Database
 from batchrunner.store.reads import is_current
 from batchrunner.store.schema import batches, jobs
 
-_PAGE = 5000
+_LABELS_AT_ONCE = 5000
 _decode_parts = msgspec.json.Decoder(list[Part]).decode
 
 Document = dict[int, Part]  # the current jobs that are the parts of one row, in order
@@ -55,7 +55,7 @@ def label(database: Database, batch: str, layout: str, labels: Iterable[tuple[in
     changed = jobs.c.id == new.c.id, jobs.c.label.is_distinct_from(new.c.label)
     relabel = jobs.update().where(*changed).values(label=new.c.label)
     records = ({"id": job_id, "label": text} for job_id, text in labels)
-    while page := list(islice(records, _PAGE)):
+    while page := list(islice(records, _LABELS_AT_ONCE)):
         with database.write() as connection:
             connection.execute(relabel, {"records": sql.as_json(page)})
     with database.write() as connection:

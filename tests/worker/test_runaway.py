@@ -49,3 +49,13 @@ def test_long_reasoning_outside_the_limit_is_no_runaway(queue, provider):
     provider.default = Say("4", reasoning="Hm, so. " * 5000, output_tokens=1)
     queue.submit([{"prompt": "p"}], max_tokens=16)
     assert queue.run().statuses == {"succeeded": 1}
+
+
+@pytest.mark.parametrize(("tier", "reason"), [("flex", "finished"), ("default", "dropped")])
+def test_a_flex_call_may_be_silent_past_the_usual_timeout(project, queue, provider, tier, reason):
+    table = '[endpoints.default]\nbase_url_env = "LLM_BASE_URL"\nfirst_token_timeout = 0.01\n'
+    project.write("batchrunner.toml", table)
+    provider.script("p", Say("At last.", delay=1.5))
+    queue.submit([{"prompt": "p"}], service_tier=tier, max_retries=0)
+    queue.run()
+    assert ([result["reason"] for result in queue.results()], len(provider.seen)) == ([reason], 1)

@@ -107,3 +107,28 @@ def test_a_batch_says_when_its_own_pace_lets_the_next_call_go(project, provider,
             run.wait(0.05)
     assert waits[0].kind == "rate_limit"
     assert (waits[0].until - datetime.now(UTC)).total_seconds() == pytest.approx(6000, abs=120)
+
+
+def test_a_budget_given_at_submit_is_shown_binds_and_is_lifted(project, provider):
+    project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 1e6\n")
+    project.write("b.jsonl", [{"prompt": f"p{n}"} for n in range(5)])
+    project.cli("submit", "b.jsonl", "--max-tokens", 10, "--max-cost", 12)
+
+    project.cli("run", status=4)
+    assert len(provider.seen) == 3  # each costs $1, and could cost $10
+    assert "of $12" in project.cli("status", "b").stdout
+
+    project.cli("run", "b", "--max-cost", "none")
+    assert len(provider.seen) == 5
+
+
+def test_a_withdrawn_job_is_counted_apart_and_is_no_failure(project, provider, queue):
+    provider.script("bad", Raw(400))
+    queue.submit([{"prompt": "good"}, {"prompt": "bad"}], batch="b")
+    assert queue.run("b").exit_status == 3
+    queue.submit([{"prompt": "good"}], batch="b", sync=True)
+
+    assert queue.run("b").exit_status == 0
+    shown = project.cli("status", "b").stdout
+    assert "1 more job is withdrawn" in shown
+    assert "retry" not in shown
