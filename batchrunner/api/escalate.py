@@ -22,9 +22,9 @@ from batchrunner.api.escalate_reports import EscalateReport, as_one, escalations
 from batchrunner.api.reports import RunReport
 from batchrunner.api.scope import Scope
 from batchrunner.config import Config
-from batchrunner.core.draft import Draft
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Lane, Reason
+from batchrunner.core.origin import Draft
 from batchrunner.exports import escalation as rule
 from batchrunner.exports.scores import gist
 from batchrunner.intake.drafting import Drafter

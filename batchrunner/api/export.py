@@ -24,8 +24,8 @@ from batchrunner.exports.columns import WHERE_USED, Expander, Row
 from batchrunner.exports.table import Table
 from batchrunner.intake.rows import Reading
 from batchrunner.intake.sources import sources_of
-from batchrunner.store import events, input_rows, reads, totals
-from batchrunner.store.input_rows import Document
+from batchrunner.store import events, origins, reads, totals
+from batchrunner.store.origins import Document
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class Rows:
             return
         for batch in self.scope.batches:
             with database.read() as connection:
-                join = not parts and input_rows.has_parts(connection, batch.id)
+                join = not parts and origins.has_parts(connection, batch.id)
             # A document's status is not that of any one of its jobs.
             chosen = reads.Selection(withdrawn=which.withdrawn) if join else which
             results = self._results(reads.pages_of_ids(database, batch.id, chosen), join=join)
@@ -113,7 +113,7 @@ class Rows:
         database = self.scope.database
         for _, page in self.scope.pages(reasons=["withdrawn"]):
             with database.read() as connection:
-                parents = {} if parts else input_rows.split_from(connection, page)
+                parents = {} if parts else origins.split_from(connection, page)
             for result in reads.results_of(database, page):
                 yield result | {"custom_id": parents.get(result["job_id"], result["custom_id"])}
 
@@ -123,7 +123,7 @@ class Rows:
         for page in pages:
             with database.read() as connection:
                 fresh = [job_id for job_id in page if job_id not in joined]
-                found = input_rows.documents_of(connection, fresh) if join else {}
+                found = origins.documents_of(connection, fresh) if join else {}
             order: list[int] = []
             for job_id in fresh:
                 if job_id not in found:
@@ -212,7 +212,7 @@ class Export:
         if len(self._scope.batches) != 1:
             return frame
         with self._scope.database.read() as connection:
-            layout, labels = input_rows.labels(connection, self._scope.batches[0].id)
+            layout, labels = origins.labels(connection, self._scope.batches[0].id)
         if layout is None:
             return frame
         return frames.as_submitted(pandas, frame, layout, list(map(labels.get, job_ids)))

@@ -22,7 +22,7 @@ from batchrunner.exports.columns import Row
 from batchrunner.intake.columns import column_named
 from batchrunner.intake.formats.frames import is_frame, records
 from batchrunner.intake.report import SubmitReport
-from batchrunner.store import input_rows
+from batchrunner.store import origins
 from batchrunner.store.database import Database
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def remember(database: Database, data: Any, report: SubmitReport, id_field: str 
     layout = _Layout([_Level(_kind_of(one), one.name, _dtype_of(one)) for one in levels], ids)
     labelled = zip(report.job_ids, report.row_numbers, strict=True) if levels else ()
     pairs = ((job_id, _encode(labels[number - 1]).decode()) for job_id, number in labelled)
-    input_rows.label(database, report.batches[0], _encode(layout).decode(), pairs)
+    origins.label(database, report.batches[0], _encode(layout).decode(), pairs)
 
 
 def as_submitted(pandas: Any, frame: Any, layout: str, labels: Sequence[str | None]) -> Any:

@@ -16,7 +16,7 @@ from batchrunner.config import Config
 from batchrunner.core.errors import InputError, UsageError
 from batchrunner.exports.columns import Row
 from batchrunner.exports.worksheet import KEY, VERDICT, FilledRow
-from batchrunner.intake.problems import PROBLEMS_LISTED
+from batchrunner.intake.report import PROBLEMS_LISTED
 from batchrunner.intake.rows import Reading
 from batchrunner.intake.sources import sources_of
 from batchrunner.store import reads

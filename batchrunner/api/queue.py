@@ -32,7 +32,7 @@ from batchrunner.core.events import Later
 from batchrunner.core.job import Status
 from batchrunner.core.options import Options
 from batchrunner.intake.drafting import Drafter
-from batchrunner.store import escalations, migrate, reads, space, workers
+from batchrunner.store import deleting, escalations, migrate, reads, workers
 
 if TYPE_CHECKING:
     from batchrunner.api.browse import Page
@@ -431,14 +431,14 @@ class Queue(Base):
         """
         migrate.prepare(self._database, create=False)
         if dry_run:
-            return space.unused(self._database)
+            return deleting.unused(self._database)
         with self._database.read() as connection:
             if any(peer.live for peer in workers.peers(connection)):
                 raise UsageError(
                     "A worker is running, and could store nothing while the database is "
                     "rewritten: shrink it once the run has ended."
                 )
-        return space.shrink(self._database)
+        return deleting.shrink(self._database)
 
     def upgrade(self) -> None:
         """Create the database, or bring it to this release's schema."""

@@ -9,7 +9,7 @@ from batchrunner.api.arguments import Names, Path, batch_names, listed
 from batchrunner.config import Config, load_config
 from batchrunner.core.errors import UsageError
 from batchrunner.core.settings import id_from
-from batchrunner.store import history, migrate, reads, transitions
+from batchrunner.store import deleting, history, migrate, reads
 from batchrunner.store.database import Database, locate
 from batchrunner.store.reads import Selection
 
@@ -67,11 +67,11 @@ class Scope:
         transaction = self.database.read if dry_run else self.database.write
         for _, page in self.pages():
             with transaction() as connection:
-                doomed = transitions.ended_before(connection, page, before) if before else page
-                count += len(doomed) if dry_run else transitions.delete(connection, doomed)
+                doomed = deleting.ended_before(connection, page, before) if before else page
+                count += len(doomed) if dry_run else deleting.delete(connection, doomed)
         for batch in () if dry_run else self.batches:
             with transaction() as connection:
-                transitions.delete_batch_if_empty(connection, batch.id)
+                deleting.delete_batch_if_empty(connection, batch.id)
         return count
 
 

@@ -20,7 +20,7 @@ from batchrunner.api.reports import (
 )
 from batchrunner.core.hold import Hold, Scope
 from batchrunner.money import budget
-from batchrunner.store import forecast, holds, lanes, ledger, processes, reads, totals, workers
+from batchrunner.store import forecast, holds, lanes, ledger, reads, totals, workers
 from batchrunner.store.database import Database
 
 _WITHDRAWN = "cancelled", "withdrawn"
@@ -119,7 +119,7 @@ def _batch_report(
 
 
 def _runs(peer: workers.Peer) -> bool:
-    return peer.live and not processes.is_gone(processes.this_process(), peer.process)
+    return peer.live and not workers.is_gone(workers.this_process(), peer.process)
 
 
 def _rate(batch: str, live: Sequence[workers.Peer]) -> float:

@@ -15,8 +15,8 @@ from batchrunner.api.arguments import (
     settings_in,
 )
 from batchrunner.api.scope import Base
-from batchrunner.core.draft import digest
 from batchrunner.core.errors import UsageError
+from batchrunner.core.origin import digest
 from batchrunner.intake import derived_rows
 from batchrunner.intake.conflicts import Rules
 from batchrunner.intake.dividing import Splitter

@@ -36,7 +36,7 @@ def after_cancel(scope: Scope, config: Callable[[], Config]) -> None:
     """The next run would cancel them too, but they are billing meanwhile."""
     if not (thinned := [one for one in _billing(scope) if one[1] < one[0].notes.size]):
         return
-    from batchrunner.worker.uploads.cancelling import cancel_at_providers  # slow to import
+    from batchrunner.worker.uploads.provider import cancel_at_providers  # slow to import
 
     for problem in cancel_at_providers(config(), thinned):
         cause = f"{problem} It may be billing until a run cancels it."
@@ -49,7 +49,7 @@ def before_delete(scope: Scope, config: Callable[[], Config], *, everything: boo
     billing = [(upload, 0 if everything else n) for upload, n in _billing(scope)]
     if not (doomed := [one for one in billing if one[1] < one[0].notes.size]):
         return
-    from batchrunner.worker.uploads.cancelling import cancel_at_providers
+    from batchrunner.worker.uploads.provider import cancel_at_providers
 
     if problems := cancel_at_providers(config(), doomed):
         raise UsageError(" ".join([*problems, "It may be billing, so nothing was deleted."]))

@@ -22,7 +22,6 @@ from batchrunner.cli import (
     recheck,
     retry,
     review,
-    review_import,
     run,
     serve,
     show,
@@ -33,7 +32,7 @@ from batchrunner.cli.command import Group
 from batchrunner.cli.layout import Span
 from batchrunner.cli.shell import Shell
 
-review.review.add_command(review_import.import_)
+review.review.add_command(review.import_)
 
 
 @click.group(

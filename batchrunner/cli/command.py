@@ -83,8 +83,10 @@ class _Common(click.Command):
 
 class Command(_Common):
     def invoke(self, ctx: click.Context) -> Any:
+        from batchrunner.cli.logs import show_logs
+
         shell: Shell = ctx.obj
-        shell.console.take_logs()
+        show_logs(shell.console)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

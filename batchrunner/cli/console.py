@@ -1,18 +1,16 @@
 """All that the command line writes. Text is made printable here, so no caller can forget to."""
 
-import logging
 import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import click
 
-from batchrunner.cli.layout import Cell, Line, Span, folded, spans
+from batchrunner.cli.layout import Line, Span, folded, spans
 
 _STYLES: dict[str, dict[str, Any]] = {
     "bold": {"bold": True},
@@ -41,13 +39,6 @@ class Console:
     def is_live(self) -> bool:
         """Whether progress can be redrawn in place."""
         return self.log_format == "text" and not self.quiet and _is_terminal(sys.stderr)
-
-    def take_logs(self) -> None:
-        """Show log records here: ours, and the warnings of libraries."""
-        logging.basicConfig(format="%(message)s", handlers=[_Handler(self)], force=True)
-        logging.captureWarnings(True)
-        ours = logging.WARNING if self.quiet else logging.DEBUG if self.verbose else logging.INFO
-        logging.getLogger("batchrunner").setLevel(ours)
 
     def data(self, lines: Iterable[Line]) -> None:
         self.live([])
@@ -110,29 +101,6 @@ class Console:
             sys.stderr.flush()
         except OSError:
             disconnect(sys.stderr)  # a closed terminal must not stop a run from storing its work
-
-
-class _Handler(logging.Handler):
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self._console = console
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message, level = self.format(record), record.levelname.lower()
-        fields = dict(getattr(record, "event", {"event": message, "logger": record.name}))
-        line: list[Cell] = [fields.get("cause", message)]
-        if record.levelno >= logging.WARNING:
-            style = "doubt" if record.levelno == logging.WARNING else "bad"
-            line.insert(0, Span(f"{level.capitalize()}: ", style))
-        if self._console.log_format == "text":
-            line.insert(0, Span(time.strftime("%H:%M:%S "), "dim"))
-        lines: list[Line] = [line]
-        batches = [fields["batch"]] if "batch" in fields else []
-        for advice in fields.get("advice", ()):
-            lines.append(advice.cause)
-            if advice.command:
-                lines.append(Span(f"  {self._console.spell(advice.command, batches)}", "command"))
-        self._console.say(level, fields.pop("event"), lines, fields)
 
 
 def disconnect(stream: TextIO) -> None:

@@ -1,9 +1,13 @@
-"""Where a job's row came from, and how the parts of a row go back together."""
+"""A job as `submit` hands it to the store: where its row came from, and how to know it again."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 from msgspec import Struct
+
+from batchrunner.core.job import Lane, Request
 
 
 class Cut(Struct, frozen=True, array_like=True, gc=False):
@@ -61,3 +65,48 @@ def parent_fields(parts: Sequence[Part], rows: Sequence[Mapping[str, Any]]) -> d
         whole = len(parts) == parts[0].count and all(type(text) is str for text in texts)
         fields[name] = joined(parts, texts) if whole else None
     return fields
+
+
+_CANONICAL = msgspec.json.Encoder(order="sorted")
+
+Place = tuple[int, int]  # the number of an input, and of a row in it
+
+
+class Draft(Struct, array_like=True, gc=False):
+    """Its request, policy, metadata and parts are already encoded as JSON."""
+
+    custom_id: str
+    variant: str
+    lane: Lane
+    request: str
+    policy: str
+    metadata: str | None
+    fingerprint: str
+    place: Place = (0, 0)
+    hashed: bool = False  # the id is not the user's, so its row may be there twice
+    source_id: int | None = None  # this and the rest are its `core.origin.Origin`
+    parts: str | None = None
+    parent: str | None = None
+
+
+def digest(value: Any) -> str:
+    return hashlib.blake2b(_CANONICAL.encode(value), digest_size=10).hexdigest()
+
+
+def order_of(request: Request) -> str:
+    orders = list(_orders(request))
+    return f".{digest(orders)[:12]}" if orders else ""
+
+
+def request_in(fingerprint: str) -> str:
+    return fingerprint.partition(" ")[0]
+
+
+def _orders(value: Any) -> Iterator[list[str]]:
+    if isinstance(value, dict):
+        if isinstance(properties := value.get("properties"), dict) and len(properties) > 1:
+            yield list(properties)
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list):
+        for item in value:
+            yield from _orders(item)

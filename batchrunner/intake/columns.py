@@ -14,7 +14,7 @@ from batchrunner.core.errors import UsageError
 from batchrunner.core.parameters import checked, key_for, plain_name
 from batchrunner.core.settings import without
 from batchrunner.core.text import one_line
-from batchrunner.intake.problems import FatalFault
+from batchrunner.intake.report import FatalFault
 from batchrunner.intake.rows import Sides
 
 Message = dict[str, Any]

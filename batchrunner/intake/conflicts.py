@@ -7,7 +7,7 @@ and the old one is withdrawn whole, so that undoing the edit brings back its ans
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from batchrunner.core.draft import Draft
+from batchrunner.core.origin import Draft
 from batchrunner.store.intake import OnConflict
 from batchrunner.store.matching import Known
 

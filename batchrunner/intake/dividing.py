@@ -7,16 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from batchrunner.core.draft import digest
 from batchrunner.core.errors import UsageError
-from batchrunner.core.origin import Cut, Origin, Part
+from batchrunner.core.origin import Cut, Origin, Part, digest
 from batchrunner.core.parameters import plain_name
 from batchrunner.core.text import one_line
 from batchrunner.intake import cutting
 from batchrunner.intake.columns import NOTHING, column_named, is_blank, no_field, structure_in
 from batchrunner.intake.cutting import Old, Outline, Span
 from batchrunner.intake.derived_rows import Derived, column_for, json_or_none, newest
-from batchrunner.intake.problems import CommonFault, FatalFault
+from batchrunner.intake.report import CommonFault, FatalFault
 from batchrunner.intake.rows import Record, Source
 from batchrunner.store import origins
 from batchrunner.store.database import Database

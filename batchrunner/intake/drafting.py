@@ -9,9 +9,9 @@ import msgspec
 
 from batchrunner.answer import checks
 from batchrunner.config import Config
-from batchrunner.core.draft import Draft, digest, order_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Lane, Policy, Request
+from batchrunner.core.origin import Draft, digest, order_of
 from batchrunner.core.parameters import POLICY, checked
 from batchrunner.core.settings import Fields, Settings, has_system, layered
 from batchrunner.core.text import storable_json

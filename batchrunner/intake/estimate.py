@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from batchrunner.answer import bounds
 from batchrunner.answer.decide import decide
 from batchrunner.config import Config
-from batchrunner.core.draft import Draft
 from batchrunner.core.endpoint import Endpoint, Listing, Traits, traits_of
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Job, Lane, Via
+from batchrunner.core.origin import Draft
 from batchrunner.core.steps import Send
 from batchrunner.core.text import estimate_tokens
 from batchrunner.intake.drafting import Drafter

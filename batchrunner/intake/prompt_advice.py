@@ -7,9 +7,9 @@ import msgspec
 
 from batchrunner.answer.room import how_to_split
 from batchrunner.core.conversation import conversation
-from batchrunner.core.draft import Draft
 from batchrunner.core.job import Request
 from batchrunner.core.money import Price
+from batchrunner.core.origin import Draft
 from batchrunner.core.parameters import plain_name
 
 _LONG = 1024  # characters

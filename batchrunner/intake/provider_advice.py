@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import msgspec
 
 from batchrunner.config import Config
-from batchrunner.core.draft import Draft
 from batchrunner.core.endpoint import Endpoint, Traits
 from batchrunner.core.job import Lane
+from batchrunner.core.origin import Draft
 from batchrunner.core.steps import Send
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import target_of

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sqlalchemy.engine import Connection
 
 from batchrunner.config import Config
-from batchrunner.core.draft import Draft
+from batchrunner.core.origin import Draft
 from batchrunner.intake.conflicts import Changes, Rules
 from batchrunner.intake.drafting import Drafter
 from batchrunner.intake.estimate import Estimate

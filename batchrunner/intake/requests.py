@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from batchrunner.config import Config
-from batchrunner.core.draft import digest
 from batchrunner.core.endpoint import ProtocolName
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import Policy, Request
+from batchrunner.core.origin import digest
 from batchrunner.core.parameters import PARAMETERS, plain_name
 from batchrunner.core.settings import Fields, Settings, has_system, without
 from batchrunner.protocols import responses

@@ -19,7 +19,7 @@ from batchrunner.intake.columns import (
     respelled,
     turns_in,
 )
-from batchrunner.intake.problems import FatalFault
+from batchrunner.intake.report import FatalFault
 from batchrunner.intake.rows import Record, Sides, Source, names_in
 from batchrunner.protocols import protocol_named
 

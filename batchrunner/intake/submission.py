@@ -6,14 +6,13 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from batchrunner.core.draft import Draft, Place
 from batchrunner.core.errors import UsageError
 from batchrunner.core.job import MAX_COLUMNS
+from batchrunner.core.origin import Draft, Place
 from batchrunner.intake.derived_rows import Derived
 from batchrunner.intake.dividing import Splitter, items_in
 from batchrunner.intake.drafting import Drafter
-from batchrunner.intake.problems import BadRow, Problems
-from batchrunner.intake.report import SubmitReport
+from batchrunner.intake.report import BadRow, Problems, SubmitReport
 from batchrunner.intake.rows import Record, Source
 from batchrunner.intake.shaping import Shaper, hashed_id
 from batchrunner.intake.trials import Sample, Variants

@@ -4,10 +4,10 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from batchrunner.core.draft import Draft, request_in
 from batchrunner.core.errors import InputError
+from batchrunner.core.origin import Draft, request_in
 from batchrunner.intake.conflicts import Changes, Rules
-from batchrunner.intake.problems import PROBLEMS_LISTED
+from batchrunner.intake.report import PROBLEMS_LISTED
 from batchrunner.intake.submission import Chunk, Submission, lineage
 from batchrunner.store import intake, matching, totals
 from batchrunner.store.database import Database

@@ -13,9 +13,9 @@ from batchrunner.core.parameters import plain_name
 from batchrunner.core.text import one_line
 from batchrunner.intake import sandbox
 from batchrunner.intake.columns import column_named, in_braces, refuse_clash, structure_in
-from batchrunner.intake.problems import CommonFault, FatalFault
+from batchrunner.intake.report import CommonFault, FatalFault
 from batchrunner.intake.rows import MAX_ROW_SIZE, TOO_LONG, Sides
-from batchrunner.intake.template_limits import Runaway
+from batchrunner.intake.sandbox import Runaway
 
 _WHOLE_ROW = "row"
 _SIDES = ("input", "answer")

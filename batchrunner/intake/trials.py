@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from batchrunner.core.draft import Draft
 from batchrunner.core.errors import UsageError
+from batchrunner.core.origin import Draft
 from batchrunner.core.parameters import checked
 from batchrunner.core.settings import Settings
 from batchrunner.store.spool import Spool

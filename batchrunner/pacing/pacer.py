@@ -5,8 +5,7 @@ import random
 
 from batchrunner.core.call import PASSED, Reply
 from batchrunner.core.endpoint import Endpoint
-from batchrunner.pacing.allowances import Announced, Quota, Size, Ticket, TokenEstimate
-from batchrunner.pacing.configured import Configured
+from batchrunner.pacing.allowances import Announced, Configured, Quota, Size, Ticket, TokenEstimate
 from batchrunner.pacing.hidden_limits.busy_spells import BusySpells
 from batchrunner.pacing.hidden_limits.signs import BusyJobs, EarlierPace, FirstCalls, LimitKind
 from batchrunner.pacing.hidden_limits.throttle import Throttle

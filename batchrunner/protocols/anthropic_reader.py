@@ -8,9 +8,9 @@ from msgspec import Struct
 from batchrunner.core.call import Outcome, Reply, ToolCall
 from batchrunner.core.parameters import Object
 from batchrunner.core.text import storable
+from batchrunner.protocols.faults import FINISH_WORDS
 from batchrunner.protocols.reader import Reader, as_json, decode
 from batchrunner.protocols.usage import Tokens, searches_in
-from batchrunner.protocols.words import FINISH_WORDS
 
 
 class _Block(Struct, gc=False):

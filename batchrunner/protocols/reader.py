@@ -9,10 +9,16 @@ import msgspec
 
 from batchrunner.core.call import NATURAL, Cause, Outcome, Reply, ToolCall
 from batchrunner.core.text import is_json, lenient_json, one_line, storable, storable_json
-from batchrunner.protocols.faults import Fault, fault_in, meaning
+from batchrunner.protocols.faults import (
+    FINISH_WORDS,
+    NO_FINISH,
+    REQUEST_CAPS,
+    Fault,
+    fault_in,
+    meaning,
+)
 from batchrunner.protocols.streams import EventSplitter, opens_a_stream
 from batchrunner.protocols.usage import Tokens
-from batchrunner.protocols.words import FINISH_WORDS, NO_FINISH, REQUEST_CAPS
 
 MAX_REPLY_BYTES = 128 * 2**20
 _USUAL_TIERS = (None, "", "auto", "default", "standard", "on_demand")

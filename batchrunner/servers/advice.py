@@ -8,7 +8,7 @@ from batchrunner.core.call import Cause, Reply
 from batchrunner.core.errors import UsageError
 from batchrunner.core.hold import Advice, Hold, Scope
 from batchrunner.core.job import Lane
-from batchrunner.pacing.pauses import Trial
+from batchrunner.pacing.evidence import Trial
 from batchrunner.servers.network import certificate_fix
 
 KEEP_GOING = Advice("To go on as it is:", ("run", "--keep-going"))

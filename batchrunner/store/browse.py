@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.store import sql
-from batchrunner.store.call_rows import Notes
+from batchrunner.store.events import Notes
 from batchrunner.store.schema import calls, endings, jobs, lanes, queue, whole_request
 
 # Multiples of the golden ratio spread evenly, and keep step with no pattern in a batch's rows.

@@ -10,9 +10,9 @@ from msgspec import Struct
 from sqlalchemy.engine import Connection
 
 from batchrunner.answer import retry
-from batchrunner.core.draft import Draft
 from batchrunner.core.events import Keeps
 from batchrunner.core.job import MAX_COLUMNS
+from batchrunner.core.origin import Draft
 from batchrunner.store import holds, lanes, prefixes, retries, sql
 from batchrunner.store.claims import job_from
 from batchrunner.store.matching import Known

@@ -20,7 +20,7 @@ from batchrunner.core.money import Spend
 from batchrunner.money import budget
 from batchrunner.money.budget import Entry
 from batchrunner.money.costs import unaccounted
-from batchrunner.store import processes, sql, workers
+from batchrunner.store import sql, workers
 from batchrunner.store.schema import batches, ledger
 
 IS_OUT = ledger.c.outcome == sa.literal_column("'out'")  # as the partial index has it
@@ -126,8 +126,8 @@ def today() -> date:
 
 def is_known_spent(connection: Connection) -> sa.ColumnElement[bool]:
     """For a report, which need not wait out the lease of a worker that it knows to be dead."""
-    me, peers = processes.this_process(), workers.peers(connection)
-    gone = [peer.id for peer in peers if processes.is_gone(me, peer.process)]
+    me, peers = workers.this_process(), workers.peers(connection)
+    gone = [peer.id for peer in peers if workers.is_gone(me, peer.process)]
     return IS_SPENT | (IS_OUT & _MAY_HAVE_LEFT & ledger.c.worker_id.in_(gone))
 
 

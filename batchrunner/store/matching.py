@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from sqlalchemy.engine import Connection
 
-from batchrunner.core.draft import Draft, request_in
+from batchrunner.core.origin import Draft, request_in
 from batchrunner.store import sql
 from batchrunner.store.database import Database
 from batchrunner.store.schema import calls, endings, jobs, lanes

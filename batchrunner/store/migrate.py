@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.core.errors import DatabaseError, UsageError
-from batchrunner.store import processes, sql, workers
+from batchrunner.store import sql, workers
 from batchrunner.store.database import Database
 from batchrunner.store.schema import REVISION, VERSION_TABLE
 
@@ -61,11 +61,11 @@ def _refuse_newer(revision: str) -> None:
 def _refuse_live_workers(connection: Connection, database: Database) -> None:
     """An earlier release's worker would stop at the new schema, and lose its calls in flight."""
     sql.lock(connection, sql.REGISTERING)
-    me = processes.this_process()
+    me = workers.this_process()
     live = [
         f"pid {peer.process.pid} on {peer.process.host}"
         for peer in workers.peers(connection)
-        if peer.live and not processes.is_gone(me, peer.process)
+        if peer.live and not workers.is_gone(me, peer.process)
     ]
     if live:
         raise DatabaseError(

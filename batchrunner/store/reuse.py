@@ -13,7 +13,7 @@ from batchrunner.answer import reuse
 from batchrunner.answer.reuse import Stored
 from batchrunner.core.call import BROKEN_OFF, Call
 from batchrunner.store import sql, uploads
-from batchrunner.store.call_rows import READABLE, call_from
+from batchrunner.store.events import READABLE, call_from
 from batchrunner.store.schema import batches, calls, endings, jobs, queue
 
 # A request may have a million copies, so only the latest calls and verdicts are read.

@@ -2,7 +2,7 @@
 
 A job has a row in `queue` while it is queued or running, and one in `endings` afterwards: never
 both. The busy tables have no foreign keys, whose per-row checks cost Postgres more than the
-writes themselves; job ids are never reused, and `transitions.delete` removes a job's rows together.
+writes themselves; job ids are never reused, and `deleting.delete` removes a job's rows together.
 """
 
 import sqlalchemy as sa
@@ -160,7 +160,7 @@ calls = Table(
     Column("started_at", Time, nullable=False),
     Column("duration_ms", BigInteger),
     Column("error", Text),
-    Column("notes", Text),  # what decisions need beyond the public columns: `call_rows.Notes`
+    Column("notes", Text),  # what decisions need beyond the public columns: `events.Notes`
     Column("extra", Json),
     Column("text", Text),
     Column("reasoning", Text),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from batchrunner.core.draft import Draft, Place
 from batchrunner.core.errors import DatabaseError
+from batchrunner.core.origin import Draft, Place
 from batchrunner.store.sql import as_json
 
 _CHUNK_ROWS = 2000

@@ -20,8 +20,8 @@ from batchrunner.core.steps import Ending, Wait
 from batchrunner.core.upload import HandOver
 from batchrunner.money.budget import Entry, Shortfall
 from batchrunner.store import events, history, ledger, sql, uploads
-from batchrunner.store.call_rows import CallRow, row_for
 from batchrunner.store.endings import EndingRow, end, ending_row
+from batchrunner.store.events import CallRow, row_for
 from batchrunner.store.schema import BACK_OF_THE_QUEUE, calls, jobs, queue
 
 WriteResult = Literal["stored", "lost"] | Shortfall

@@ -4,9 +4,8 @@ from aiohttp import web
 
 from batchrunner import RetryReport, UsageError
 from batchrunner.api.terms import CUT
-from batchrunner.web.links import url
 from batchrunner.web.site import Form, Notice, Site
-from batchrunner.web.wording import counted
+from batchrunner.web.wording import counted, url
 
 _RESUMED = "The batch is no longer held back."
 

@@ -11,8 +11,8 @@ from urllib.parse import parse_qs
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from batchrunner.web.links import own, url
 from batchrunner.web.site import Notice, Site, redirect
+from batchrunner.web.wording import own, url
 
 SECONDS_A_GUESS = 0.5
 

@@ -14,8 +14,8 @@ from batchrunner.api.review import Verdict, obstacle, stamp
 from batchrunner.api.terms import CUT, MAY_PASS_UNCHANGED, RETRYABLE
 from batchrunner.web import attachments
 from batchrunner.web.download import formats
-from batchrunner.web.links import job_url, own, url
 from batchrunner.web.site import Compared, Form, Notice, Site, pending
+from batchrunner.web.wording import job_url, own, url
 
 BATCHES_A_PAGE = 50
 ROWS_A_PAGE = 25

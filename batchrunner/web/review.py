@@ -9,10 +9,9 @@ from batchrunner.api.browse import beside
 from batchrunner.api.lineage import lineage
 from batchrunner.api.review import stamp
 from batchrunner.api.terms import Later
-from batchrunner.web.links import job_url, url
 from batchrunner.web.pages import FILTERS, offers
 from batchrunner.web.site import Form, Notice, Site
-from batchrunner.web.wording import job_name
+from batchrunner.web.wording import job_name, job_url, url
 
 _DONE = {
     "approve": "Approved",

@@ -23,10 +23,9 @@ from batchrunner.servers.server import Channel
 from batchrunner.store import budgets, ledger
 from batchrunner.store.claims import Claim
 from batchrunner.store.lanes import OpenLane
-from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.claimed import ClaimedJob, Stop
 from batchrunner.worker.database_thread import DatabaseThread
 from batchrunner.worker.hold_table import HoldTable
-from batchrunner.worker.stop import Stop
 
 MAX_SET_ASIDE = 100  # then it is the budget that is too small
 _SET_ASIDE_FOR = 0.25

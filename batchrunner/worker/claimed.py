@@ -1,6 +1,7 @@
-"""A job while this worker holds its claim, and the way from it to the next group commit."""
+"""A job while this worker holds its claim, its way to the next group commit, and the run's stop."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -16,6 +17,28 @@ from batchrunner.servers.server import Channel
 from batchrunner.store.claims import Claim
 from batchrunner.store.lanes import OpenLane
 from batchrunner.store.writes import Write, WriteResult
+
+StoppedBy = Literal["signal", "deadline", "budget", "limit", "blocked", "exclusive"]
+
+
+class Stop:
+    def __init__(self, asked: Callable[[bool], None]) -> None:
+        """`asked` is told of each request to stop, and whether it is the first."""
+        self.why: StoppedBy | None = None
+        self.grace_ends = math.inf
+        self._asked = asked
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it must end soon. Short of its budget, it only starts nothing new."""
+        return self.grace_ends < math.inf
+
+    def ask(self, why: StoppedBy, grace: float = math.inf) -> None:
+        """Start no new call, and give those in flight `grace` seconds."""
+        first, self.why = self.why is None, self.why or why
+        self.grace_ends = min(self.grace_ends, time.monotonic() + grace)
+        self._asked(first)
+
 
 T = TypeVar("T")
 

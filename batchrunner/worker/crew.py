@@ -26,8 +26,8 @@ from batchrunner.core.errors import BatchrunnerError
 from batchrunner.core.options import Options
 from batchrunner.store.database import Database
 from batchrunner.worker import host
+from batchrunner.worker.claimed import Stop
 from batchrunner.worker.pool import LOCK_WAIT, Pool
-from batchrunner.worker.stop import Stop
 from batchrunner.worker.tally import Progress, Tally
 
 _BEAT = 0.05

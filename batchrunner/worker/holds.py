@@ -17,7 +17,7 @@ from batchrunner.core.job import Lane
 from batchrunner.core.options import Options
 from batchrunner.core.steps import Ending
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.pacing.pauses import Failure, Trial
+from batchrunner.pacing.evidence import Failure, Trial
 from batchrunner.servers import advice
 from batchrunner.servers.route import Route
 from batchrunner.store.holds import Row

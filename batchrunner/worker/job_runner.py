@@ -17,11 +17,10 @@ from batchrunner.functions.judging import Judging
 from batchrunner.functions.toolbox import Toolbox
 from batchrunner.store.writes import Write
 from batchrunner.worker.budget import Budgeter
-from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.claimed import ClaimedJob, Stop
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.scouts import Scouts
 from batchrunner.worker.settle import Delivery, leading_to, settle
-from batchrunner.worker.stop import Stop
 from batchrunner.worker.stored import StoredReplies
 from batchrunner.worker.uploads.source import Uploads
 

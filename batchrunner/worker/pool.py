@@ -19,7 +19,7 @@ from batchrunner.core.process import Activity
 from batchrunner.core.steps import Ending, Wait
 from batchrunner.functions.judging import Judging
 from batchrunner.functions.toolbox import Toolbox
-from batchrunner.store import holds, processes
+from batchrunner.store import holds, workers
 from batchrunner.store.claims import Claim
 from batchrunner.store.database import Database
 from batchrunner.store.lanes import OpenLane
@@ -27,14 +27,13 @@ from batchrunner.store.worker_store import Group, Snapshot, WorkerStore
 from batchrunner.store.workers import Peer
 from batchrunner.store.writes import Write, WriteResult
 from batchrunner.worker.budget import Budgeter
-from batchrunner.worker.claimed import ClaimedJob, Outbox
+from batchrunner.worker.claimed import ClaimedJob, Outbox, Stop, StoppedBy
 from batchrunner.worker.database_thread import DatabaseThread, Lease
 from batchrunner.worker.hold_table import HoldTable
 from batchrunner.worker.host import ConfigWatch
 from batchrunner.worker.job_runner import JobRunner
 from batchrunner.worker.live import LiveCalls
 from batchrunner.worker.scheduler import Scheduler
-from batchrunner.worker.stop import Stop, StoppedBy
 from batchrunner.worker.stored import StoredReplies
 from batchrunner.worker.tally import Progress, Tally
 from batchrunner.worker.uploads.source import Uploads
@@ -59,7 +58,7 @@ class Pool:
         self._tally = tally
         self._wake = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._me = processes.this_process()
+        self._me = workers.this_process()
         self._look_due = False
         self._looked_at = 0.0
         self._peers: list[Peer] = []
@@ -99,7 +98,7 @@ class Pool:
 
     async def run(self) -> None:
         store, thread = self._store, self._thread
-        is_gone = partial(processes.is_gone, self._me)
+        is_gone = partial(workers.is_gone, self._me)
         ticker = asyncio.create_task(self._tick())
         try:
             await self._budgeter.look()  # its limits bind whichever worker does the work
@@ -251,7 +250,7 @@ class Pool:
             scheduler.holds.vet_again()
         scheduler.holds.update(snapshot.lanes, rows, self._store.worker_id)
         scheduler.update(snapshot.lanes, snapshot.waiting)
-        self._peers = [p for p in snapshot.peers if not processes.is_gone(self._me, p.process)]
+        self._peers = [p for p in snapshot.peers if not workers.is_gone(self._me, p.process)]
         self._drop_lost_jobs(snapshot)
         self._share_limits(snapshot)
         await self._uploads.look(snapshot.peers, began)
@@ -298,7 +297,7 @@ class Pool:
         self._store.activity = Activity(self._tally.rates, tuple(in_use), oldest)
 
     async def _take_over(self, snapshot: Snapshot) -> bool:
-        gone = [peer.id for peer in snapshot.peers if processes.is_gone(self._me, peer.process)]
+        gone = [peer.id for peer in snapshot.peers if workers.is_gone(self._me, peer.process)]
         lapsed = [p.id for p in snapshot.peers if not p.live and self._lease.others_could_renew]
         if not gone and not lapsed:
             return False

@@ -17,10 +17,9 @@ from batchrunner.servers.route import Route
 from batchrunner.servers.server import Server
 from batchrunner.store.reuse import Lookup, Role, take_turns
 from batchrunner.store.worker_store import WorkerStore
-from batchrunner.worker.claimed import ClaimedJob
+from batchrunner.worker.claimed import ClaimedJob, Stop
 from batchrunner.worker.database_thread import DatabaseThread
 from batchrunner.worker.settle import Delivery
-from batchrunner.worker.stop import Stop
 
 _ASK_AGAIN = 0.05  # seconds, while an equal job is buying the reply
 

@@ -14,7 +14,7 @@ from batchrunner.core.call import Reply
 from batchrunner.core.hold import Hold
 from batchrunner.core.steps import Ending
 from batchrunner.pacing.speed import Speed
-from batchrunner.worker.stop import StoppedBy
+from batchrunner.worker.claimed import StoppedBy
 
 
 @dataclass

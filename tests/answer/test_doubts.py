@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from batchrunner.answer.loops import repeats_itself
+from batchrunner.answer.doubts import repeats_itself
 from tests.support.provider import Say
 
 OPENING = "The committee met in March to settle the budget for the new harbour. "

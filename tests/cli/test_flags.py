@@ -96,7 +96,7 @@ def test_a_bad_value_is_refused(kind, text):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--max-cost 5", "--max-cost needs --run"),
+        ("--limit 5", "--limit needs --run"),
         ("--run --lease 0", "--lease must be"),
         ("--run -o missing/out.csv", "missing"),
         ("--run -o ./jobs.jsonl", "would overwrite the input"),

@@ -11,8 +11,8 @@ import pytest
 
 from batchrunner import DatabaseError
 from batchrunner.core.process import Process
-from batchrunner.store.processes import this_process
 from batchrunner.store.schema import REVISION
+from batchrunner.store.workers import this_process
 from tests.guards.releases import public_rows
 
 pytestmark = pytest.mark.both_databases

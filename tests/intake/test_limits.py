@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from batchrunner import UsageError
-from batchrunner.intake import template_limits
+from batchrunner.intake import sandbox
 from batchrunner.intake.rows import MAX_ROW_SIZE
 
 MANY = "{% for i in range(99999) %}"
@@ -38,8 +38,8 @@ SLOW, LARGE = "works for over", "makes over 1 MiB"
     ids=lambda value: value[:40],
 )
 def test_a_template_that_runs_away_stops_at_its_first_row(queue, monkeypatch, template, message):
-    monkeypatch.setattr(template_limits, "MAX_SECONDS", 0.05 if message == SLOW else 2)
-    monkeypatch.setattr(template_limits, "MAX_ROW_SIZE", 2**20)
+    monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.05 if message == SLOW else 2)
+    monkeypatch.setattr(sandbox, "MAX_ROW_SIZE", 2**20)
     with pytest.raises(UsageError, match=f"row 1: the template .*({message})") as raised:
         queue.submit([{"a": "x"}] * 100, template="{{ a }}" + template, skip_invalid=True)
     assert "row 2" not in str(raised.value)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from batchrunner.store import reuse, transitions
+from batchrunner.store import reuse
 from batchrunner.store.database import Database, locate
 from batchrunner.worker.pool import Pool
 from tests.answer.test_resumption import BEGUN, WHOLE, gemini
@@ -203,7 +203,7 @@ def test_a_job_that_is_deleted_as_its_line_is_collected_leaves_nothing(
         queue.cancel("b")
 
     with closing(Database(locate(project.db))) as database, database.write() as deleting:
-        transitions.delete(deleting, [queue.job("p0").result["job_id"]])
+        deleting.delete(deleting, [queue.job("p0").result["job_id"]])
         run = queue.start()
         project.wait_for(WAITS_FOR_A_LOCK, [(1,)])
 

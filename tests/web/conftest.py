@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from batchrunner.web import cache, guards
+from batchrunner.web import guards, site
 from batchrunner.web.server import application
 from tests.support.provider import Say, error
 
@@ -107,7 +107,7 @@ def token():
 
 @pytest.fixture
 def server(queue, token, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SECONDS", 0.5)  # a loaded machine would keep reports long
+    monkeypatch.setattr(site, "MAX_SECONDS", 0.5)  # a loaded machine would keep reports long
     monkeypatch.setattr(guards, "SECONDS_A_GUESS", 0)
     queue.upgrade()
     opened = Server(queue, token)

@@ -14,7 +14,7 @@ import openpyxl
 import pytest
 
 from batchrunner import UsageError
-from batchrunner.web import cache, pages, serve, wording
+from batchrunner.web import pages, serve, site, wording
 from tests.support.provider import Say, error
 from tests.web.conftest import link, metrics_of, words
 
@@ -176,9 +176,9 @@ def test_health_fails_with_the_database(server, project):
 
 
 def test_many_readers_share_one_report_until_a_change(monkeypatch):
-    monkeypatch.setattr(cache, "MIN_SECONDS", 30)
+    monkeypatch.setattr(site, "MIN_SECONDS", 30)
     loads, together = [], threading.Barrier(8)
-    reports = cache.Cache(lambda key: loads.append(key) or len(loads))
+    reports = site.Cache(lambda key: loads.append(key) or len(loads))
 
     def read(_):
         together.wait()
@@ -225,7 +225,7 @@ def test_the_command_prints_a_link_that_signs_in_and_serves_until_a_signal(proje
 
 
 def test_a_notice_goes_when_the_hold_returns(server, queue, provider, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SECONDS", 0)
+    monkeypatch.setattr(site, "MAX_SECONDS", 0)
     provider.default = lambda seen: error(401)
     queue.submit([{"prompt": "p"}], batch="b")
     queue.run()
@@ -238,7 +238,7 @@ def test_a_notice_goes_when_the_hold_returns(server, queue, provider, monkeypatc
 
 
 def test_a_downloads_warning_goes_when_it_stops_being_true(server, queue, provider, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SECONDS", 0)
+    monkeypatch.setattr(site, "MAX_SECONDS", 0)
     queue.submit([{"prompt": "p"}, {"prompt": "q"}], batch="b")
     server.get("/download", batch="b")
     for warned in (True, False):

@@ -8,7 +8,7 @@ from tests.support.provider import Say
 
 @pytest.mark.both_databases
 def test_only_as_many_run_at_once_as_their_replies_have_room_for(queue, provider, monkeypatch):
-    monkeypatch.setattr("batchrunner.worker.reply_room.MAX_BYTES", 5_000)
+    monkeypatch.setattr("batchrunner.worker.live.MAX_BYTES", 5_000)
     provider.default = Say("Hi", logprobs=[-0.5] * 100, delay=0.02)  # about 3,000 bytes
     queue.submit([{"id": n, "prompt": "p"} for n in range(12)], logprobs=True)
     assert queue.run(concurrency=12).statuses == {"succeeded": 12}

@@ -13,7 +13,7 @@ from batchrunner.core.text import storable
 from batchrunner.intake import attachments
 from batchrunner.intake.columns import NOTHING
 from batchrunner.intake.formats.documents import Converter
-from batchrunner.intake.problems import BadRow
+from batchrunner.intake.report import BadRow
 from batchrunner.intake.rows import (
     MAX_ROW_SIZE,
     TOO_LONG,

@@ -12,7 +12,7 @@ from batchrunner.core.call import Reply
 from batchrunner.core.hold import Hold
 from batchrunner.core.text import storable
 from batchrunner.core.upload import Remote
-from batchrunner.pacing.pauses import FIRST_JOBS
+from batchrunner.pacing.evidence import FIRST_JOBS
 from batchrunner.protocols.batches.api import ResultLine
 from batchrunner.store import upload_lines
 from batchrunner.worker.uploads import advice, rejections

@@ -4,7 +4,10 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import IO, Any, TypeVar
 
 import aiohttp
@@ -12,9 +15,12 @@ import msgspec
 from yarl import URL
 
 from batchrunner import log
-from batchrunner.config import Address
+from batchrunner.config import Address, Config
 from batchrunner.core.call import Reply
+from batchrunner.core.errors import UsageError
 from batchrunner.core.text import lenient_json, storable_json
+from batchrunner.core.upload import Upload
+from batchrunner.protocols import protocol_named
 from batchrunner.protocols.batches import batch_api
 from batchrunner.protocols.batches.api import HttpResponse
 from batchrunner.protocols.limits import retry_after
@@ -211,3 +217,49 @@ def _multipart(file: IO[bytes], fields: Mapping[str, str], name: str) -> aiohttp
     form = aiohttp.FormData(fields)
     form.add_field("file", _whole(file), filename=name)
     return form
+
+
+_PATIENCE = 5.0
+
+
+def cancel_at_providers(config: Config, wanted: Sequence[tuple[Upload, int]]) -> list[str]:
+    """Takes each upload with the number of its lines that are still wanted.
+
+    Returns a sentence for each that should have stopped, and may yet be billing.
+    """
+    with ThreadPoolExecutor(1) as thread:  # the caller's may have a running loop
+        problems = [
+            thread.submit(asyncio.run, _try_to_cancel(config, *one)).result() for one in wanted
+        ]
+    return [problem for problem in problems if problem]
+
+
+async def _try_to_cancel(config: Config, upload: Upload, wanted: int) -> str | None:
+    remote, name = upload.notes.remote, upload.lane.endpoint
+    if remote is None:
+        return f"An upload to {name!r} is unconfirmed, until the next run looks for it."
+    try:
+        address = config.addresses(name)[0]
+        client = Client(address, protocol_named(address.endpoint.protocol))
+        try:
+            await _cancel(Provider(address, client, _PATIENCE), upload, remote.id, wanted)
+        finally:
+            await client.close()
+    except (UsageError, Failed) as error:
+        if time.time() < (remote.deadline or 0):
+            why = error.reply.evidence if isinstance(error, Failed) else f" ({error})"
+            return f"Upload {remote.id} could not be cancelled at {name!r}{why}."
+    return None
+
+
+async def _cancel(provider: Provider, upload: Upload, batch_id: str, wanted: int) -> None:
+    if not provider.api.should_cancel(upload.notes.size, wanted):
+        return
+    try:
+        await provider.repeat(partial(provider.api.cancel, batch_id))
+    except Failed:
+        with suppress(Failed):
+            remote = await provider.once(provider.api.get(batch_id))
+            if remote.over or remote.phase == "cancelling":
+                return
+        raise

@@ -29,10 +29,10 @@ from batchrunner.store.upload_lines import Line
 from batchrunner.store.worker_store import WorkerStore
 from batchrunner.store.writes import Write
 from batchrunner.worker.budget import Budgeter
+from batchrunner.worker.claimed import Stop
 from batchrunner.worker.database_thread import DatabaseThread, Lease
 from batchrunner.worker.scheduler import Scheduler
 from batchrunner.worker.settle import Delivery, settle
-from batchrunner.worker.stop import Stop
 from batchrunner.worker.tally import Tally
 from batchrunner.worker.uploads import advice
 from batchrunner.worker.uploads.provider import Provider

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import msgspec
 import pytest
 
-from batchrunner.store import processes
+from batchrunner.store import workers
 from tests.support.provider import Say
 from tests.worker.faults.helpers import STORY, ended, endings, eventually, jobs, outcomes
 
@@ -142,16 +142,16 @@ def test_a_job_that_kills_five_workers_fails_and_those_beside_it_do_not(
 
 
 def test_only_proof_shows_a_process_gone():
-    me = processes.this_process()
+    me = workers.this_process()
     unused = 2**22 + 1  # past the largest id that Linux gives
 
     def other(**changes):
         return msgspec.structs.replace(me, **changes)
 
-    assert not processes.is_gone(me, me)
-    assert processes.is_gone(me, other(pid=unused))
-    assert not processes.is_gone(me, other(pid=unused, namespace="another container"))
-    assert not processes.is_gone(me, other(pid=unused, host="elsewhere", boot="another kernel"))
+    assert not workers.is_gone(me, me)
+    assert workers.is_gone(me, other(pid=unused))
+    assert not workers.is_gone(me, other(pid=unused, namespace="another container"))
+    assert not workers.is_gone(me, other(pid=unused, host="elsewhere", boot="another kernel"))
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="needs /proc")

@@ -1,4 +1,4 @@
-"""Deleting jobs and batches."""
+"""Deleting jobs and batches, and giving back the disk that they took."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from batchrunner.store import history, ledger, prefixes, schema
-from batchrunner.store.schema import batches, calls, endings, jobs, queue
+from batchrunner.store.database import Database
+from batchrunner.store.schema import batches, calls, endings, jobs, metadata, queue
 
 
 def ended_before(connection: Connection, job_ids: Sequence[int], cutoff: datetime) -> Sequence[int]:
@@ -45,3 +46,37 @@ def delete_batch_if_empty(connection: Connection, batch_id: int) -> None:
         connection.execute(schema.budgets.delete().where(schema.budgets.c.batch == name))
         connection.execute(batches.delete().where(batches.c.id == batch_id))
         ledger.forget_deleted(connection)
+
+
+def unused(database: Database) -> int:
+    """The bytes that are known to be free inside the database. Postgres keeps no such count."""
+    if database.postgres:
+        return 0
+    with database.read() as connection:
+        return _pragma(connection, "freelist_count") * _pragma(connection, "page_size")
+
+
+def shrink(database: Database) -> int:
+    """Write the tables afresh, and return how many bytes that saved."""
+    with database.alone() as connection:
+        before = _size(database, connection)
+        if database.postgres:
+            connection.exec_driver_sql(f"VACUUM FULL {', '.join(metadata.tables)}")
+        else:
+            connection.exec_driver_sql("VACUUM")
+            # Until this, the new copy is in the write-ahead log, beside the old file.
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+        return max(0, before - _size(database, connection))
+
+
+def _size(database: Database, connection: Connection) -> int:
+    if path := database.path:
+        return sum(
+            f.stat().st_size for f in (path, path.with_name(f"{path.name}-wal")) if f.exists()
+        )
+    sizes = (sa.func.pg_total_relation_size(name) for name in metadata.tables)
+    return sum(connection.execute(sa.select(*sizes)).one())
+
+
+def _pragma(connection: Connection, name: str) -> int:
+    return int(connection.exec_driver_sql(f"PRAGMA {name}").scalar_one())
