@@ -7,7 +7,7 @@ from batchrunner.api.browse import results_of
 from batchrunner.api.reports import Result
 from batchrunner.api.scope import Base
 from batchrunner.core.origin import Part, lined_up
-from batchrunner.store import escalations, input_rows, origins, reads
+from batchrunner.store import escalations, origins, reads
 
 
 class Lineage(NamedTuple):
@@ -23,7 +23,7 @@ class Lineage(NamedTuple):
 def has_parts(queue: Base, name: str) -> bool:
     with queue._database.read() as connection:
         (batch,) = reads.batches_named(connection, [name])
-        return input_rows.has_parts(connection, batch.id)
+        return origins.has_parts(connection, batch.id)
 
 
 def parts_of(queue: Base, job_ids: Sequence[int]) -> dict[int, Part]:
