@@ -152,6 +152,10 @@ class Provider:
     async def _stop(self):
         runner, self._runner = self._runner, None
         for site in runner.sites:
+            # asyncio neither serves nor closes a socket that it was just accepting.
+            self._loop.remove_reader(site._server.sockets[0])
+            for _ in range(3):
+                await asyncio.sleep(0)
             await site.stop()
         for connection in runner.server.connections:
             if connection.transport:
