@@ -21,7 +21,7 @@ LONGEST_WAIT = 60.0  # for the first call's output, so that one that hangs holds
 _KEPT_FOR = 270.0  # providers forget a start that has gone unused for five minutes
 _FOR_A_FELLOW = 0.5  # seconds that a first job waits for a second, to see what they share
 _REMEMBERED = 1024
-_FIRST_OPENINGS = 8
+_FIRST_OPENINGS = 4
 
 Got = Delivery | Wait
 Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Got]]
@@ -30,8 +30,8 @@ Sending = Callable[[Object, Callable[[], None] | None], Awaitable[Got]]
 class _Openings:
     """Bounds the starts that a server has been given, and whose other jobs have yet to use them.
 
-    Few at first, since a small cache would lose the earliest. The bound then lifts ever faster,
-    so that it costs a batch of any size under twenty rounds.
+    Few at first: a cache must hold twice as many, since the earlier starts are used again while
+    a new one is read. The bound then lifts ever faster, so that even a large batch soon has none.
     """
 
     def __init__(self, channel: Channel) -> None:
