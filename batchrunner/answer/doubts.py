@@ -46,6 +46,10 @@ def _run_at(text: str, at: int) -> tuple[str, str, int]:
     if not 0 <= start < at:
         return "", "", 0
     period, end = at - start, at
+    while (earlier := start - _PROBE) >= 0 and text.startswith(
+        text[earlier:start], earlier + period
+    ):
+        start = earlier  # in strides, since a loop may be thousands of characters long
     while start and text[start - 1] == text[start - 1 + period]:
         start -= 1
     unit = text[start : start + period]
