@@ -113,12 +113,12 @@ def recheck(
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
     """As the fields of a policy. `confidence=None` takes the rule away."""
+    given = settings_in(settings)
     for name in settings.keys() - _SETTINGS:
         raise UsageError(
             f"A recheck makes no call, so it takes only {', '.join(_SETTINGS)}. "
             f"To ask again with another {name}, use `batchrunner retry`."
         )
-    given = settings_in(settings)
     if form := given.pop("response_format", None):
         given["schema"] = form["json_schema"]["schema"]
     return given | ({"confidence": None} if settings.get("confidence", ...) is None else {})

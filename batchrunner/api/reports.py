@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any, NotRequired, TypedDict
 
 from batchrunner.api.budgets import BudgetReport
+from batchrunner.core.hold import NO_FAULT, HoldKind, LiftedBy
 from batchrunner.core.hold import Advice as Advice
-from batchrunner.core.hold import HoldKind, LiftedBy
 from batchrunner.core.job import Status
 
 
@@ -92,6 +92,10 @@ class Wait:
     advice: tuple[Advice, ...] = ()
     lifted_by: LiftedBy = "retry"
     server: str | None = None  # its URL, if the endpoint's other servers go on
+
+    @property
+    def is_a_fault(self) -> bool:
+        return self.kind not in NO_FAULT
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ HoldKind = Literal[
     "rate_limit",
     "budget",
 ]
+NO_FAULT: tuple[HoldKind, ...] = ("rate_limit", "budget")
 # What a person can do to end it. Any worker's answers end one too, by disproving it.
 LiftedBy = Literal["retry", "budget", "config", "time"]
 
@@ -68,7 +69,7 @@ class Hold(Struct, frozen=True, omit_defaults=True):
     def is_disproved_by(self, lane: Lane, server: str | None) -> bool:
         """By an answer to one of the lane's jobs. A block is a server's, whatever the batch."""
         scope = replace(self.scope, batch=lane.batch) if self.kind == "blocked" else self.scope
-        is_a_fault = self.kind not in ("rate_limit", "budget")
+        is_a_fault = self.kind not in NO_FAULT
         return is_a_fault and scope.covers(lane) and scope.server in ("", server)
 
 

@@ -56,7 +56,7 @@ class _Figures(Collector):
             if batch.oldest_call_at:
                 oldest.add_metric([name], seconds_since(batch.oldest_call_at))
             kinds = Counter(wait.kind for wait in batch.waits)
-            holds.add_metric([name], kinds.total() - kinds["rate_limit"] - kinds["budget"])
+            holds.add_metric([name], sum(wait.is_a_fault for wait in batch.waits))
             for kind, count in kinds.items():
                 waits.add_metric([name, kind], count)
             for state, count in Counter(upload.state for upload in batch.uploads).items():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from batchrunner.store import reuse
+from batchrunner.store import deleting, reuse
 from batchrunner.store.database import Database, locate
 from batchrunner.worker.pool import Pool
 from tests.answer.test_resumption import BEGUN, WHOLE, gemini
@@ -202,8 +202,8 @@ def test_a_job_that_is_deleted_as_its_line_is_collected_leaves_nothing(
     if cancelled:
         queue.cancel("b")
 
-    with closing(Database(locate(project.db))) as database, database.write() as deleting:
-        deleting.delete(deleting, [queue.job("p0").result["job_id"]])
+    with closing(Database(locate(project.db))) as database, database.write() as connection:
+        deleting.delete(connection, [queue.job("p0").result["job_id"]])
         run = queue.start()
         project.wait_for(WAITS_FOR_A_LOCK, [(1,)])
 
