@@ -119,8 +119,7 @@ class Queue(Base):
         With a Pydantic model as `schema`, here or in this queue's `submit`, each has `parsed`.
         """
         check_model(schema)
-        one_of("status", listed(status), get_args(Status))
-        which = reads.Selection.asked(listed(status), listed(reason), since=since)
+        which = _selection(status, since, reason)
         rows = reads.results_in(self._database, self._scope(batch).batches, which)
         return (as_result(row, schema) for row in rows)
 
@@ -479,6 +478,6 @@ def _taken_by(method: Callable[..., Any], options: dict[str, Any]) -> dict[str, 
     return {key: options.pop(key) for key in inspect.signature(method).parameters if key in options}
 
 
-def _selection(status: Names, since: datetime | None) -> reads.Selection:
+def _selection(status: Names, since: datetime | None, reason: Names = None) -> reads.Selection:
     one_of("status", listed(status), get_args(Status))
-    return reads.Selection.asked(listed(status), since=since)
+    return reads.Selection.asked(listed(status), listed(reason), since=since)
