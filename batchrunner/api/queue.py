@@ -209,27 +209,11 @@ class Queue(Base):
         whole one. A lone value is a prompt, or the `text` of a template. `options` are those of
         `submit` and `run`. The batch is made equal to the rows, so only new requests are bought.
         """
-        from batchrunner.api import frames
-        from batchrunner.api.export import Rows
+        from batchrunner.api.mapping import answer_each
 
         running = _taken_by(self.start, options)
-        several = any(len(listed(options.get(key))) > 1 for key in ("model", "endpoint"))
-        if several or {"repeat", "each", "dry_run", "watch"} & {*options, *running}:
-            raise UsageError(
-                "map gives one answer for each row: for several models, repeat, each, dry_run or "
-                "watch, use submit and run."
-            )
-        if options.get("split") and template is None:
-            template = "{{ text }}"
-        column = frames.Column(data, templated=template is not None)
-        if not column.length:
-            return column.like_the_input([], None)
-        how: dict[str, Any] = {"sync": True, "on_conflict": "replace", "track": True} | options
-        report = self.submit(column.rows, template=template, batch=batch, **how)
-        frames.to_its_end(self.start(report.batches, follow=False, **running))
-        rows = Rows(self._scope(report.batches), reads.Selection(), report.job_ids)
-        schema, split = options.get("schema"), bool(options.get("split"))
-        return column.filled(report, rows.read(parts=False), schema, split=split)
+        submitting = options | {"template": template, "batch": batch}
+        return answer_each(self, self.start, data, submitting, running)
 
     def compare(
         self,
