@@ -56,13 +56,24 @@ def replay(job: Job, history: History, *, resumes: bool = False) -> Chain:
 
 
 def standing(history: History) -> list[Event]:
-    """Without the verdicts that were undone, nor what followed from them."""
+    """Without the verdicts that were undone, nor what followed from them.
+
+    A verdict that is passed again, with no call or other verdict since, brings back what it bought.
+    """
     kept: list[Event] = []
+    undone: list[Event] = []
     for event in history:
         if isinstance(event, Verdict) and event.kind == "undo":
-            while kept and not _is_in_force(kept.pop()):
-                pass
-        kept.append(event)
+            at = max((at for at, one in enumerate(kept) if _is_in_force(one)), default=0)
+            kept, undone = [*kept[:at], event], kept[at:]
+            if any(isinstance(one, Recheck | Retry) for one in undone):
+                kept.append(Recheck())  # the job keeps the checks that they gave it
+        elif isinstance(event, Call | Verdict | Retry):
+            bought = undone[1:] if [event] == undone[:1] else ()
+            kept += event, *(one for one in bought if isinstance(one, Call | ToolResults | Retry))
+            undone = []
+        else:
+            kept.append(event)
     return kept
 
 

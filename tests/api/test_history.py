@@ -166,6 +166,23 @@ def test_a_doubted_turn_is_corrected_and_undone(queue, provider, project, later,
     assert [turn.answer for turn in queue.job("c").turns] == ["1", "2", "3"]
     assert ending(queue, "c") == ("review", "stop_at_limit", "3")
 
+    project.cli("review", "approve", "c", "--turn", 1, "--text", "Mine", "--later", later)
+    assert queue.job("c").result["answers"] == ["Mine", *answers]  # with no run
+
+
+def test_an_undo_does_not_bring_back_what_the_checks_said_before_a_recheck(queue, provider):
+    provider.default = Say("[]", output_tokens=AT_THE_LIMIT)
+    row = {"id": "c", "say": ["one", "two", "three"]}
+    queue.submit([row], turns_field="say", max_tokens=AT_THE_LIMIT, schema={"type": "array"})
+    queue.run()
+    queue.approve("c", turn=1)
+    assert queue.recheck(schema={"type": "object"}).checked == 1
+
+    queue.undo("c")
+
+    with pytest.raises(CheckFailed):
+        queue.approve("c")
+
 
 def test_what_deleted_prompts_shared_leaves_the_file(queue, provider, db):
     queue.submit([{"prompt": "confidential " * 200 + str(n)} for n in range(3)], batch="b")
