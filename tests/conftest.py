@@ -1,9 +1,12 @@
 import os
+import shutil
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import batchrunner
+from tests.support.forks import Forks
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.price_list import price_list  # noqa: F401
 from tests.support.project import Project
@@ -46,19 +49,39 @@ def postgres():
     server.close()
 
 
+def migrated(target):
+    with batchrunner.Queue(target) as queue:
+        queue.upgrade()
+    return target
+
+
+@pytest.fixture(scope="session")
+def sqlite_tables(tmp_path_factory):
+    return migrated(tmp_path_factory.mktemp("tables") / "tables.db")
+
+
+@pytest.fixture(scope="session")
+def postgres_tables(postgres):
+    return migrated(postgres.new_database())
+
+
 @pytest.fixture
 def db(request, scrubbed, monkeypatch, tmp_path):
-    """A SQLite file; under `both_databases`, Postgres as well."""
+    """A SQLite file; under `both_databases`, Postgres as well. Its tables are copied, for speed."""
+    get, is_bare = request.getfixturevalue, request.node.get_closest_marker("no_tables")
     if getattr(request, "param", "sqlite") == "postgres":
-        target = request.getfixturevalue("postgres").new_database()
+        target = get("postgres").new_database("template1" if is_bare else get("postgres_tables"))
     else:
         target = str(tmp_path / "batchrunner.db")
+        if not is_bare:
+            shutil.copy(get("sqlite_tables"), target)
     monkeypatch.setenv("BATCHRUNNER_DB", target)
     return target
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "both_databases: run on SQLite and on Postgres")
+    config.addinivalue_line("markers", "no_tables: `db` is as before a user's first command")
 
 
 def pytest_generate_tests(metafunc):
@@ -83,8 +106,14 @@ def queue(db):
         yield opened
 
 
+@pytest.fixture(scope="session")
+def forks():
+    with closing(Forks()) as opened:
+        yield opened
+
+
 @pytest.fixture
-def project(db, tmp_path):
-    opened = Project(tmp_path, db)
+def project(db, tmp_path, forks):
+    opened = Project(tmp_path, db, forks)
     yield opened
     opened.close()

@@ -63,6 +63,7 @@ def test_the_wheel_holds_the_package_and_its_migrations_and_nothing_else(wheel):
     assert any(re.fullmatch(r"batchrunner/web/.*\.html", name) for name in shipped)
 
 
+@pytest.mark.no_tables
 def test_the_installed_wheel_migrates_and_runs_the_examples(installed, project, provider):
     jobs = ROOT / "jobs" / "examples.jsonl"
     answer = " ".join(f"Sentence {n} of the answer." for n in range(12))
@@ -101,6 +102,7 @@ def test_no_message_or_page_tells_users_to_install_our_own_name():
 
 
 @pytest.mark.both_databases
+@pytest.mark.no_tables
 def test_alembic_upgrades_from_a_checkout_to_exactly_the_schema(project):
     alembic = (sys.executable, "-m", "alembic")
 

@@ -69,6 +69,7 @@ def test_advice_can_name_an_id_that_looks_like_a_flag():
     assert Shell().command("show", ["b"], id="-1") == "batchrunner show --batch b -- -1"
 
 
+@pytest.mark.no_tables
 def test_a_dry_run_shows_the_request_that_the_flags_make(project, provider):
     project.write("batchrunner.toml", "[prices.m]\ninput = 0\noutput = 10000\n")
     project.write("system.txt", "\ufeffBe brief.\r\nBe kind.\r\n")
@@ -193,6 +194,7 @@ def test_delete_needs_a_yes_where_it_cannot_ask(project, queue, provider):
     assert project.sql(ENDINGS) == [("waiting", "queued")]
 
 
+@pytest.mark.no_tables
 def test_only_some_commands_create_a_database(project):
     assert "batchrunner.db" in project.cli("run", status=2).stderr
     project.cli("db", "upgrade")
@@ -217,8 +219,7 @@ def test_a_closed_pipe_is_quiet(project, queue, provider):
     [(">/dev/full", 1, "Error: [Errno 28] No space left on device\n"), (">&-", 0, "")],
 )
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-def test_output_that_cannot_be_written(queue, redirect, status, said):
-    queue.upgrade()
+def test_output_that_cannot_be_written(db, redirect, status, said):
     line = f"{shlex.quote(COMMAND)} status {redirect}"
     done = subprocess.run(line, shell=True, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (status, said)
@@ -232,8 +233,7 @@ def test_a_run_outlives_its_standard_error(project, queue, provider):
     assert project.sql(ENDINGS) == [("a", "succeeded")]
 
 
-def test_serve_says_where_its_page_is(project, queue):
-    queue.upgrade()
+def test_serve_says_where_its_page_is(project):
     serving = project.spawn("serve", "--port", 0, "--log-format", "json")
     with urlopen(json.loads(serving.stderr.readline())["url"]) as page:
         assert page.status == 200

@@ -107,6 +107,7 @@ def test_a_bad_value_is_refused(kind, text):
         ("--db=", "it is empty"),
     ],
 )
+@pytest.mark.no_tables
 def test_a_bad_flag_queues_nothing(project, provider, flags, cause):
     jobs = project.write("jobs.jsonl", [{"prompt": "a"}, {"prompt": "b"}])
     assert cause in project.cli("submit", jobs, *flags.split(), status=2).stderr

@@ -106,7 +106,6 @@ def test_a_file_that_would_be_lost_is_kept(queue, provider):
 
 
 def test_files_need_a_folder(queue):
-    queue.upgrade()
     Path("file").touch()
     with pytest.raises(UsageError, match="needs a folder"):
         queue.export(io.BytesIO(), format="files")

@@ -11,8 +11,6 @@ from batchrunner.store import escalations
 from tests.support.provider import Say, error
 from tests.uploads.conftest import server  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("migrated")
-
 TARGET = {"model": "large", "field": "team", "agreement": 0.8, "risk": 0.1, "sample": 20}
 
 

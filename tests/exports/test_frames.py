@@ -12,8 +12,6 @@ from pydantic import BaseModel
 from batchrunner import Queue, RunStopped, UsageError
 from tests.support.provider import Say
 
-pytestmark = pytest.mark.usefixtures("migrated")
-
 ASK = {"template": "{{ text }}", "batch": "teams"}
 
 

@@ -12,8 +12,6 @@ from batchrunner import UsageError
 from batchrunner.api import export
 from tests.support.provider import Say
 
-pytestmark = pytest.mark.usefixtures("migrated")
-
 TEXTS = {
     "long": "\n\n\n".join(f"p{n:02}" for n in range(12)),
     "torn": "ok\n\ncut\n\nno",

@@ -13,7 +13,7 @@ from tests.guards.releases import FIXTURES, public_rows, restore, restore_upload
 from tests.guards.scenario import STORY
 from tests.support.batch_provider import BatchProvider
 
-pytestmark = pytest.mark.both_databases
+pytestmark = [pytest.mark.both_databases, pytest.mark.no_tables]
 
 
 def test_every_released_column_is_unchanged(released, project, queue):

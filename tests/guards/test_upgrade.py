@@ -15,7 +15,7 @@ from batchrunner.store.schema import REVISION
 from batchrunner.store.workers import this_process
 from tests.guards.releases import public_rows
 
-pytestmark = pytest.mark.both_databases
+pytestmark = [pytest.mark.both_databases, pytest.mark.no_tables]
 
 VERSION = "SELECT version_num FROM batchrunner_version"
 KILLED_BEFORE_THE_LAST_STATEMENT = """

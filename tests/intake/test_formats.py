@@ -125,6 +125,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("name", BAD)
+@pytest.mark.no_tables
 def test_a_bad_file_is_named_and_creates_no_database(queue, db, name):
     data, message = BAD[name]
     Path(name).write_bytes(data)

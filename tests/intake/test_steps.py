@@ -117,7 +117,6 @@ def test_a_querys_json_is_read_alike_on_both_databases(queue, topics, stored):
 
 @both
 def test_a_query_can_change_nothing(queue, project, tmp_path):
-    queue.upgrade()
     project.sql("CREATE TABLE mine (prompt TEXT)")
     project.sql("INSERT INTO mine VALUES ('kept')")
     for query in (

@@ -80,7 +80,6 @@ def test_update_mends_settings_and_buys_nothing_twice(queue, provider, stored):
 
 @both
 def test_one_bad_row_queues_none_unless_it_is_skipped(queue, stored):
-    queue.upgrade()
     rows = [*ask(a="first"), *ask(a="second", b=" ")]
     with pytest.raises(InputError, match="row 2: the id 'a' is also at input, row 1"):
         queue.submit(rows)
@@ -122,6 +121,7 @@ def test_what_cannot_run_is_named(queue, keys, message):
         queue.submit([{"prompt": "a"} | keys])
 
 
+@pytest.mark.no_tables
 def test_a_dry_run_bounds_the_cost_and_creates_no_database(queue, db):
     Path("batchrunner.toml").write_text("[prices.m]\ninput = 0\noutput = 1000\n")
 

@@ -20,6 +20,8 @@ from tests.support.batch_provider import BatchProvider
 from tests.support.project import COMMAND
 from tests.support.provider import Provider, Say, error
 
+pytestmark = pytest.mark.no_tables
+
 SKY = (
     "The sky is blue because the sun's rays scattered by the Earth's atmosphere, producing a range "
     "of colors that our eyes can perceive. The blue light is scattered",

@@ -5,6 +5,8 @@ import pytest
 from tests.guards import scenario
 from tests.guards.releases import FIXTURES, restore
 
+pytestmark = pytest.mark.no_tables
+
 # The first piece of `chained` is reused. The attempt of `retried` that passed is its own request.
 BOUGHT = {"tool", "discarded", "cancelled", "chained"}
 

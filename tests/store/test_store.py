@@ -30,8 +30,7 @@ def run(queue, provider, scripts, **settings):
     return {result["custom_id"]: result for result in queue.results()}
 
 
-def test_the_public_columns(queue, project):
-    queue.upgrade()
+def test_the_public_columns(project):
     connection = project.connect()
     for relation, names in (("results", RESULTS), ("calls", CALLS)):
         found = connection.execute(f"select * from {relation}").description

@@ -51,10 +51,11 @@ class Postgres:
     def pid(self):
         return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
 
-    def new_database(self):
+    def new_database(self, like="template1"):
+        """`like` is the name or the URL of one to copy."""
         name = f"db{next(self._names)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.split('/')[-1]}")
         return self.url(name)
 
     def start(self):

@@ -15,9 +15,10 @@ COMMAND = str(Path(sys.executable).with_name("batchrunner"))
 
 
 class Project:
-    def __init__(self, folder, db):
+    def __init__(self, folder, db, forks=None):
         self.folder = folder
         self.db = db
+        self._forks = forks
         self._processes = []
 
     def write(self, name, content):
@@ -29,15 +30,19 @@ class Project:
 
     def cli(self, *arguments, status=0, input=None, env=None):
         """Run the command to its end, and check its exit status."""
-        done = subprocess.run(
-            [COMMAND, *map(str, arguments)],
-            cwd=self.folder,
-            env=os.environ | (env or {}),
-            input=input or "",
-            capture_output=True,
-            encoding="utf-8",
-            timeout=100,
-        )
+        command = [COMMAND, *map(str, arguments)]
+        if self._forks and not (input or env):  # a fork has no pipe, and has read its environment
+            done = self._forks.run(command, self.folder)
+        else:
+            done = subprocess.run(
+                command,
+                cwd=self.folder,
+                env=os.environ | (env or {}),
+                input=input or "",
+                capture_output=True,
+                encoding="utf-8",
+                timeout=100,
+            )
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, f"exit {done.returncode}\n{done.stderr}"
         return done

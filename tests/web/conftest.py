@@ -109,7 +109,6 @@ def token():
 def server(queue, token, monkeypatch):
     monkeypatch.setattr(site, "MAX_SECONDS", 0.5)  # a loaded machine would keep reports long
     monkeypatch.setattr(guards, "SECONDS_A_GUESS", 0)
-    queue.upgrade()
     opened = Server(queue, token)
     yield opened
     opened.close()

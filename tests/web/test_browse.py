@@ -76,7 +76,6 @@ def test_a_search_that_runs_out_of_time_says_so_and_goes_on(queue, provider, mon
 
 @pytest.mark.parametrize("bad", [{"cursor": "7"}, {"size": 0}, {"size": 1001}, {"status": "x"}])
 def test_a_bad_request_for_a_page_is_refused(queue, bad):
-    queue.upgrade()
     with pytest.raises(UsageError):
         queue.browse(**bad)
 

@@ -195,6 +195,7 @@ def test_figures_never_round_work_away():
     assert [wording.money(usd) for usd in (0, 1e-6, 0.004)] == ["$0.00", "<$0.0001", "$0.0040"]
 
 
+@pytest.mark.no_tables
 def test_serve_says_why_it_cannot_start(queue, provider):
     with pytest.raises(UsageError, match="There is no batchrunner database"):
         serve(queue, port=0)

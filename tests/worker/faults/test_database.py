@@ -144,6 +144,7 @@ def test_a_reply_that_can_never_be_stored_does_not_stop_its_batch_for_good(
 
 
 @pytest.mark.both_databases
+@pytest.mark.no_tables
 def test_workers_that_start_together_migrate_once(project, provider):
     upgrades = [project.spawn("db", "upgrade") for _ in range(3)]
 
@@ -166,6 +167,7 @@ def test_a_newer_schema_stops_a_running_worker_and_keeps_out_the_next(project, q
 
 @pytest.mark.both_databases
 @pytest.mark.parametrize("name", ["results", "calls"])
+@pytest.mark.no_tables
 def test_someone_elses_table_is_left_alone(project, queue, provider, name):
     project.sql(f"create table {name} as select 7 as mine")
 

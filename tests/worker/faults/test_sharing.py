@@ -59,6 +59,7 @@ def test_exclusive_yields_only_to_a_worker_that_covers_the_same_jobs(queue, prov
 
 
 @pytest.mark.both_databases
+@pytest.mark.no_tables
 def test_watch_creates_the_database_and_takes_jobs_as_they_come(queue, provider):
     with queue.start(watch=True) as run:
         results = iter(run)

@@ -38,6 +38,7 @@ OWN_TOOL = {"type": "function", "function": {"name": "fine"}}
         ),
     ],
 )
+@pytest.mark.no_tables
 def test_submit_refuses_as_a_setting_and_in_a_row(queue, provider, define, settings, message):
     define(SOURCE, tools=TOOLS, checks=["two"])
     with pytest.raises(UsageError, match=message):
