@@ -148,6 +148,14 @@ def _is_device_or_pipe(path: Path) -> bool:
 
 
 def _belongs_to_database(path: Path) -> bool:
-    # Told by its lock file, since closing a SQLite file would drop this process's locks on it.
     stems = {str(path).removesuffix(suffix) for suffix in _DATABASE_COMPANIONS}
-    return any(os.path.exists(stem) and os.path.exists(f"{stem}-lock") for stem in stems)
+    return any(map(_is_database, filter(os.path.isfile, stems)))
+
+
+def _is_database(name: str) -> bool:
+    # One in use is told by its side files, since closing it would drop this process's locks on it.
+    if os.path.exists(f"{name}-lock") or os.path.exists(f"{name}-wal"):
+        return True
+    with suppress(OSError), open(name, "rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+    return False

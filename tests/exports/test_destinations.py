@@ -30,8 +30,12 @@ def done(queue, provider):
         ("link.csv", None, "is the database"),
     ],
 )
-def test_a_bad_destination_is_refused_early(queue, path, format, message):
-    queue.upgrade()
+@pytest.mark.parametrize("is_a_fresh_copy", [True, False])
+def test_a_bad_destination_is_refused_early(
+    queue, provider, path, format, message, is_a_fresh_copy
+):
+    if not is_a_fresh_copy:
+        queue.submit([{"prompt": "Hello"}])
     os.symlink("batchrunner.db", "link.csv")
     with pytest.raises(UsageError, match=message):
         check_destination(path, format)
