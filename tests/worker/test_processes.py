@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 
 import pytest
 
@@ -32,6 +33,20 @@ def test_the_limit_and_the_concurrency_bind_them_together(queue, provider, go):
     report = run.wait()
     assert (report.statuses, report.usage.calls) == ({"succeeded": 11}, 11)
     assert (report.stopped_by, report.remaining, provider.most_in_flight) == ("limit", 19, 5)
+
+
+def test_a_rate_limit_binds_them_together(project, queue, provider, go):
+    table = f'[endpoints.default]\nbase_url = "{provider.url}"\nrequests_per_minute = 1200'
+    project.write("batchrunner.toml", table)
+    queue.submit(jobs(44))
+
+    with queue.start(processes=2, concurrency=4) as run:
+        provider.wait_until(lambda: provider.in_flight == 4)
+        both_at_work = time.monotonic()
+        go.set()
+        assert run.wait().statuses == {"succeeded": 44}
+
+    assert time.monotonic() - both_at_work >= 37 * 0.05  # each may send one at once
 
 
 def test_one_that_dies_is_taken_over_and_a_signal_stops_all(project, queue, provider, go):
