@@ -34,6 +34,7 @@ class OpenLane(Struct):
     lane: Lane
     ready: bool  # whether one could be claimed now
     wait: float  # if not, the seconds until one could
+    in_hand: bool  # whether a worker, and not an upload, holds any
 
 
 def ids_of(connection: Connection, batch_id: int, wanted: Iterable[Lane]) -> dict[Lane, int]:
@@ -62,6 +63,7 @@ def open_lanes(connection: Connection, names: Sequence[str]) -> list[OpenLane]:
             Lane(*row[: len(DESCRIPTION)]),
             row.wait == 0,
             row.wait or 0.0,
+            bool(row.in_hand),
         )
         for row in connection.execute(_open_lanes(tuple(names)))
     ]
@@ -99,6 +101,7 @@ def _open_lanes(names: tuple[str, ...]) -> sql.Query:
             lanes.c.id,
             lanes.c.batch_id,
             wait.label("wait"),
+            lanes.c.id.in_(running.where(queue.c.worker_id > 0)).label("in_hand"),
         )
         .join_from(lanes, batches, batches.c.id == lanes.c.batch_id)
         .where(batches.c.name.in_(names) if names else sa.true())

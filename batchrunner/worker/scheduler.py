@@ -205,7 +205,7 @@ class Scheduler:
 
     def _awaited(self) -> Iterator[OpenLane]:
         waits = not self._options.no_wait
-        return (where for where in self.lanes.values() if waits or where.lane.via == "live")
+        return (w for w in self.lanes.values() if waits or w.in_hand or w.lane.via == "live")
 
     def _share(self, route: Route, lanes: Sequence[OpenLane], room: int) -> Iterator[Want]:
         """Share one model's free slots among its lanes. A lower priority gets what is left."""

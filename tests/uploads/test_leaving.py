@@ -1,11 +1,14 @@
 """Leaving uploads at a provider, hurrying them, cancelling them and deleting their jobs."""
 
+import asyncio
 import signal
+import threading
 from datetime import timedelta
 
 import pytest
 
 from batchrunner import UsageError
+from batchrunner.worker.uploads.source import Uploads
 from tests.support.provider import error
 from tests.uploads.helpers import (
     SHAPES,
@@ -49,6 +52,27 @@ def test_no_wait_runs_live_jobs_to_their_end_and_5_lies_between_4_and_3(server, 
     server.script("held", error(401))
     submit(queue, ["held"], batch="held", via="live")
     assert queue.run(no_wait=True).exit_status == 4
+
+
+def test_no_wait_stays_for_jobs_that_another_worker_has_yet_to_upload(server, queue, monkeypatch):
+    server.running, claimed, go_on = False, threading.Event(), threading.Event()
+    prepare = Uploads.prepare
+
+    async def slowly(*given):
+        claimed.set()
+        await asyncio.to_thread(go_on.wait, 60)
+        return await prepare(*given)
+
+    monkeypatch.setattr(Uploads, "prepare", slowly)
+    submit(queue, 1)
+    with queue.start(no_wait=True) as first:
+        assert claimed.wait(60)
+        with queue.start(no_wait=True) as second:
+            so_far = second.wait(0.5)
+            go_on.set()
+            ends = [run.wait().exit_status for run in (first, second)]
+
+    assert (so_far.exit_status, ends) == (None, [5, 5])
 
 
 def test_ctrl_c_leaves_uploads_running_and_says_so(server, queue, project):
