@@ -66,7 +66,7 @@ def after_piece(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | Re
         return send
     if job.policy.on_length == "fail":
         return "output_limit"
-    return _past_the_cut(job, chain, last, traits) or _why_not(chain)
+    return _past_the_cut(job, chain, last, traits) or _why_not(job, chain, traits)
 
 
 def must_start_again(job: Job, chain: Chain, last: Call, traits: Traits) -> bool:
@@ -151,7 +151,7 @@ def _continuation(
         return None
     elif prefills:
         send.method = "prefill"
-    elif chain.misses < wordings.TRIES:
+    elif _may_prompt(job, chain):
         send.method, send.wording = "prompt", wordings.choose_wording(sent, chain.misses)
         send.anchor = wordings.choose_anchor(wordings.held_back(sent), limit)
         quote = wordings.quote(seams.shown(text, send.anchor), send.anchor, limit)
@@ -162,10 +162,17 @@ def _continuation(
     return send
 
 
-def _why_not(chain: Chain) -> Reason:
+def _may_prompt(job: Job, chain: Chain) -> bool:
+    """After text that goes round in a loop, a piece is sure to be a miss."""
     if chain.misses >= wordings.TRIES:
-        return "no_progress"
-    return "continuation_limit"
+        return False
+    needs_proof = "unverified_seam" in job.policy.review_on
+    return not needs_proof or wordings.can_prove_a_join(seams.stem(str(chain.text)), chain.limit)
+
+
+def _why_not(job: Job, chain: Chain, traits: Traits) -> Reason:
+    prompts = chain.misses or (job.policy.on_length == "continue" and traits.method == "prompt")
+    return "no_progress" if prompts and not _may_prompt(job, chain) else "continuation_limit"
 
 
 def _asks_for_tokens(job: Job, traits: Traits) -> bool:

@@ -27,6 +27,8 @@ _TAG = re.compile(r"</?anchor>")
 _CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
 _ITEM_NUMBER = re.compile(r"^\d+[.)] ")
 _TABLE_RULE = re.compile(r"\n\| *:?---")
+_CELL_MARKS = [re.compile(mark) for mark in (r"\|", r"(?<=\S)\t", r",(?=\S)", r";(?=\S)")]
+_LINE_END = re.compile(r" *\r?(?:\n|\Z)")
 _JSON_OPENING = re.compile(r'\s*(?:```\w*\s+)?[{\[]\s*["{\[]')
 _QUOTED = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'""")
 _FENCE = re.compile(r"^ {0,3}(```\w*)", re.MULTILINE)
@@ -81,7 +83,8 @@ def join_prompt(text: str, piece: str, anchor: str, *, whole: bool = True) -> Se
     if whole and not seam.started_over:
         added = seam.text[len(sent) :]
         marked_up = _has_own_markup(sent, added, piece, anchor)
-        if marked_up or _repeats(sent, added) or _ends_code_unpaired(sent, added):
+        flaws = _repeats, _ends_code_unpaired, _ends_a_row_short
+        if marked_up or any(flaw(sent, added) for flaw in flaws):
             seam.doubt = "broken_seam"
     return seam
 
@@ -108,6 +111,11 @@ def occurs_once(part: str, text: str) -> bool:
     return text.find(part) == text.rfind(part)
 
 
+def ends_in_a_loop(text: str, anchor: str) -> bool:
+    """Such text would go on with the anchor even if the model had not repeated it."""
+    return not occurs_once(anchor, text[-2 * len(anchor) - MIN_OVERLAP :])
+
+
 def _match(text: str, piece: str, anchor: str) -> Seam:
     sent = stem(text)
     start = piece.find(anchor)
@@ -124,9 +132,8 @@ def _match(text: str, piece: str, anchor: str) -> Seam:
         in_preamble = short and not set_apart and anchor in piece[start + 1 :]
         return Seam(_append(text, rest), "broken_seam" if in_preamble else None)
     if not unique and start == 0:
-        # Text that loops would go on with the anchor even if the model had not repeated it.
-        loops = not occurs_once(anchor, sent[-2 * len(anchor) - MIN_OVERLAP :])
-        return Seam(_append(text, rest), "unverified_seam" if loops else None)
+        doubt: Doubt | None = "unverified_seam" if ends_in_a_loop(sent, anchor) else None
+        return Seam(_append(text, rest), doubt)
     if overlap := _overlap(sent, piece):
         return Seam(_append(text, piece[overlap:]))
     if started_over:
@@ -178,6 +185,18 @@ def _ends_code_unpaired(text: str, added: str) -> bool:
         return False
     code = _QUOTED.sub("", text.rpartition(fence)[2] + added[: closing.start()])
     return code.count("{") != code.count("}")
+
+
+def _ends_a_row_short(text: str, added: str) -> bool:
+    """Whether a cut row is ended as it stood, with fewer cells than the three above it."""
+    *above, row = text.rsplit("\n", 4)[-4:]
+    if len(above) < 3 or not _LINE_END.match(added):
+        return False
+    for mark in _CELL_MARKS:
+        *counts, own = (len(mark.findall(line)) for line in (*above, row))
+        if own < min(counts) == max(counts):
+            return True
+    return False
 
 
 def _append(text: str, piece: str) -> str:

@@ -2,7 +2,14 @@
 
 import re
 
-from batchrunner.answer.seams import BOUNDARY, MIN_OVERLAP, occurs_once, open_fence
+from batchrunner.answer.seams import (
+    BOUNDARY,
+    MIN_OVERLAP,
+    ends_in_a_loop,
+    is_left_open,
+    occurs_once,
+    open_fence,
+)
 
 _PART_TWO = (
     "That was part 1. Now write part 2: only the rest, without the earlier lines. Repeat the "
@@ -24,14 +31,17 @@ LAST_TRIES = _FOR_PROSE[-1], _FOR_CODE[-1]
 _MAX_ANCHOR, _MAX_LEAD, _LEAST_ROOM = 300, 200, 4 * MIN_OVERLAP  # bytes
 _LINE = re.compile(r"\n([ \t]*)(?=\S)")
 _WORD = re.compile(r"\s+")
-_LAST_VALUE = re.compile(r"""(?<=[,:|=(\[])\s*["']?[-$]?\d[\d.:/-]{0,24}\Z""")
+_LAST_VALUE = re.compile(r"(?<=[,:|=(\[])\s*[^,:|=(\[\n]+\Z")
+_SIGN_OF_DATA = re.compile(r"""[|,:=(\[]\s*["']?[-$]?\d[\d./-]*\Z|\||,\S""")
 _TABLE_HEADING = re.compile(r"^\|.*\n\|[ :|-]+$", re.MULTILINE)
 
 
 def held_back(sent: str) -> str:
-    """Without a last value in figures, which may be half a number: a model takes it for whole."""
+    """Data or code without its last value: a model takes half a value, or half a row, for whole."""
     value = _LAST_VALUE.search(sent, max(0, len(sent) - _LEAST_ROOM))
-    return sent[: value.start()] if value else sent
+    if value and (_SIGN_OF_DATA.search(sent, value.start() - 1) or is_left_open(sent)):
+        return sent[: value.start()]
+    return sent
 
 
 def choose_wording(sent: str, misses: int) -> int:
@@ -53,6 +63,10 @@ def choose_anchor(sent: str, limit: int | None = None) -> str:
         if len(anchor) >= MIN_OVERLAP and occurs_once(anchor, sent):
             return anchor
     return tail.lstrip()
+
+
+def can_prove_a_join(sent: str, limit: int | None) -> bool:
+    return not ends_in_a_loop(sent := held_back(sent), choose_anchor(sent, limit))
 
 
 def quote(sent: str, anchor: str, limit: int | None = None) -> str:

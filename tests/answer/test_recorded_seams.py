@@ -38,6 +38,10 @@ PARTS = (
     "    right = [x for x in arr if x > pivot]\n    return quicksort(left) + middle\n\n"
 )
 CLEAR = "\n\n  clear() {\n    this.items = [];\n  }\n"
+CARS = (
+    "```csv\n11,Jeep Wrangler,Jeep,2009,Regular\n12,Toyota Corolla,Toyota,2008,Regular\n"
+    "13,Ford Focus,Ford,2007,Regular\n14,Honda Accord,Honda"
+)
 CUT, STOP = "output_limit", "finished"
 
 # The text so far, its anchor, the reply and how that ended, and whether it may be joined.
@@ -62,6 +66,9 @@ RECORDED = {
     ),
     "a rule finishes the row that was begun": (
         ELEMENTS, PHOSPHORUS, f"{PHOSPHORUS}------------|------|\n| Sulfur | 16", CUT, False,
+    ),
+    "a row loses its last cells": (
+        CARS, CARS[-21:], f"```csv\n{CARS[-21:]}\n15,Toyota RAV4,Toyota,2019,Regular", CUT, False,
     ),
     "a class is closed": (STACK, POP, f"```javascript\n{POP}{CLEAR}}}\n```", STOP, True),
     "a class is left open": (STACK, POP, f"```javascript\n{POP}{CLEAR}```", STOP, False),
