@@ -18,6 +18,7 @@ from batchrunner.core.job import Job, Policy, Reason, wants_json
 from batchrunner.core.steps import Send, Turn
 from batchrunner.core.text import estimate_tokens
 
+_OFTEN = 0.2  # a model that fails so many prompted chains also writes on past an answer's end
 _STILL_TRY = 12  # one job in so many, in case the model does better with other prompts
 
 
@@ -106,7 +107,8 @@ def _past_the_cut(job: Job, chain: Chain, last: Call, traits: Traits) -> Send | 
     if policy.on_length == "continue" and (send := _continuation(job, chain, last, traits, limit)):
         if may_continue(policy, used.continuations):
             return (_likely_in_vain(job, last, send, traits) and expansion) or send
-        if not used.misses:  # then the answer is merely longer than the job allows
+        may_have_overrun = send.method == "prompt" and traits.failed_chains > _OFTEN
+        if not (used.misses or may_have_overrun):  # then it is merely longer than the job allows
             return None
     return expansion
 

@@ -90,6 +90,17 @@ LADDER = {
 # fmt: on
 
 
+@pytest.mark.parametrize(("failed_chains", "status"), [(0.1, "failed"), (0.3, "succeeded")])
+def test_a_chain_at_its_bound_expands_if_the_models_prompts_often_fail(failed_chains, status):
+    script = iter(["cut", "goes on", "goes on", "whole"])
+    job = Job({"max_tokens": 100}, Policy(on_length="continue", max_continuations=2))
+    traits = Traits(failed_chains=failed_chains)
+
+    ending, _ = play(job, traits, lambda send: REPLIES[next(script)](send))
+
+    assert ending.status == status
+
+
 @pytest.mark.parametrize(("policy", "replies", "asked", "end"), LADDER.values(), ids=LADDER)
 def test_the_ladder(policy, replies, asked, end):
     script = iter(["cut", *replies])
