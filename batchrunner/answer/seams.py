@@ -22,8 +22,8 @@ _NEW_REPLY = re.compile(
     r"|sure|certainly|of course|okay|continuing|here(?:['\u2019]s| is) the (?:rest|contin\w+))\b)",
     re.IGNORECASE,
 )
-# Stored calls may have been asked for their anchor in these tags.
-_TAG = re.compile(r"</?anchor>")
+# Of the wordings. Stored calls may have been asked for their anchor in the tags.
+_OUR_WORDS = re.compile(r"</?anchor>|the earlier lines|\bpart [12]\b", re.IGNORECASE)
 _CLOSED_QUOTE = re.compile(r"[ \t]*</anchor>[ \t]*[\r\n]")
 _ITEM_NUMBER = re.compile(r"^\d+[.)] ")
 _TABLE_RULE = re.compile(r"\n\| *:?---")
@@ -174,7 +174,7 @@ def _has_own_markup(text: str, added: str, piece: str, anchor: str) -> bool:
     return bool(
         (fenced_alone and "```" in added)
         or rules[0] == 1 < rules[1]
-        or (_TAG.search(added) and not _TAG.search(text))
+        or (_OUR_WORDS.search(added) and not _OUR_WORDS.search(text))
         or _CLOSED_QUOTE.match(rest)
     )
 

@@ -51,6 +51,9 @@ RECORDED = {
     "a row becomes a heading": (
         TABLE, ROW, f"{ROW} | Brazilian Real (BRL) |\n|-------------------|---", CUT, False,
     ),
+    "our words get into the answer": (
+        TABLE, ROW, f"{ROW} | Real |\n\nHere is the table without the earlier lines:", CUT, False,
+    ),
     "the table starts over": (TABLE, ROW, TABLE[:100], CUT, False),
     "only the anchor": (TABLE, ROW, ROW, STOP, False),
     "code has lines that come again": (STACK, POP, f"```javascript\n{POP} \n{PEEK}", CUT, True),
