@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import batchrunner
-from benchmarks.seams_prompts import HELD_OUT
+from benchmarks.seams_prompts import MEASURED
 
 LIMIT = 200
 SEAM = "⟦seam⟧"
@@ -21,8 +21,8 @@ def seams(rig):
     # In turn, so that a run which is stopped early has seen every kind.
     rows = [
         {"id": f"{kind}-{number}", "prompt": prompt}
-        for number, prompts in enumerate(zip(*HELD_OUT.values(), strict=True), 1)
-        for kind, prompt in zip(HELD_OUT, prompts, strict=True)
+        for number, prompts in enumerate(zip(*MEASURED.values(), strict=True), 1)
+        for kind, prompt in zip(MEASURED, prompts, strict=True)
     ]
     with batchrunner.Queue(str(db)) as queue:
         queue.submit(rows, batch="seams", max_tokens=LIMIT, temperature=0, on_length="continue")
@@ -32,7 +32,7 @@ def seams(rig):
     joins = db.with_suffix(".txt")
     joins.write_text("".join(map(_shown, cut)), encoding="utf-8")
 
-    for kind in HELD_OUT:
+    for kind in MEASURED:
         yield kind, _counts([job for job in cut if job.result["custom_id"].startswith(kind)])
     yield f"all that were cut at {LIMIT} tokens, of {len(rows)}", _counts(cut)
     whole = [job for job in cut if job.result["status"] == "succeeded"]

@@ -2,7 +2,7 @@
 
 # ruff: noqa: RUF001 - Chinese has commas of its own
 
-# The wordings and the rules for joining were chosen on these.
+# The wordings were chosen on these.
 TUNING = {
     "prose": [
         "In three paragraphs, explain why the sky is blue.",
@@ -67,7 +67,7 @@ TUNING = {
 }
 
 # The reported figure comes from these alone.
-HELD_OUT = {
+MEASURED = {
     "prose": [
         "In three paragraphs, explain how tides work.",
         "Write a story of about 250 words about a girl who mends clocks.",

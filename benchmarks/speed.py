@@ -22,7 +22,7 @@ def throughput(rig):
         ("SQLite", "stream", 5_000, 0),
     ):
         count, rounds = rig.sized(count), []
-        for _ in range(PAIRS):
+        for _ in range(7):  # these pairs vary the most
             timings = {"bare": rig.bare(count, route, padding=padding)}
             for who, command in {"": COMMAND, "other ": rig.other}.items():
                 if command:
