@@ -59,6 +59,9 @@ class Crew:
 
     def progress(self) -> Progress:
         whole = Progress.of([child.progress for child in self._children])
+        for name in list(whole.ceilings):  # or else the sum is only some of the run's ceiling
+            if not all(name in child.progress.ceilings for child in self._children):
+                del whole.ceilings[name]
         if self.stop.why or any(not c.progress.stopped_by for c in self._at_work()):
             whole.stopped_by = self.stop.why
         return whole

@@ -33,6 +33,7 @@ def test_the_limit_and_the_concurrency_bind_them_together(queue, provider, go):
     report = run.wait()
     assert (report.statuses, report.usage.calls) == ({"succeeded": 11}, 11)
     assert (report.stopped_by, report.remaining, provider.most_in_flight) == ("limit", 19, 5)
+    assert report.ceilings in ({}, {"default": 5})  # never one worker's share
 
 
 def test_a_rate_limit_binds_them_together(project, queue, provider, go):
