@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import narwhals as nw
+from msgspec.json import encode
 
 from batchrunner.answer.checks import json_in
 from batchrunner.api.arguments import listed
@@ -149,11 +149,7 @@ def _parsed(output: str, schema: Any, split: bool) -> Any:
     if not (validate := getattr(schema, "model_validate_json", None)):
         return value
     # As JSON, where even a strict model takes a string for a date.
-    return (
-        [validate(msgspec.json.encode(part)) for part in value]
-        if split
-        else validate(msgspec.json.encode(value))
-    )
+    return [validate(encode(part)) for part in value] if split else validate(encode(value))
 
 
 def _is_kept(value: Any, stored: Any) -> bool:
