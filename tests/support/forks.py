@@ -67,6 +67,7 @@ def _serve():
 def _become(command, cwd, environment, streams):
     for number in range(3):
         os.dup2(os.open(Path(streams, str(number)), os.O_RDWR | os.O_CREAT), number)
+    signal.alarm(100)  # the same limit as a command that is started afresh
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
